@@ -1,0 +1,4 @@
+"""A GPU quota manager for Kubernetes.
+
+The command, the API kinds, the config file and the metrics are public. Every Python module is private.
+"""

@@ -1,0 +1,3 @@
+from gpuquota.cli._main import main
+
+main()
