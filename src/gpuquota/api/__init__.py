@@ -1,0 +1,1 @@
+"""Typed shapes: our kinds and config, the Kubernetes fields we read, Quantity."""

@@ -1,0 +1,140 @@
+"""What all Kubernetes objects share.
+
+Shapes list only the fields that we read. They lose the rest, so never send one back in a PUT.
+"""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+from msgspec import Meta
+
+Json: TypeAlias = dict[str, Any]
+Labels: TypeAlias = Mapping[str, str]
+
+
+class Shape(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    pass
+
+
+def rule(expression: str, message: str) -> Meta:
+    """A CEL rule for the CRD's schema."""
+    return Meta(extra_json_schema={"x-kubernetes-validations": [{"rule": expression, "message": message}]})
+
+
+def doc(description: str) -> Meta:
+    """The text that `kubectl explain` shows."""
+    return Meta(description=description)
+
+
+def timestamp(seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(seconds), UTC)
+
+
+class OwnerReference(Shape, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class ObjectMeta(Shape, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
+
+    @property
+    def created(self) -> float:
+        return self.creation_timestamp.timestamp() if self.creation_timestamp else 0.0
+
+
+class Object(Shape, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+
+    @property
+    def key(self) -> str:
+        meta = self.metadata
+        return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
+
+
+class Condition(Shape, frozen=True):
+    type: Annotated[str, doc("What the condition is about.")]
+    status: Annotated[str, doc("True, False or Unknown.")]
+    reason: Annotated[str, doc("The cause, in one word.")] = ""
+    message: Annotated[str, doc("The cause, for people.")] = ""
+    last_transition_time: Annotated[datetime | None, doc("When the status last changed.")] = None
+    observed_generation: Annotated[int, doc("The generation that this was judged from.")] = 0
+
+
+def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
+    return next((condition for condition in conditions if condition.type == kind), None)
+
+
+class Requirement(Shape, frozen=True):
+    """One test of a label, in a node selector or a label selector."""
+
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Labels) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt":
+                try:
+                    actual, bound = int(value or ""), int(self.values[0])
+                except (ValueError, IndexError):
+                    return False
+                return actual > bound if self.operator == "Gt" else actual < bound
+        return False
+
+
+_LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+LABEL_KEY_PATTERN = rf"^([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_NAME}$"
+
+
+class _ExpressionSchema(Shape, frozen=True):
+    key: Annotated[str, Meta(pattern=LABEL_KEY_PATTERN), doc("The label to test.")]
+    operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], doc("How to test it.")]
+    values: Annotated[tuple[str, ...], doc("Values for In and NotIn; empty for the other operators.")] = ()
+
+
+# The CRD is stricter than the decoder, so that a quota stored under a laxer CRD still loads.
+_Expression: TypeAlias = Annotated[
+    Requirement,
+    Meta(extra={"schema": _ExpressionSchema}),
+    rule(
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        "values must be non-empty for In and NotIn, and empty for Exists and DoesNotExist",
+    ),
+]
+
+
+class LabelSelector(Shape, frozen=True):
+    match_labels: Annotated[dict[str, str], doc("Labels that must all have these values.")] = {}
+    match_expressions: Annotated[tuple[_Expression, ...], Meta(max_length=256), doc("Tests that must all pass.")] = ()
+
+    def matches(self, labels: Labels) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            expression.matches(labels) for expression in self.match_expressions
+        )
