@@ -1,0 +1,1 @@
+"""What a pod could cost, and what it does cost."""

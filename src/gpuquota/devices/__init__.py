@@ -1,0 +1,1 @@
+"""Which GPUs exist: node labels, slices, classes, taints, selectors."""
