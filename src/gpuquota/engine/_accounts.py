@@ -1,0 +1,222 @@
+"""Keeps the ledger equal to what pods and claims hold."""
+
+from dataclasses import dataclass, field
+
+from gpuquota.api._core import Pod
+from gpuquota.api._dra import EXTENDED_RESOURCE_CLAIM, AllocatedDevice, ResourceClaim
+from gpuquota.charges._charge import Bound, Charge, exactly
+from gpuquota.charges._demand import ClaimUse, Demand, MissingError
+from gpuquota.charges._device_charge import result_charge, unlisted_charge
+from gpuquota.charges._reservation import Reservation, read_reservation
+from gpuquota.devices._fleet import Host
+from gpuquota.devices._plugins import is_gpu_resource
+from gpuquota.engine._fit import widest
+from gpuquota.engine._ledger import Ledger
+from gpuquota.engine._limits import Costs, Holder, Limit, costs_of
+from gpuquota.engine._quotas import Coverage
+from gpuquota.engine._state import State
+
+
+def pod_holder(uid: str) -> Holder:
+    return Holder("pod", uid)
+
+
+def claim_holder(key: str) -> Holder:
+    return Holder("claim", key)
+
+
+@dataclass(slots=True)
+class Account:
+    """A pod that is past our gate and has not ended."""
+
+    pod: Pod
+    coverage: Coverage
+    # What it holds by itself: its extended resources, and entries whose claim does not exist yet.
+    own: Bound = ()
+    # By claim, what was reserved for it.
+    claims: dict[str, Bound] = field(default_factory=dict)
+    # The claim that the scheduler made for its extended resources, which `own` already pays for.
+    extended_claim: str | None = None
+
+
+class Accounts:
+    def __init__(self, state: State, ledger: Ledger) -> None:
+        self._state, self._ledger = state, ledger
+        self.open: dict[str, Account] = {}
+        # Reservations that were decided, and that the pod does not show yet.
+        self.assumed: dict[str, Reservation] = {}
+        # Allocated devices keep their charge when they vanish from the slices.
+        self._last_charges: dict[str, list[tuple[AllocatedDevice, Charge]]] = {}
+
+    def reservation(self, pod: Pod) -> Reservation | None:
+        assumed = self.assumed.get(pod.metadata.uid)
+        return read_reservation(pod) if assumed is None else assumed
+
+    def charge(self, pod: Pod, coverage: Coverage) -> None:
+        state, uid = self._state, pod.metadata.uid
+        account = Account(pod, coverage)
+        resources = state.estimator.resources(pod.spec)
+        if resources or pod.spec.resource_claims:
+            reserved = self.reservation(pod) or {}
+            if resources:
+                account.own = self._extended(account, resources, reserved.get(""))
+            for entry in pod.spec.resource_claims:
+                key = state.claim_key(pod, entry)
+                if key is None:
+                    account.own += reserved.get(entry.name, ())
+                elif key:
+                    account.claims[key] = reserved.get(entry.name) or self._estimate(pod, entry.name, key)
+            state.stale_claims.update(account.claims, state.claims_reserved_for[uid])
+        self.open[uid] = account
+        self._ledger.hold(pod_holder(uid), costs_of(account.own, coverage.gpu_limits))
+
+    def close(self, uid: str) -> None:
+        if account := self.open.pop(uid, None):
+            self._state.stale_claims.update(account.claims, self._state.claims_reserved_for[uid])
+            self._ledger.hold(pod_holder(uid), {})
+
+    def users_of(self, key: str, claim: ResourceClaim | None) -> list[Account]:
+        consumers = claim.status.reserved_for if claim else ()
+        uids = [*self._state.pods_naming_claim[key], *(consumer.uid for consumer in consumers)]
+        return [self.open[uid] for uid in dict.fromkeys(uids) if uid in self.open]
+
+    def charge_claim(self, key: str) -> bool:
+        """Charge a claim once in each quota over any pod that uses it. Returns whether that changed."""
+        claim = self._state.claims.get(key)
+        users = self.users_of(key, claim)
+        bounds = []
+        if claim and claim.status.allocation:
+            bounds.append(self.allocated(claim))
+            # Until a pod is bound, the allocation can still be taken back and made again.
+            bounds += (user.claims.get(key, ()) for user in users if not user.pod.spec.node_name)
+        else:
+            self._last_charges.pop(key, None)
+            bounds += (user.claims.get(key, ()) for user in users)
+
+        coverages = {user.coverage for user in users}
+        if any(user.extended_claim == key for user in users):
+            coverages = set()
+        elif claim and not users:
+            coverages = {self._state.coverage(claim.metadata)}
+        limits = tuple({limit for coverage in coverages for limit in coverage.gpu_limits})
+        costs: Costs = {}
+        for bound in set(bounds):
+            for limit, cost in costs_of(bound, limits).items():
+                costs[limit] = max(cost, costs.get(limit, 0))
+        return self._ledger.hold(claim_holder(key), costs)
+
+    def limits_over_claim(self, key: str) -> tuple[Limit, ...]:
+        users = self.users_of(key, self._state.claims.get(key))
+        return tuple({limit: None for user in users for limit in user.coverage.binding})
+
+    def allocated(self, claim: ResourceClaim) -> Bound:
+        """What a stored claim's allocation costs."""
+        results = claim.status.allocation.devices.results if claim.status.allocation else ()
+        earlier = self._last_charges.get(claim.key, [])
+        charges = [
+            result_charge(result, self._state.inventory) or next((c for r, c in earlier if r == result), None)
+            for result in results
+        ]
+        self._last_charges[claim.key] = [(r, c) for r, c in zip(results, charges, strict=True) if c]
+        if None in charges:
+            # A device vanished before this process saw it. What was reserved for it is an upper bound.
+            for user in self.users_of(claim.key, claim):
+                reserved = self.reservation(user.pod) or {}
+                for entry in user.pod.spec.resource_claims:
+                    if entry.name in reserved and self._state.claim_key(user.pod, entry) == claim.key:
+                        return reserved[entry.name]
+        return exactly(Charge.combine(c or unlisted_charge(r) for r, c in zip(results, charges, strict=True)))
+
+    def demand(self, pod: Pod, *, templates: bool = False) -> Demand:
+        """A pod's options. With `templates`, one stands in for a claim that is not generated yet."""
+        state, namespace = self._state, pod.metadata.namespace
+        uses = []
+        for entry in pod.spec.resource_claims:
+            key, template_name = state.claim_key(pod, entry), entry.resource_claim_template_name
+            own = bool(template_name) and not state.is_group_claim(pod, entry)
+            if key is None:
+                template = state.templates.get(f"{namespace}/{template_name}")
+                if template is None:
+                    raise MissingError(f"ResourceClaimTemplate {template_name} does not exist; create it")
+                if not templates:
+                    raise MissingError(f"Kubernetes has not yet made a claim from template {template_name}")
+                uses.append(ClaimUse(entry.name, ResourceClaim(spec=template.spec.spec), own))
+            elif key:
+                claim = state.claims.get(key)
+                if claim is None or (claim.metadata.deletion_timestamp and not claim.status.allocation):
+                    raise MissingError(f"ResourceClaim {key.partition('/')[2]} does not exist; create it")
+                owner = claim.metadata.controller
+                narrowable = own and pod.gated and owner is not None and owner.uid == pod.metadata.uid
+                allocated = self.allocated(claim) if claim.status.allocation else None
+                uses.append(ClaimUse(entry.name, claim, narrowable, allocated))
+        return state.estimator.demand(pod.spec, uses)
+
+    def describe(self, holder: Holder) -> str:
+        """Name a holder of an unknown amount, and say what is missing."""
+        if holder.kind == "claim":
+            claim = self._state.claims.get(holder.id)
+            name = f"ResourceClaim {holder.id}"
+            bound = self.allocated(claim) if claim else ()
+        else:
+            account = self.open[holder.id]
+            name, bound = f"pod {account.pod.key}", account.own
+        notes = (charge.missing for part in bound for charge in part)
+        return f"{name} holds an unknown amount, as {next(filter(None, notes), 'its devices are not known yet')}"
+
+    def _estimate(self, pod: Pod, entry: str, claim_key: str | None = None) -> Bound:
+        """The worst case, for a pod that started without us."""
+        claim = self._state.claims.get(claim_key or "")
+        if claim and claim.status.allocation:
+            return ()
+        try:
+            return widest(self.demand(pod)).get(entry, ())
+        except MissingError:
+            return ()  # It cannot be scheduled either, and is charged as soon as it can.
+
+    def _extended(self, account: Account, resources: dict[str, int], reserved: Bound | None) -> Bound:
+        state, pod = self._state, account.pod
+        claim = self._extended_claim(pod)
+        account.extended_claim = claim.key if claim else None
+        if not pod.spec.node_name:
+            return reserved or self._estimate(pod, "")
+
+        host = state.fleet.hosts.get(pod.spec.node_name) or Host(pod.spec.node_name, {})
+        by_class = [name for name in resources if state.inventory.class_name_for(name) and not host.offer(name)]
+        if by_class and not claim and reserved:
+            return reserved
+        by_plugin = [
+            name for name in resources if is_gpu_resource(name, state.config) and not (claim and name in by_class)
+        ]
+        bound = exactly(state.estimator.plugin_charge(pod.spec, by_plugin, host))
+        if claim:
+            bound += self.allocated(claim)
+        # Without its node or that node's labels, a pod keeps what was reserved for it.
+        if reserved and (host.name not in state.fleet.hosts or (_all_known(reserved) and not _all_known(bound))):
+            return reserved
+        return bound
+
+    def _extended_claim(self, pod: Pod) -> ResourceClaim | None:
+        """The claim behind a pod's extended resources, as the scheduler's own writes tell it."""
+        for key in self._state.claims_reserved_for[pod.metadata.uid]:
+            claim = self._state.claims[key]
+            if self.is_extended_claim(claim, pod):
+                return claim
+        return None
+
+    def is_extended_claim(self, claim: ResourceClaim, pod: Pod) -> bool:
+        """Tenants can copy the annotation, but can have a claim reserved for a pod only by naming it there."""
+        keys = [self._state.claim_key(pod, entry) for entry in pod.spec.resource_claims]
+        named = pod.status.extended_resource_claim_status
+        if named:
+            return named.resource_claim_name == claim.metadata.name
+        return (
+            EXTENDED_RESOURCE_CLAIM in claim.metadata.annotations
+            and claim.key not in keys
+            # A generated claim whose name the pod does not show yet might be this one.
+            and all(key is not None and (not key or key in self._state.claims) for key in keys)
+            and any(map(self._state.inventory.class_name_for, self._state.estimator.resources(pod.spec)))
+        )
+
+
+def _all_known(bound: Bound) -> bool:
+    return all(charge.gpus_known for part in bound for charge in part)

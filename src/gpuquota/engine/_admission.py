@@ -1,0 +1,134 @@
+"""The rules for one pod: what it asks for, what stops it before the queue, and how it is steered."""
+
+from dataclasses import replace
+
+from gpuquota.api._core import Pod
+from gpuquota.api._names import GATE
+from gpuquota.charges._demand import NO_DEMAND, Demand, MissingError
+from gpuquota.charges._steering import Pin, pin_to
+from gpuquota.engine._accounts import Accounts, claim_holder, pod_holder
+from gpuquota.engine._decisions import Narrowing, Preview, Release
+from gpuquota.engine._fit import Ask, Choice, allowed, fit, free_room
+from gpuquota.engine._kept_room import server_of
+from gpuquota.engine._ledger import Ledger
+from gpuquota.engine._limits import Holder
+from gpuquota.engine._queue import Queue, Waiter
+from gpuquota.engine._quotas import Coverage, Quota, effective_priority
+from gpuquota.engine._state import State
+from gpuquota.engine._verdicts import Blockage, Reason, Verdict, below_floor, diagnose
+
+
+class Admission:
+    def __init__(self, state: State, ledger: Ledger, accounts: Accounts, queue: Queue) -> None:
+        self._state, self._ledger, self._accounts, self._queue = state, ledger, accounts, queue
+
+    def ask(self, pod: Pod, coverage: Coverage, *, creating: bool = False) -> Ask | Verdict:
+        """What a gated pod needs from the queue, or why it cannot join it yet."""
+        state, namespace = self._state, pod.metadata.namespace
+        if namespace not in state.namespaces and state.quotas.reading_namespaces and not creating:
+            return Verdict(Reason.MISSING_OBJECT, f"The labels of namespace {namespace} have not been read yet.")
+        try:
+            demand = self._accounts.demand(pod, templates=creating)
+        except MissingError as missing:
+            if not coverage.enforcing:
+                return Ask(pod, NO_DEMAND, (), {})
+            return Verdict(
+                Reason.MISSING_OBJECT,
+                f"GPUQuota {coverage.enforcing[0].key} cannot tell what this pod needs: {missing}.",
+            )
+        ask = self.ask_for(pod, coverage, demand)
+        if demand.uses_gpus and (low := below_floor(coverage.enforcing, effective_priority(pod, state.config))):
+            return low
+        gates = [g.name for g in pod.spec.scheduling_gates if g.name not in (GATE, *state.config.ignored_gates)]
+        if gates and coverage.enforcing and not creating:
+            return Verdict(
+                Reason.OTHER_GATE,
+                f"It joins the queue of GPUQuota {coverage.enforcing[0].key} once scheduling gate {gates[0]} is "
+                "lifted. If that gate's controller also waits to go last, list the gate under ignoredGates in "
+                "the gpuquota config.",
+            )
+        return ask
+
+    def ask_for(self, pod: Pod, coverage: Coverage, demand: Demand) -> Ask:
+        uid = pod.metadata.uid
+        holders, shared = {"": pod_holder(uid)}, {}
+        for entry in pod.spec.resource_claims:
+            key = self._state.claim_key(pod, entry)
+            holders[entry.name] = claim_holder(key) if key else Holder("entry", f"{uid}/{entry.name}")
+            if key and (limits := self._accounts.limits_over_claim(key)):
+                shared[entry.name] = limits
+        return Ask(pod, demand, coverage.binding, holders, shared)
+
+    def waiter(self, ask: Ask, arrival: int, since: float) -> Waiter:
+        pod = ask.pod
+        # Pods with claims of their own are alike; one that shares a claim pays only what others have not.
+        shared = tuple(
+            (ask.holders.get(entry.name), ask.shared_limits.get(entry.name))
+            for entry in pod.spec.resource_claims
+            if entry.resource_claim_name
+            or self._state.is_group_claim(pod, entry)
+            or (entry.name in ask.holders and self._ledger.held(ask.holders[entry.name]))
+        )
+        return Waiter(
+            pod.metadata.uid,
+            f"pod {pod.key}",
+            (ask,),
+            effective_priority(pod, self._state.config),
+            since,
+            likeness=(ask.demand, ask.limits, shared),
+            server=server_of(pod),
+            arrival=arrival,
+        )
+
+    def preview(self, pod: Pod, now: float) -> Preview:
+        coverage = self._state.coverage(pod.metadata)
+        if not coverage.quotas:
+            return Preview()
+        enforced = bool(coverage.enforcing)
+        ask = self.ask(pod, coverage, creating=True)
+        if isinstance(ask, Verdict):
+            refused = ask.reason is Reason.BELOW_MIN_PRIORITY
+            return Preview(enforced, refusal=ask) if refused else Preview(enforced, wait=ask)
+        rejecting = [quota for quota in coverage.quotas if quota.spec.enforcement == "Reject"]
+        if refusal := self.verdict_of(rejecting, ask, coverage):
+            return Preview(enforced, refusal=refusal)
+        result = self._queue.attempt(self.waiter(ask, self._queue.arrival(), now), now)
+        wait = result.verdict if isinstance(result, Blockage) else None
+        return Preview(enforced, wait=wait, audit=self._audit(ask, coverage))
+
+    def verdict_of(self, quotas: list[Quota], ask: Ask, coverage: Coverage) -> Verdict | None:
+        """What these quotas alone say of a pod, leaving the queue aside."""
+        if not quotas:
+            return None
+        if ask.demand.uses_gpus and (low := below_floor(quotas, effective_priority(ask.pod, self._state.config))):
+            return low
+        asks = [replace(ask, limits=coverage.caps_of(quotas), shared_limits={})]
+        if fit(asks, self._ledger, free_room):
+            return None
+        return diagnose(asks, self._ledger, free_room, lambda _: None, self._accounts.describe).verdict
+
+    def _audit(self, ask: Ask, coverage: Coverage) -> Verdict | None:
+        return self.verdict_of([quota for quota in coverage.quotas if not quota.enforcing], ask, coverage)
+
+    def release(self, ask: Ask, choice: Choice) -> Release:
+        pod, demand = ask.pod, ask.demand
+        coverage = self._state.coverage(pod.metadata)
+        kept = [each for index, each in enumerate(demand.options) if index in choice.options]
+        excluded = [each for index, each in enumerate(demand.options) if index not in choice.options]
+
+        # A larger node may join before the pod is bound, so a device plugin's pod is pinned even
+        # when every present node fits. For claims, the backstop covers that.
+        pin = Pin()
+        if any(allowed(option, choice.picks) for option in excluded) or (
+            demand.uses_plugins and any(limit.gauge.varies_by_card for limit in ask.limits)
+        ):
+            pin = pin_to(pod, kept, excluded)
+
+        narrowings: tuple[Narrowing, ...] = ()
+        if choice.picks is not None:
+            outcomes = (each for option in demand.options for need in option.outcomes for each in need)
+            entries = {pick.need.entry for outcome in outcomes for pick in outcome.picks - choice.picks}
+            narrowings = tuple(
+                Narrowing(entry, self._state.claims[ask.holders[entry].id], choice.picks) for entry in sorted(entries)
+            )
+        return Release(pod, choice.reservation, pin, narrowings, bool(coverage.enforcing), self._audit(ask, coverage))

@@ -1,0 +1,63 @@
+"""What the engine asks its caller to do."""
+
+from dataclasses import dataclass, field
+
+from gpuquota.api._core import Pod
+from gpuquota.api._dra import ResourceClaim
+from gpuquota.charges._demand import Pick
+from gpuquota.charges._reservation import Reservation
+from gpuquota.charges._steering import Pin
+from gpuquota.engine._verdicts import Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Narrowing:
+    """Swap one of the pod's generated claims for a copy that allows only these picks."""
+
+    entry: str
+    claim: ResourceClaim
+    picks: frozenset[Pick]
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """Record a reservation on a pod, and lift our gate if it has one.
+
+    The engine already counts it. If the write does not land, call `Engine.roll_back`.
+    """
+
+    pod: Pod
+    reservation: Reservation
+    pin: Pin = field(default_factory=Pin)
+    narrowings: tuple[Narrowing, ...] = ()
+    # False if no enforcing quota is known to cover it, which the caller must confirm.
+    covered: bool = True
+    # What quotas in Audit would have said.
+    audit: Verdict | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """Something about a pod that deserves an Event."""
+
+    pod: Pod
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """What would happen to a pod that is about to be created."""
+
+    enforced: bool = False
+    refusal: Verdict | None = None
+    wait: Verdict | None = None
+    audit: Verdict | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimLost:
+    """A pod is held to a narrowed claim that seems to be gone. If so, let Kubernetes make it a new one."""
+
+    pod: Pod
+    claim_name: str

@@ -1,0 +1,196 @@
+"""The engine's copy of the cluster. Storing an object only marks what it may affect."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from gpuquota.api._config import Config
+from gpuquota.api._core import ClaimReference, Namespace, Node, Pod
+from gpuquota.api._dra import (
+    DeviceClass,
+    DeviceTaintRule,
+    PodGroup,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceSlice,
+)
+from gpuquota.api._meta import Labels, Object, ObjectMeta
+from gpuquota.api._quota import GPUQuota
+from gpuquota.charges._options import Estimator
+from gpuquota.devices._fleet import Fleet
+from gpuquota.devices._inventory import Inventory
+from gpuquota.engine._index import Index
+from gpuquota.engine._quotas import Coverage, Quota, Quotas, covers
+
+_Stored = TypeVar("_Stored")
+
+
+def _put(store: dict[str, _Stored], key: str, value: _Stored, present: bool) -> None:
+    if present:
+        store[key] = value
+    else:
+        store.pop(key, None)
+
+
+class State:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.fleet = Fleet(config)
+        self.inventory = Inventory(config)
+        self.estimator = Estimator(self.fleet, self.inventory, config)
+        self.quotas = Quotas(config)
+        self.namespaces: dict[str, Labels] = {}
+        self.pods: dict[str, Pod] = {}
+        self.claims: dict[str, ResourceClaim] = {}
+        self.templates: dict[str, ResourceClaimTemplate] = {}
+        self.groups: dict[str, PodGroup] = {}
+
+        self.pods_in_namespace: Index[str, str] = Index()
+        self.pods_on_node: Index[str, str] = Index()
+        self.pods_naming_claim: Index[str, str] = Index()
+        self.pods_in_group: Index[str, str] = Index()
+        self.claims_reserved_for: Index[str, str] = Index()
+        self._claims_in_namespace: Index[str, str] = Index()
+        self._claims_in_pool: Index[tuple[str, str], str] = Index()
+
+        # What must be looked at again. Pods keep their order, which breaks ties in age.
+        self.stale_pods: dict[str, None] = {}
+        self.stale_claims: set[str] = set()
+        self.stale_quotas: set[str] = set()
+        self.hardware_changed = False
+
+    def store(self, item: Object, *, present: bool) -> None:
+        match item:
+            case Pod():
+                self._store_pod(item, present)
+            case Node():
+                self._store_node(item, present)
+            case ResourceClaim():
+                self._store_claim(item, present)
+            case GPUQuota():
+                self._store_quota(item, present)
+            case Namespace():
+                self._store_namespace(item, present)
+            case ResourceClaimTemplate():
+                _put(self.templates, item.key, item, present)
+            case PodGroup():
+                _put(self.groups, item.key, item, present)
+                for uid in list(self.pods_in_group[item.key]):
+                    self._store_pod(self.pods[uid], True)
+            case ResourceSlice():
+                for pool in self.inventory.set_slice(item.key, item if present else None):
+                    self.touch_claims(self._claims_in_pool[pool])
+                self._change_hardware()
+            case DeviceClass():
+                self.inventory.set_class(item.key, item if present else None)
+                self.touch_claims(self.claims)
+                self._change_hardware()
+            case DeviceTaintRule():
+                _put(self.inventory.taint_rules, item.key, item, present)
+                self._change_hardware()
+            case _:
+                raise TypeError(f"the engine has no use for a {type(item).__name__}")
+
+    def touch(self, uids: Iterable[str]) -> None:
+        self.stale_pods.update(dict.fromkeys(uids))
+
+    def touch_claims(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self.stale_claims.add(key)
+            self.touch(self.pods_naming_claim[key])
+            if claim := self.claims.get(key):
+                self.touch(each.uid for each in claim.status.reserved_for if each.uid in self.pods)
+
+    def coverage(self, meta: ObjectMeta) -> Coverage:
+        return self.quotas.covering(meta.namespace, meta.labels, self.namespaces.get(meta.namespace, {}))
+
+    def group_of(self, pod: Pod) -> str | None:
+        group = pod.spec.scheduling_group
+        return f"{pod.metadata.namespace}/{group.pod_group_name}" if group and group.pod_group_name else None
+
+    def is_group_claim(self, pod: Pod, entry: ClaimReference) -> bool:
+        group = self.groups.get(self.group_of(pod) or "")
+        return group is not None and entry in group.spec.resource_claims
+
+    def claim_key(self, pod: Pod, entry: ClaimReference) -> str | None:
+        """The claim behind an entry: None until it is generated, and empty if none is needed."""
+        name: str | None = entry.resource_claim_name
+        if not name:
+            statuses = pod.status.resource_claim_statuses
+            if self.is_group_claim(pod, entry):
+                statuses += self.groups[self.group_of(pod) or ""].status.resource_claim_statuses
+            name = next((each.resource_claim_name for each in statuses if each.name == entry.name), None)
+        return name and f"{pod.metadata.namespace}/{name}"
+
+    def _change_hardware(self) -> None:
+        self.estimator.forget()
+        self.hardware_changed = True
+
+    def _store_pod(self, pod: Pod, present: bool) -> None:
+        uid = pod.metadata.uid
+        _put(self.pods, uid, pod, present)
+        self.stale_pods[uid] = None
+        claims = [self.claim_key(pod, entry) for entry in pod.spec.resource_claims]
+        self.stale_claims.update(self.pods_naming_claim.keys_of(uid))
+        for index, keys in (
+            (self.pods_in_namespace, [pod.metadata.namespace]),
+            (self.pods_on_node, [pod.spec.node_name]),
+            (self.pods_naming_claim, claims),
+            (self.pods_in_group, [self.group_of(pod)]),
+        ):
+            index.file(uid, filter(None, keys) if present else ())
+
+    def _store_node(self, node: Node, present: bool) -> None:
+        name = node.metadata.name
+        was_ready = name in self.fleet.ready
+        if not present:
+            self.fleet.remove(name)
+        if not present or self.fleet.update(node):
+            self._change_hardware()
+        elif was_ready == node.ready:
+            return
+        self.touch(self.pods_on_node[name])
+
+    def _store_claim(self, claim: ResourceClaim, present: bool) -> None:
+        key = claim.key
+        self.touch_claims([key])  # its consumers before the change
+        _put(self.claims, key, claim, present)
+        self.touch_claims([key])
+        results = claim.status.allocation.devices.results if claim.status.allocation else ()
+        self._claims_in_pool.file(key, {(each.driver, each.pool) for each in results if present})
+        self._claims_in_namespace.file(key, [claim.metadata.namespace] if present else ())
+        self.claims_reserved_for.file(key, (each.uid for each in claim.status.reserved_for if present))
+
+    def _store_namespace(self, namespace: Namespace, present: bool) -> None:
+        name, labels = namespace.key, namespace.metadata.labels
+        if present and self.namespaces.get(name) == labels:
+            return
+        _put(self.namespaces, name, labels, present)
+        self.touch(self.pods_in_namespace[name])
+        self.stale_claims.update(self._claims_in_namespace[name])
+        self.stale_quotas.update(quota.key for quota in self.quotas if quota.spec.selector)
+
+    def _store_quota(self, source: GPUQuota, present: bool) -> None:
+        self.stale_quotas.add(source.key)
+        if old := self.quotas.by_key.get(source.key):
+            if present and (old.spec, old.source.metadata.uid) == (source.spec, source.metadata.uid):
+                old.source = source
+                return
+            self.quotas.remove(old)
+            self._touch_scope(old)
+        if present:
+            self.quotas.add(quota := Quota(source))
+            self._touch_scope(quota)
+
+    def _touch_scope(self, quota: Quota) -> None:
+        spec = quota.spec
+        if spec.selector is None:
+            self.touch(self.pods_in_namespace[spec.namespace_ref or ""])
+            self.stale_claims.update(self._claims_in_namespace[spec.namespace_ref or ""])
+            return
+
+        def in_scope(item: Object) -> bool:
+            meta = item.metadata
+            return covers(spec, meta.namespace, meta.labels, self.namespaces.get(meta.namespace, {}))
+
+        self.touch(uid for uid, pod in self.pods.items() if in_scope(pod))
+        self.stale_claims.update(key for key, claim in self.claims.items() if in_scope(claim))
