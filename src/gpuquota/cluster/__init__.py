@@ -1,0 +1,1 @@
+"""Feeding the engine from a live cluster."""

@@ -1,0 +1,69 @@
+"""Feeds the engine from watches on a live cluster."""
+
+import asyncio
+from collections.abc import Iterable
+
+from gpuquota.api._core import Namespace, Pod
+from gpuquota.api._meta import Object
+from gpuquota.api._quota import GPUQuota
+from gpuquota.engine._engine import Engine
+from gpuquota.engine._quotas import covers
+from gpuquota.kube._client import Client
+from gpuquota.kube._informer import Informer
+from gpuquota.kube._kinds import ENGINE_KINDS
+from gpuquota.kube._resources import NAMESPACES, QUOTAS, Resource
+from gpuquota.kube._work import race
+
+
+class Feed:
+    def __init__(self, client: Client, engine: Engine) -> None:
+        self._client, self._engine = client, engine
+        self.informers = {
+            shape: Informer(client, resource, shape, self._on_change) for shape, resource in ENGINE_KINDS.items()
+        }
+        # Set on every change, for whoever drives the engine.
+        self.changed = asyncio.Event()
+
+    def resource(self, shape: type[Object]) -> Resource:
+        return self.informers[shape].resource
+
+    async def run(self) -> None:
+        *others, pods = self.informers.values()
+
+        async def pods_last() -> None:
+            for informer in others:
+                await informer.synced()
+            await pods.run()
+
+        await race(*(informer.run() for informer in others), pods_last())
+
+    async def synced(self) -> None:
+        for informer in self.informers.values():
+            await informer.synced()
+
+    async def refresh(self) -> None:
+        await asyncio.gather(*(informer.refresh() for informer in self.informers.values()))
+
+    async def covered_in_fact(self, pods: Iterable[Pod]) -> list[bool]:
+        """Whether an enforcing quota covers each pod, by a fresh read: watches of different kinds are not ordered."""
+        quotas = await self._client.list(QUOTAS.path(), GPUQuota)
+        specs = [each.spec for each in quotas if each.spec.enforcement != "Audit"]
+        by_namespace = any(spec.selector and spec.selector_target == "Namespaces" for spec in specs)
+        labels: dict[str, dict[str, str]] = {}
+        answers = []
+        for meta in (pod.metadata for pod in pods):
+            if by_namespace and meta.namespace not in labels:
+                namespace = await self._client.find(NAMESPACES.path(name=meta.namespace), Namespace)
+                labels[meta.namespace] = namespace.metadata.labels if namespace else {}
+            answers.append(
+                meta.namespace not in self._engine.state.config.exempt
+                and any(covers(spec, meta.namespace, meta.labels, labels.get(meta.namespace, {})) for spec in specs)
+            )
+        return answers
+
+    def _on_change(self, item: Object, present: bool) -> None:
+        if present:
+            self._engine.store(item)
+        else:
+            self._engine.discard(item)
+        self.changed.set()
