@@ -1,0 +1,1 @@
+"""The service: webhooks, writers and metrics around the engine."""

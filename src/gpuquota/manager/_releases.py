@@ -1,0 +1,143 @@
+"""Writes the engine's releases, and rolls back those that are certain not to have landed."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+import structlog
+
+from gpuquota.api._core import Pod
+from gpuquota.api._dra import ResourceClaim
+from gpuquota.api._names import RESERVATION
+from gpuquota.charges._reservation import encode_reservation, same_reservation
+from gpuquota.cluster._feed import Feed
+from gpuquota.engine._decisions import Release
+from gpuquota.engine._engine import Engine
+from gpuquota.install._admission import FENCED
+from gpuquota.kube._client import ApiError, Client, KubeError, Patch
+from gpuquota.kube._patches import annotate, apply_pin, lift_gate, unchanged_since
+from gpuquota.kube._resources import PODS
+from gpuquota.manager._claim_swap import swap_claim
+from gpuquota.manager._metrics import Metrics
+from gpuquota.manager._recorder import Recorder
+from gpuquota.manager._registration import DeposedError
+
+_Result = TypeVar("_Result")
+_log = structlog.get_logger()
+
+_MOST_IN_FLIGHT = 32
+
+
+async def until_answered(call: Callable[[], Awaitable[_Result]]) -> _Result:
+    """Repeat a call while its outcome is in doubt. A write that timed out may still land."""
+    delay = 0.05
+    while True:
+        try:
+            return await call()
+        except KubeError as error:
+            if FENCED in str(error):
+                raise DeposedError from error
+            if isinstance(error, ApiError) and (error.code < 500 or "failed calling webhook" in str(error)):
+                raise
+            _log.warning("no answer; will try again", error=str(error))
+        await asyncio.sleep(delay)
+        delay = min(delay * 2, 2)
+
+
+class Releases:
+    def __init__(
+        self, client: Client, engine: Engine, feed: Feed, epoch: str, recorder: Recorder, metrics: Metrics
+    ) -> None:
+        self._client, self._engine, self._feed, self._epoch = client, engine, feed, epoch
+        self._recorder, self._metrics = recorder, metrics
+        self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        self._one_read = asyncio.Lock()
+        self._unconfirmed: list[Release] = []
+
+    async def confirm_uncovered(self, releases: list[Release]) -> list[Release]:
+        """Of these, and any that gathered meanwhile, those that a fresh read also finds uncovered."""
+        self._unconfirmed += releases
+        async with self._one_read:
+            batch, self._unconfirmed = self._unconfirmed, []
+            if not batch:
+                return []
+            try:
+                covered = await until_answered(lambda: self._feed.covered_in_fact(each.pod for each in batch))
+            except ApiError as error:
+                for release in batch:
+                    self._roll_back(release, str(error))
+                return []
+            if any(covered):
+                await asyncio.sleep(0.05)  # for the watch to catch up
+        for release, is_covered in zip(batch, covered, strict=True):
+            if is_covered:
+                self._roll_back(release)
+        return [release for release, is_covered in zip(batch, covered, strict=True) if not is_covered]
+
+    async def write(self, release: Release) -> None:
+        pod = release.pod
+        try:
+            async with self._slots:
+                await self._write(release)
+        except ApiError as error:
+            await self._recover(release, error)
+            return
+        _log.info("released", name=pod.key)
+        if pod.gated:
+            self._metrics.wait_seconds.observe(max(time.time() - pod.metadata.created, 0))
+        if release.audit:
+            self._metrics.audited.inc()
+            self._recorder.record(
+                pod, "QuotaAudit", f"Let through by a quota in Audit: {release.audit.message}", warning=True
+            )
+
+    async def _write(self, release: Release) -> None:
+        pod = latest = release.pod
+        for narrowing in release.narrowings:
+            latest = await until_answered(
+                partial(swap_claim, self._client, self._feed.resource(ResourceClaim), latest, narrowing)
+            )
+        patch = [
+            *unchanged_since(pod),
+            *annotate(latest, RESERVATION, encode_reservation(pod, release.reservation)),
+            *apply_pin(pod, release.pin),
+            *lift_gate(pod),
+        ]
+        await until_answered(lambda: self._client.patch(PODS.path_of(pod), patch, Patch.JSON, fieldManager=self._epoch))
+
+    async def _recover(self, release: Release, error: ApiError) -> None:
+        """A failed test and a repeat of a success give the same error, so only a fresh read can tell."""
+        pod, uid = release.pod, release.pod.metadata.uid
+        while True:
+            try:
+                fresh = await self._client.find(PODS.path_of(pod), Pod)
+                break
+            except KubeError:
+                await asyncio.sleep(1)
+        if (
+            fresh is None
+            or fresh.metadata.uid != uid
+            or (not fresh.gated and same_reservation(fresh, release.reservation))
+        ):
+            return
+        if fresh.metadata.resource_version == pod.metadata.resource_version or error.code not in (404, 409, 422):
+            self._roll_back(release, str(error))
+            return
+        # It keeps its room until the engine has seen the change, and can decide on that.
+        for _ in range(100):
+            if self._engine.state.pods.get(uid) is not pod:
+                break
+            await asyncio.sleep(0.01)
+        # An admin may have lifted the gate: then the engine must not think, even briefly, that the pod waits.
+        while not fresh.gated and (cached := self._engine.state.pods.get(uid)) and cached.gated:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        self._roll_back(release)
+
+    def _roll_back(self, release: Release, failure: str | None = None) -> None:
+        if failure:
+            self._metrics.release_failures.inc()
+            _log.warning("cannot release", name=release.pod.key, error=failure)
+        self._engine.roll_back(release, time.time(), failure)
+        self._feed.changed.set()

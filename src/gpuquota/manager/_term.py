@@ -1,0 +1,110 @@
+"""One term as leader: put up the fence, catch up with the cluster, then decide and write."""
+
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import structlog
+
+from gpuquota.api._dra import ResourceClaim
+from gpuquota.cluster._feed import Feed
+from gpuquota.engine._decisions import ClaimLost, Release, Remark
+from gpuquota.engine._engine import Decision, Engine
+from gpuquota.install._admission import EPOCH_PREFIX, Webhooks
+from gpuquota.kube._client import Client, KubeError
+from gpuquota.kube._lease import Elector
+from gpuquota.kube._work import Tasks, race
+from gpuquota.manager._claim_swap import unpin_lost_claim
+from gpuquota.manager._denials import Denials
+from gpuquota.manager._explanations import Explanations
+from gpuquota.manager._metrics import Metrics
+from gpuquota.manager._recorder import Recorder
+from gpuquota.manager._registration import Registration
+from gpuquota.manager._releases import Releases, until_answered
+from gpuquota.manager._statuses import Statuses
+
+_log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Replica:
+    """What a process has whether or not it leads."""
+
+    client: Client
+    user: str
+    engine: Engine
+    feed: Feed
+    elector: Elector
+    denials: Denials
+    recorder: Recorder
+    metrics: Metrics
+    webhooks: Callable[[], Webhooks]
+
+
+class Term:
+    def __init__(self, replica: Replica) -> None:
+        self._replica, self._engine = replica, replica.engine
+        client, engine, recorder = replica.client, replica.engine, replica.recorder
+        self._epoch = EPOCH_PREFIX + uuid.uuid4().hex[:12]
+        self._registration = Registration(client, replica.elector, replica.user, self._epoch, replica.webhooks)
+        self._releases = Releases(client, engine, replica.feed, self._epoch, recorder, replica.metrics)
+        self._explanations = Explanations(client, engine, replica.denials, recorder)
+        self._statuses = Statuses(client, engine, recorder)
+        self._tasks = Tasks()
+        self.deciding = False
+        self.webhooks_in_force = False
+
+    async def run(self) -> None:
+        await self._registration.establish()
+        await self._replica.feed.refresh()
+        self._engine.take_over()
+        self.deciding = True
+        self._replica.feed.changed.set()
+        _log.info("leading", epoch=self._epoch)
+        try:
+            await race(
+                self._tasks.run(),
+                self._registration.maintain(self._on_webhooks_in_force),
+                self._explanations.run(),
+                self._statuses.run(),
+            )
+        finally:
+            self.deciding = False
+
+    def step(self) -> None:
+        """One pass of the engine."""
+        with self._replica.metrics.decision_seconds.time():
+            decisions = self._engine.decide(time.time())
+        uncovered = [each for each in decisions if isinstance(each, Release) and not each.covered]
+        if uncovered:
+            self._tasks.start(self._release_uncovered(uncovered))
+        for decision in decisions:
+            self._carry_out(decision)
+        for uid in self._engine.take_explained():
+            self._explanations.notice(uid)
+        for key in self._engine.take_changed_quotas():
+            self._statuses.notice(key)
+        self._registration.check()
+
+    def _carry_out(self, decision: Decision) -> None:
+        match decision:
+            case Release(covered=True):
+                self._tasks.start(self._releases.write(decision))
+            case Remark():
+                self._replica.recorder.record(decision.pod, decision.reason, decision.message, warning=True)
+            case ClaimLost():
+                self._tasks.start(self._unpin(decision))
+
+    async def _release_uncovered(self, releases: list[Release]) -> None:
+        for release in await self._releases.confirm_uncovered(releases):
+            self._tasks.start(self._releases.write(release))
+
+    async def _unpin(self, lost: ClaimLost) -> None:
+        claims = self._replica.feed.resource(ResourceClaim)
+        with suppress(KubeError):  # The pod has changed, which brings it up again.
+            await until_answered(lambda: unpin_lost_claim(self._replica.client, claims, lost))
+
+    def _on_webhooks_in_force(self, webhooks: Webhooks) -> None:
+        self.webhooks_in_force = True
