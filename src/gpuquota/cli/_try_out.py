@@ -1,0 +1,94 @@
+"""Commands that run a local sandbox."""
+
+import shlex
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuquota.cli._common import run_async
+from gpuquota.cli._operate import ConfigFile
+
+if TYPE_CHECKING:
+    from gpuquota.sandbox._sandbox import ManagerProcess, Sandbox
+
+
+def demo() -> None:
+    """Play a one-minute story on a real local control plane with simulated GPUs."""
+    from rich.console import Console
+
+    from gpuquota.sandbox._demo import play
+
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    styles = {"heading": "bold", "command": "cyan", "warning": "yellow"}
+
+    async def work() -> None:
+        async with _started(None) as (cluster, _):
+            await play(cluster, lambda kind, text: console.print(text, style=styles.get(kind)))
+
+    run_async(work)
+
+
+def sandbox(*, config: ConfigFile = None) -> None:
+    """Keep a local cluster up, with simulated GPUs and the manager, until Ctrl-C."""
+    from gpuquota.kube._work import forever
+    from gpuquota.manifests._config_file import load_config
+    from gpuquota.sandbox._demo import EXAMPLES
+
+    load_config(config)
+
+    async def work() -> None:
+        async with _started(config) as (cluster, manager):
+            programs = f"{cluster.plane.binaries}:{Path(sys.executable).parent}"
+            print(
+                "\nThe sandbox is ready. In another terminal:\n\n"
+                f"  export KUBECONFIG={shlex.quote(str(cluster.plane.kubeconfig))}\n"
+                f"  export PATH={shlex.quote(programs)}:$PATH\n"
+                f"  kubectl apply -f {shlex.quote(str(EXAMPLES / 'teams.yaml'))}\n"
+                "  kubectl get gq -A\n\n"
+                f"Metrics: http://127.0.0.1:{manager.http_port}/metrics\n"
+                f"Logs:    {cluster.plane.folder}\n"
+                "Ctrl-C stops it and deletes everything.",
+                flush=True,
+            )
+            await forever()
+
+    run_async(work, service=True)
+
+
+@asynccontextmanager
+async def _started(config: Path | None) -> AsyncIterator[tuple["Sandbox", "ManagerProcess"]]:
+    from gpuquota.sandbox._fleet import add_hardware, demo_fleet
+    from gpuquota.sandbox._sandbox import open_sandbox
+
+    binaries = await _binaries()
+    print("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on 127.0.0.1", flush=True)
+    async with open_sandbox(binaries) as cluster:
+        print("Adding simulated H100, A100 and L4 nodes, and starting the manager", flush=True)
+        await add_hardware(cluster.client, demo_fleet())
+        await cluster.install()
+        manager = await cluster.manager(config)
+        await manager.start_and_wait()
+        yield cluster, manager
+
+
+async def _binaries() -> Path:
+    from gpuquota.sandbox._binaries import find_binaries
+
+    terminal, shown = sys.stdout.isatty(), -1
+
+    def progress(done: int, total: int) -> None:
+        nonlocal shown
+        step = done * (100 if terminal else 5) // total if total else -1
+        if not total:
+            print("Downloading Kubernetes and etcd from conda-forge; this happens once", flush=True)
+        elif step > shown:
+            shown = step
+            print(
+                f"  {done // 2**20} of {total // 2**20} MiB",
+                end="\r" if terminal and done < total else "\n",
+                flush=True,
+            )
+
+    return await find_binaries(progress)
