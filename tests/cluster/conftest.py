@@ -1,0 +1,46 @@
+import pytest
+
+from gpuquota.sandbox._binaries import find_binaries
+from gpuquota.sandbox._sandbox import open_sandbox
+from tests.builders import mixed_fleet
+from tests.cluster.harness import Cluster
+
+
+@pytest.fixture(scope="session")
+async def binaries():
+    return await find_binaries()
+
+
+@pytest.fixture(scope="session")
+async def shared_sandbox(binaries):
+    async with open_sandbox(binaries) as sandbox:
+        await sandbox.install()
+        manager = await sandbox.manager()
+        await manager.start_and_wait()
+        yield sandbox, manager
+
+
+@pytest.fixture
+async def bare(shared_sandbox):
+    """The shared control plane and manager, with no nodes and a fresh namespace."""
+    cluster = Cluster(*shared_sandbox)
+    await cluster.new_namespace()
+    yield cluster
+    await cluster.clean()
+    assert cluster.manager.running, cluster.manager.log.read_text()[-3000:]
+
+
+@pytest.fixture
+async def cluster(bare):
+    """The same, with a CPU node and one node each of H100, A100 and L4."""
+    await bare.create(*mixed_fleet())
+    return bare
+
+
+@pytest.fixture
+async def own_cluster(binaries):
+    """A control plane for this test alone, with nothing installed."""
+    async with open_sandbox(binaries) as sandbox:
+        cluster = Cluster(sandbox)
+        await cluster.new_namespace()
+        yield cluster

@@ -1,0 +1,283 @@
+"""A test's view of the real control plane."""
+
+import asyncio
+import inspect
+import json
+import time
+from contextlib import aclosing, asynccontextmanager
+from copy import deepcopy
+from itertools import count
+
+import msgspec
+
+from gpuquota.api._meta import Json
+from gpuquota.api._names import ADMITTED, GATE
+from gpuquota.kube import _resources as kinds
+from gpuquota.kube._client import ApiError, connect
+from gpuquota.kube._resources import Resource
+from gpuquota.sandbox._fleet import add_hardware
+from tests import builders
+
+STATEFUL_SETS = Resource("StatefulSet", "statefulsets", "apps")
+REPLICA_SETS = Resource("ReplicaSet", "replicasets", "apps")
+JOBS = Resource("Job", "jobs", "batch")
+PRIORITY_CLASSES = Resource("PriorityClass", "priorityclasses", "scheduling.k8s.io")
+TAINT_RULES = kinds.TAINT_RULES.at("v1alpha3")
+_KINDS = {each.kind: each for each in vars(kinds).values() if isinstance(each, Resource)}
+_KINDS |= {each.kind: each for each in (STATEFUL_SETS, JOBS, PRIORITY_CLASSES, TAINT_RULES)}
+_HARDWARE = (kinds.NODES, kinds.SLICES, kinds.DEVICE_CLASSES, TAINT_RULES)
+_CLUSTER_SCOPED = {each.kind for each in (*_HARDWARE, kinds.NAMESPACES, PRIORITY_CLASSES, kinds.MUTATING_WEBHOOKS)}
+_serials = count(1)
+
+
+async def eventually(read, expected=..., seconds=60):
+    """Wait until `read()` equals `expected`, or without that until it is truthy. Returns its value."""
+    deadline = time.monotonic() + seconds
+    while True:
+        value = read()
+        value = await value if inspect.isawaitable(value) else value
+        if value if expected is ... else value == expected:
+            return value
+        assert time.monotonic() < deadline, f"still {value!r}, not {expected!r}, after {seconds} s"
+        await asyncio.sleep(0.05)
+
+
+async def in_parallel(calls, connections=16):
+    slots = asyncio.Semaphore(connections)
+
+    async def limited(call):
+        async with slots:
+            return await call
+
+    return await asyncio.gather(*map(limited, calls))
+
+
+def gated(pod):
+    return {"name": GATE} in pod["spec"].get("schedulingGates", ())
+
+
+def condition(item, kind):
+    return next((each for each in item.get("status", {}).get("conditions", ()) if each["type"] == kind), {})
+
+
+class Cluster:
+    """Objects go into this test's own namespace unless they name another."""
+
+    def __init__(self, sandbox, manager=None):
+        self.sandbox, self.client, self.manager = sandbox, sandbox.client, manager
+        self.namespaces = []
+        self.ns = None
+
+    async def new_namespace(self, labels=None):
+        name = f"test-{next(_serials)}"
+        await self.create(builders.namespace(name, labels))
+        self.namespaces.append(name)
+        self.ns = self.ns or name
+        return name
+
+    def complete(self, manifest):
+        manifest = deepcopy(manifest)
+        if manifest["kind"] not in _CLUSTER_SCOPED:
+            manifest["metadata"].setdefault("namespace", self.ns)
+        if manifest["kind"] == "GPUQuota" and "selector" not in manifest["spec"]:
+            manifest["spec"].setdefault("namespaceRef", manifest["metadata"]["namespace"])
+        return manifest
+
+    async def create(self, *manifests, client=None, **query):
+        for manifest in map(self.complete, manifests):
+            if manifest["kind"] == "Node":
+                await add_hardware(self.client, [manifest])
+                continue
+            path = _KINDS[manifest["kind"]].path(manifest["metadata"].get("namespace", ""))
+            await (client or self.client).request("POST", path, manifest, query=query)
+
+    async def enforce(self, *quotas):
+        """Create quotas, and wait until they bind."""
+        for quota in map(self.complete, quotas):
+            await self.create(quota)
+            await self.until_ready(quota["metadata"]["name"], quota["metadata"]["namespace"])
+
+    async def until_ready(self, name="quota", ns=None):
+        async def ready():
+            quota = await self.get(kinds.QUOTAS, name, ns)
+            current = quota.get("status", {}).get("observedGeneration") == quota["metadata"]["generation"]
+            return current and condition(quota, "Ready").get("status") == "True"
+
+        await eventually(ready)
+
+    async def refusal(self, call):
+        try:
+            await call
+        except ApiError as error:
+            return error
+        raise AssertionError("the API server allowed it")
+
+    def path(self, kind, name="", ns=None, subresource=""):
+        return kind.path("" if kind.kind in _CLUSTER_SCOPED else ns or self.ns, name, subresource)
+
+    async def get(self, kind, name, ns=None):
+        return await self.client.find(self.path(kind, name, ns), Json)
+
+    async def list(self, kind, ns=None):
+        return await self.client.list(self.path(kind, ns=ns), Json)
+
+    async def edit(self, kind, name, ns=None, subresource="", **patch):
+        await self.client.patch(self.path(kind, name, ns, subresource), patch)
+
+    async def delete(self, *names, kind=kinds.PODS, ns=None, **options):
+        for name in names:
+            assert await self.client.delete(self.path(kind, name, ns), **options)
+
+    async def pod(self, name, ns=None):
+        return await self.get(kinds.PODS, name, ns)
+
+    async def running(self, ns=None):
+        pods = await self.list(kinds.PODS, ns)
+        live = (pod for pod in pods if "deletionTimestamp" not in pod["metadata"])
+        return {pod["metadata"]["name"] for pod in live if pod["status"]["phase"] == "Running"}
+
+    async def waiting(self, ns=None):
+        """The reason that each gated pod shows."""
+        pods = await self.list(kinds.PODS, ns)
+        return {p["metadata"]["name"]: condition(p, ADMITTED).get("reason") for p in pods if gated(p)}
+
+    async def settles(self, running=(), waiting=None, ns=None):
+        """Wait for exactly these pods to run, and these to wait for these reasons. Numbers only count them."""
+
+        async def state():
+            runs, waits = await self.running(ns), await self.waiting(ns)
+            explained = sum(reason is not None for reason in waits.values())
+            return len(runs) if isinstance(running, int) else runs, explained if isinstance(waiting, int) else waits
+
+        await eventually(
+            state, (running if isinstance(running, int) else set(running), {} if waiting is None else waiting)
+        )
+
+    async def why(self, name, ns=None):
+        return condition(await self.pod(name, ns), ADMITTED)["message"]
+
+    async def shows(self, name="quota", ns=None, kind=kinds.QUOTAS, **fields):
+        async def status():
+            stored = (await self.get(kind, name, ns)).get("status", {})
+            return {field: stored.get(field) for field in fields}
+
+        await eventually(status, fields)
+
+    async def warns(self, warning, name="quota", ns=None, kind=kinds.QUOTAS):
+        """Wait for a condition to be True, and return its message."""
+
+        async def message():
+            shown = condition(await self.get(kind, name, ns), warning)
+            return shown.get("status") == "True" and shown["message"]
+
+        return await eventually(message)
+
+    async def events(self, name, ns=None):
+        """The reasons of our Events about an object."""
+        events = await self.list(kinds.EVENTS, ns)
+        ours = (each for each in events if each.get("source", {}).get("component") == "gpuquota")
+        return sorted(each["reason"] for each in ours if each["involvedObject"]["name"] == name)
+
+    async def metric(self, series):
+        lines = (await self.manager.get("/metrics")).splitlines()
+        return next((float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"{series} ")), None)
+
+    async def kubectl(self, *arguments, manifests=()):
+        stdin = "\n".join(json.dumps(self.complete(each)) for each in manifests)
+        return await self.sandbox.run("kubectl", "-n", self.ns, *arguments, stdin=stdin)
+
+    async def apply(self, *manifests):
+        result = await self.kubectl("apply", "-f", "-", manifests=manifests)
+        assert result.code == 0, result.err
+        return result
+
+    @asynccontextmanager
+    async def tenant(self, ns=None):
+        """A client that may do anything in one namespace, and nothing outside it."""
+        ns, group = ns or self.ns, "rbac.authorization.k8s.io"
+        await self.client.apply(
+            kinds.ROLES.manifest("owner", ns, rules=[{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}])
+        )
+        subjects = [{"apiGroup": group, "kind": "User", "name": f"tenant-{ns}"}]
+        role = {"apiGroup": group, "kind": "Role", "name": "owner"}
+        await self.client.apply(kinds.ROLE_BINDINGS.manifest("owner", ns, roleRef=role, subjects=subjects))
+        async with connect(self.sandbox.plane.kubeconfig_for(f"tenant-{ns}")) as client:
+
+            async def authorized():
+                return not isinstance(
+                    (await asyncio.gather(client.list(kinds.PODS.path(ns), Json), return_exceptions=True))[0], ApiError
+                )
+
+            await eventually(authorized)
+            yield client
+
+    @asynccontextmanager
+    async def peak_of(self, measure):
+        """Replays every version of this test's pods, and yields a list that ends up holding the largest total."""
+        start = msgspec.json.decode(await self.client.request("GET", kinds.PODS.path()))
+        amounts = {
+            p["metadata"]["uid"]: measure(p) for p in start["items"] if p["metadata"]["namespace"] in self.namespaces
+        }
+        peak = [sum(amounts.values())]
+
+        async def watch():
+            query = {"resourceVersion": start["metadata"]["resourceVersion"]}
+            async with aclosing(self.client.watch(kinds.PODS.path(), query, 280)) as lines:
+                async for line in lines:
+                    event = msgspec.json.decode(line)
+                    assert event["type"] != "ERROR", event
+                    meta = event["object"]["metadata"]
+                    if meta.get("name") == "end-of-history":
+                        return
+                    if meta.get("namespace") in self.namespaces:
+                        amounts[meta["uid"]] = 0 if event["type"] == "DELETED" else measure(event["object"])
+                        peak[0] = max(peak[0], sum(amounts.values()))
+            raise AssertionError("the watch ended early")
+
+        watcher = asyncio.create_task(watch())
+        try:
+            yield peak
+            await self.create(builders.pod("end-of-history", 0, ns="kube-system"))
+            await watcher
+            await self.delete("end-of-history", ns="kube-system", gracePeriodSeconds=0)
+        finally:
+            watcher.cancel()
+
+    @asynccontextmanager
+    async def manager_down(self):
+        self.manager.kill()
+        try:
+            yield
+        finally:
+            await self.manager.start_and_wait()
+
+    @asynccontextmanager
+    async def configured(self, config):
+        """Run the manager with this config instead."""
+        usual, path = self.manager, self.sandbox.plane.folder / "config.json"
+        path.write_text(json.dumps(config))
+        async with self.manager_down():
+            self.manager = await self.sandbox.manager(path)
+            try:
+                await self.manager.start_and_wait()
+                yield
+            finally:
+                self.manager.kill()
+                self.manager = usual
+
+    async def clean(self):
+        owners = (kinds.DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, JOBS, kinds.DISRUPTION_BUDGETS)
+        ours = [each for each in _KINDS.values() if each.group == kinds.QUOTAS.group]
+        for ns in self.namespaces:
+            for kind in (*owners, kinds.PODS, *ours, kinds.CLAIMS):
+                await self.client.delete(kind.path(ns), gracePeriodSeconds=0, propagationPolicy="Background")
+            await eventually(lambda ns=ns: self._empty(ns))
+        for kind in _HARDWARE:
+            await self.client.delete(kind.path())
+
+    async def _empty(self, ns):
+        # A controller may make one more pod before it sees that its owner is gone.
+        await self.client.delete(kinds.PODS.path(ns), gracePeriodSeconds=0)
+        return not await self.list(kinds.PODS, ns) and not [
+            c for c in await self.list(kinds.CLAIMS, ns) if c["status"].get("reservedFor")
+        ]
