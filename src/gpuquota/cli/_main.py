@@ -24,7 +24,7 @@ def build_app() -> App:
         help_format="plaintext",
         help_formatter="plain",
     )
-    for command in (_try_out.demo, _try_out.sandbox, _operate.install, _operate.run):
+    for command in (*_try_out.COMMANDS, *_operate.COMMANDS):
         app.command(command)
     return app
 

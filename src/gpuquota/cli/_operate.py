@@ -68,3 +68,6 @@ def run(
     http = parse_address(http_address, "--http-address")
     log_as_json()
     cluster.run(lambda client: run_manager(client, settings, webhooks, http), service=True)
+
+
+COMMANDS = (install, run)

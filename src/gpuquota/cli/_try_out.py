@@ -92,3 +92,6 @@ async def _binaries() -> Path:
             )
 
     return await find_binaries(progress)
+
+
+COMMANDS = (demo, sandbox)
