@@ -1,0 +1,131 @@
+import pytest
+
+from gpuquota.engine._decisions import Release
+from tests.builders import ON_H100, ON_L4, mixed_fleet, pod, quota
+from tests.world import World
+
+
+def prioritized(name, priority, gpus=1):
+    return pod(name, gpus, priorityClassName=f"class-{priority}", priority=priority)
+
+
+def server(name, gpus=1, revision="abc"):
+    made = pod(name, gpus, labels={"pod-template-hash": revision})
+    made["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": f"web-{revision}", "controller": True}]
+    return made
+
+
+def test_priority_then_age_and_no_class_is_normal():
+    world = World(*mixed_fleet(), quota(0))
+    for each in (prioritized("low", 1000), pod("older"), pod("newer"), prioritized("high", 100_000)):
+        world.add(each)
+    world.edit("GPUQuota", "quota", spec={"gpuCount": 4})
+    assert list(world.releases) == ["high", "older", "newer", "low"]
+
+
+@pytest.mark.parametrize(("tiers", "refused"), [({}, True), ({"class-5": "high"}, False)])
+def test_the_floor_reads_configured_tiers(tiers, refused):
+    world = World(quota(1, minPriority="high"), priorityTiers=tiers)
+    assert bool(world.preview(prioritized("p", 5)).refusal) is refused
+
+
+def test_overtaking_is_bounded():
+    world = World(*mixed_fleet(), quota(4), pod("running"), pod("huge", 16), pod("large", 4))
+    world.advance(299)
+    world.add(pod("in-time"))
+    world.advance(1)
+    world.add(pod("too-late"), prioritized("urgent", 100_000))
+    assert world.started == {"running", "in-time", "urgent"}
+    world.delete("running", "in-time", "urgent")
+    assert world.started == {"large"}
+
+
+def test_deleting_the_blocked_pod_lets_the_rest_go():
+    world = World(*mixed_fleet(), quota(4, backfillSeconds=0), pod("running"), pod("large", 4), pod("small"))
+    world.delete("large")
+    assert world.started == {"running", "small"}
+
+
+def test_waiting_for_an_h100_does_not_stop_other_cards():
+    spec = quota(8, backfillSeconds=0, models=[{"model": "H100", "gpuCount": 2}])
+    world = World(*mixed_fleet(), spec, pod("one", nodeSelector=ON_H100), pod("two", 2, nodeSelector=ON_H100))
+    world.add(pod("l4", nodeSelector=ON_L4), pod("any"), pod("h100", nodeSelector=ON_H100))
+    assert world.started == {"one", "l4", "any"}
+    assert "h100" not in world.pinned_to("any")
+
+
+def test_a_limit_once_lacked_stays_held():
+    team = {"team": "a"}
+    world = World(*mixed_fleet(), quota(2, "pool", backfillSeconds=0), quota(1, selector={"matchLabels": team}, backfillSeconds=0))
+    world.add(pod("theirs"), pod("mine", labels=team), pod("blocked", labels=team), pod("later"))
+    world.delete("theirs")
+    assert world.verdict("later").reason == "HeldBack"
+
+
+@pytest.mark.parametrize(("ignored", "started"), [([], "b"), (["example.com/last"], "a")])
+def test_a_foreign_gate(ignored, started):
+    held = pod("a", schedulingGates=[{"name": "example.com/last"}])
+    assert World(*mixed_fleet(), quota(1, backfillSeconds=0), held, pod("b"), ignoredGates=ignored).started == {started}
+
+
+@pytest.fixture
+def restarting():
+    world = World(*mixed_fleet(), quota(2, backfillSeconds=0), pod("other"), server("old"), pod("queued"))
+    world.delete("old")
+    assert world.started == {"other"}
+    return world
+
+
+def test_a_replacement_goes_ahead(restarting):
+    restarting.advance(4)
+    restarting.add(server("new", revision="def"))
+    assert restarting.started == {"other", "new"}
+
+
+def test_kept_room_expires(restarting):
+    restarting.advance(5)
+    assert restarting.started == {"other", "queued"}
+
+
+def test_a_larger_replacement_or_a_higher_priority_changes_that(restarting):
+    restarting.delete("other")
+    restarting.add(server("larger", 2))
+    assert restarting.started == {"queued"}
+    restarting.add(prioritized("urgent", 100_000))
+    assert restarting.started == {"queued", "urgent"}
+
+
+def test_a_replacement_that_already_waits_goes_first():
+    world = World(*mixed_fleet(), quota(1), server("old"), pod("queued"), server("new"))
+    world.delete("old")
+    assert world.started == {"new"}
+
+
+def test_a_failed_release_steps_aside_and_is_tried_again():
+    world = World(*mixed_fleet(), quota(0), pod("a"), pod("b"))
+    world.objects["GPUQuota", "quota"]["spec"]["gpuCount"] = 1
+    world.store(world.objects["GPUQuota", "quota"])
+    (first,) = world.engine.decide(world.now)
+    world.engine.roll_back(first, world.now)
+    (again,) = world.engine.decide(world.now)
+    assert isinstance(again, Release)
+    assert again.pod.metadata.name == "a"
+
+    world.engine.roll_back(again, world.now, "a policy said no")
+    world.step()
+    assert (world.started, "a policy said no" in world.verdict("a").message) == ({"b"}, True)
+    world.delete("b")
+    world.advance(5)
+    assert world.started == {"a"}
+
+
+def test_freeing_a_gpu_does_not_touch_the_other_waiting_pods():
+    world = World(*mixed_fleet(), quota(1), *(pod(f"pod-{index}") for index in range(50)))
+    world.engine.take_explained()
+    gone = world.uid("pod-0")
+    world.delete("pod-0")
+    assert set(world.engine.take_explained()) <= {gone, world.uid("pod-1")}
+
+
+def test_exempt_namespaces_are_not_covered():
+    assert World(quota(0, selector={}), pod("plugin", ns="kube-system"), pod("held")).started == {"plugin"}

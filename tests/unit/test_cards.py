@@ -1,0 +1,73 @@
+from fractions import Fraction
+
+import msgspec
+import pytest
+
+from gpuquota.api._config import Config
+from gpuquota.devices._cards import is_model
+from gpuquota.devices._plugins import is_gpu_resource, read_unit
+from tests.builders import GI, GKE, GPU, PRODUCT
+
+MI = 2**20
+A100 = "NVIDIA-A100-SXM4-40GB"
+MI300X = {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM", "amd.com/gpu.vram": "192G"}
+KARPENTER = "karpenter.k8s.aws/instance-gpu-"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "product", "matches"),
+    [
+        ("h100", "NVIDIA-H100-80GB-HBM3", True),
+        ("A10", "NVIDIA A100-PCIE-40GB", False),
+        ("L4", "NVIDIA-L40S", False),
+        ("A100 40gb", A100, True),
+        ("A100 80GB", A100, False),
+        ("RTX4090", "NVIDIA GeForce RTX 4090", True),
+        ("gaudi 2", "Gaudi2", True),
+        ("mi300x", "AMD_Instinct_MI300X_OAM", True),
+    ],
+)
+def test_models_match_whole_words(wanted, product, matches):
+    assert is_model(wanted, product) is matches
+
+
+@pytest.mark.parametrize(
+    ("resource", "labels", "vram", "cards"),
+    [
+        (GPU, {PRODUCT: "Tesla-T4", f"{GPU}.memory": "15360"}, 15360 * MI, 1),
+        (GPU, {PRODUCT: "Tesla-T4", f"{GPU}.memory": "lots"}, 16 * GI, 1),
+        (GPU, {PRODUCT: f"{A100}-MIG-1g.5gb", f"{GPU}.memory": "4864"}, 4864 * MI, Fraction(1, 7)),
+        ("nvidia.com/mig-3g.20gb", {PRODUCT: A100, f"{GPU}.memory": "40960"}, 20 * GI, Fraction(1, 2)),
+        ("nvidia.com/mig-1g.5gb.me", {"nvidia.com/mig-1g.5gb.me.memory": "4864"}, 4864 * MI, Fraction(1, 7)),
+        ("nvidia.com/mig-1g.6gb", {PRODUCT: "NVIDIA-A30"}, 6 * GI, Fraction(1, 4)),
+        (GPU, {PRODUCT: f"{A100}-SHARED", f"{GPU}.memory": "40960", f"{GPU}.replicas": "4"}, 10 * GI, Fraction(1, 4)),
+        (f"{GPU}.shared", {PRODUCT: A100, f"{GPU}.replicas": "2"}, 20 * GI, Fraction(1, 2)),
+        (GPU, {PRODUCT: A100, f"{GPU}.replicas": "0"}, 40 * GI, 1),
+        (GPU, {GKE: "nvidia-tesla-a100"}, 40 * GI, 1),
+        (GPU, {GKE: "nvidia-a100-80gb"}, 80 * GI, 1),
+        (GPU, {GKE: "nvidia-tesla-a100", "cloud.google.com/gke-gpu-partition-size": "2g.10gb"}, 10 * GI, Fraction(2, 7)),
+        (GPU, {f"{KARPENTER}name": "a100", f"{KARPENTER}memory": "40960"}, 40 * GI, 1),
+        (GPU, {"karpenter.azure.com/sku-gpu-name": "A100"}, 80 * GI, 1),
+        (GPU, {}, None, 1),
+        ("amd.com/gpu", MI300X, 192 * GI, 1),
+        ("amd.com/cpx_nps4", MI300X, 24 * GI, Fraction(1, 8)),
+        ("amd.com/gpu", MI300X | {"amd.com/gpu.vram": "24G", "amd.com/compute-memory-partition": "cpx_nps4"}, 24 * GI, Fraction(1, 8)),
+        ("amd.com/gpu", {"amd.com/gpu.vram.64G": "2", "amd.com/gpu.vram.192G": "1"}, 192 * GI, 1),
+        ("gpu.intel.com/i915", {"gpu.intel.com/product": "Max_1100"}, 48 * GI, 1),
+    ],
+)  # fmt: skip
+def test_one_unit_of_a_resource(resource, labels, vram, cards):
+    assert is_gpu_resource(resource, Config())
+    unit = read_unit(resource, labels, Config()).unit
+    assert (unit.vram, unit.cards) == (vram, cards)
+
+
+@pytest.mark.parametrize("name", ["cpu", "nvidia.com/gpumem", "gpu.intel.com/i915_monitoring", "nvidia.com/hostdev"])
+def test_other_resources_are_not_gpus(name):
+    assert not is_gpu_resource(name, Config())
+
+
+def test_the_config_outranks_the_table_but_not_a_label():
+    config = msgspec.convert({"cards": [{"model": "a100", "vram": "40Gi"}], "defaultVRAM": "8Gi"}, Config)
+    sizes = [read_unit(GPU, labels, config).unit.vram for labels in ({GKE: "a100"}, {GKE: "a100", f"{GPU}.memory": "1024"}, {})]
+    assert sizes == [40 * GI, GI, 8 * GI]

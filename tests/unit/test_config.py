@@ -1,0 +1,44 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuquota.api._config import Config
+from gpuquota.api._errors import UserError
+from gpuquota.manifests._config_file import parse_config
+
+TEXT = "# sizes\ndefaultVRAM: 24Gi\nfailOpen: yes\ncards:\n"
+
+
+@pytest.mark.parametrize("data", [TEXT.encode(), TEXT.encode("utf-8-sig"), TEXT.replace("\n", "\r\n").encode("utf-16"), f"---\n{TEXT}---\n".encode()])
+def test_ordinary_ways_of_saving(data):
+    assert parse_config(data, "c.yaml") == Config(default_vram="24Gi", fail_open=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("failOpen: true\ndefaultVram: 1Gi", r"c.yaml:2: defaultVram: no such field; did you mean defaultVRAM\?"),
+        ("cards:\n- model: a\n  vram: 80", r"c.yaml:2: cards\[0\]: .*give a unit"),
+        ("cards:\n- model: a\n  vram: 80GB", "not a quantity"),
+        ("priorityTiers: {gold: top}", "must be one of"),
+        ("deadNodeSeconds: -1", "deadNodeSeconds: expected int >= 0"),
+        ("failOpen: true\nfailOpen: false", "set twice"),
+        ("resources: [{name: \"a/b') || true\"}]", r"resources\[0\].name"),
+    ],
+)
+def test_a_mistake_names_its_place(text, complaint):
+    with pytest.raises(UserError, match=complaint):
+        parse_config(text.encode(), "c.yaml")
+
+
+_WORDS = ["cards", "nodePools", "defaultVRAM", "model", "vram", ": ", "\n", "  ", "- ", "[", "]", "{", "}", "1e9", "&a ", "*a", "<<", '"', "---"]
+
+
+@settings(derandomize=True, max_examples=1000, deadline=None)
+@given(st.lists(st.sampled_from(_WORDS)).map("".join).map(str.encode) | st.binary())
+def test_any_file_gives_a_config_or_one_line(data):
+    try:
+        outcome = parse_config(data, "c.yaml")
+    except UserError as error:
+        outcome = str(error)
+    assert isinstance(outcome, Config) or outcome.startswith("c.yaml")
