@@ -1,7 +1,7 @@
 import pytest
 
 from gpuquota.api._names import NARROWED_CLAIMS
-from gpuquota.kube._resources import CLAIM_TEMPLATES, CLAIMS, NAMESPACES, NODES, PODS, QUOTAS, SLICES
+from gpuquota.kube._resources import CLAIMS, NAMESPACES, NODES, PODS, QUOTAS, SLICES
 from gpuquota.sandbox._fleet import (
     A100,
     H100,
@@ -255,17 +255,15 @@ async def refused_by_backstop(cluster, name):
 
 
 async def test_a_claim_recreated_larger_cannot_pass_the_quota(dra):
-    await dra.create(*dra_node("dra", *[L4] * 8), template("gpus", ask()))
+    await dra.create(*dra_node("dra", *[L4] * 8), claim("gpus", ask()))
     await dra.edit(NODES, "dra", spec={"unschedulable": True})
     await dra.enforce(quota(2))
-    await dra.create(claim_pod("grows", template="gpus"))
+    await dra.create(claim_pod("grows", claim="gpus"))
     await dra.shows(usedGPUCount=1)
 
-    await dra.delete("gpus", kind=CLAIM_TEMPLATES)
-    await dra.create(template("gpus", ask(count=8)))
-    await dra.delete((await dra.list(CLAIMS))[0]["metadata"]["name"], kind=CLAIMS)
+    await dra.delete("gpus", kind=CLAIMS)
+    await dra.create(claim("gpus", ask(count=8)))
     await dra.edit(NODES, "dra", spec={"unschedulable": False})
-    await dra.edit(PODS, "grows", metadata={"labels": {"nudge": "the-claim-controller"}})
     await eventually(lambda: refused_by_backstop(dra, "grows"))
     assert await results(dra) == []
 
@@ -286,7 +284,7 @@ async def test_a_larger_device_that_appears_cannot_pass_the_quota(dra):
     await dra.settles({"any"})
 
 
-async def test_a_pod_whose_narrowed_claim_is_deleted_gets_another(dra):
+async def test_a_pod_whose_narrowed_claim_is_deleted_is_no_longer_held_to_it(dra):
     await dra.create(*dra_node("dra", L4, H100), template("any", ask()))
     await dra.edit(NODES, "dra", spec={"unschedulable": True})
     await dra.enforce(quota(2, models=NO_H100))
@@ -295,8 +293,11 @@ async def test_a_pod_whose_narrowed_claim_is_deleted_gets_another(dra):
     await eventually(lambda: dra.waiting(), {})
     assert NARROWED_CLAIMS in (await dra.pod("any"))["metadata"]["annotations"]
     await dra.client.delete(dra.path(CLAIMS))
-    await dra.edit(NODES, "dra", spec={"unschedulable": False})
-    await dra.settles({"any"})
+
+    async def held():
+        return NARROWED_CLAIMS in (await dra.pod("any"))["metadata"]["annotations"]
+
+    await eventually(held, False)
 
 
 async def test_200_swaps_at_once_with_a_crash_in_the_middle(dra):

@@ -25,7 +25,7 @@ SELECTORS = [
     f"{MEMORY}.isGreaterThan(quantity('24Gi'))",
     f"{MEMORY}.compareTo(quantity('40960Mi')) <= 0",
     f"{MEMORY} == quantity('80Gi')",
-    f"{MEMORY}.sub(quantity('30Gi')).sign() < 0",
+    f"sign({MEMORY}.sub(quantity('30Gi'))) < 0",
     f"{OWN}.driverVersion.isLessThan(semver('570.0.0'))",
     f"{OWN}.driverVersion.major() == 570 || {OWN}.index % 2 == 0",
     "!has(device.attributes['other.example.com'].rack)",

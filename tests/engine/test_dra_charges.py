@@ -2,7 +2,20 @@ import pytest
 
 from gpuquota.api._dra import EXTENDED_RESOURCE_CLAIM
 from gpuquota.sandbox._fleet import A100, H100, L4, device_class, dra_gpu, node, nvidia_class, resource_slice
-from tests.builders import GI, GPU, ask, claim, claim_pod, dra_node, is_product, manifest, partitioned_card, pod, quota, shareable_gpu
+from tests.builders import (
+    GI,
+    GPU,
+    ask,
+    claim,
+    claim_pod,
+    dra_node,
+    is_product,
+    manifest,
+    partitioned_card,
+    pod,
+    quota,
+    shareable_gpu,
+)
 from tests.world import World, typed
 
 ROOMY = quota(100, counting="Fractions", vramBytes=10_000 * GI)
@@ -99,11 +112,16 @@ def test_an_unknown_holds_only_where_a_limit_depends_on_it(hardware, request_, u
 
 
 def test_a_class_of_another_driver_is_free_even_with_no_devices():
-    assert charge_of([device_class("nic", "device.driver == 'nic.io'")], ask(device_class="nic"), spec=quota(0)) == ("0", "0")
+    assert charge_of([device_class("nic", "device.driver == 'nic.io'")], ask(device_class="nic"), spec=quota(0)) == (
+        "0",
+        "0",
+    )
 
 
 def test_two_requests_are_not_both_narrowed_to_the_one_small_card():
-    world = World(nvidia_class(), *dra_node("n", H100, H100, L4), quota(4, vramBytes=110 * GI), claim_pod("p", template="t"))
+    world = World(
+        nvidia_class(), *dra_node("n", H100, H100, L4), quota(4, vramBytes=110 * GI), claim_pod("p", template="t")
+    )
     world.generate_claim("p", claim("c", ask(), ask()))
     assert world.used() == ("2", "104Gi")
 
@@ -145,8 +163,12 @@ def test_a_groups_claim_is_charged_once_until_it_is_released():
     world = World(nvidia_class(), *dra_node("n", *[L4] * 8), quota(8))
     for index, group in enumerate("ab"):
         status = {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": group}]}
-        world.add(*(claim_pod(f"{group}{n}", template="four", schedulingGroup={"podGroupName": group}) for n in range(10)))
-        world.add(manifest("scheduling.k8s.io/v1alpha2", "PodGroup", group, spec={"resourceClaims": [entry]}, status=status))
+        world.add(
+            *(claim_pod(f"{group}{n}", template="four", schedulingGroup={"podGroupName": group}) for n in range(10))
+        )
+        world.add(
+            manifest("scheduling.k8s.io/v1alpha2", "PodGroup", group, spec={"resourceClaims": [entry]}, status=status)
+        )
         world.add(claim(group, ask(count=4)))
         world.allocate(group, "n", *(f"gpu-{4 * index + n}" for n in range(4)))
     assert (len(world.started), world.used()[0]) == (20, "8")
@@ -167,7 +189,9 @@ def test_an_extended_resources_claim_is_not_charged_again_before_the_pod_names_i
     backed.add(pod("p"), claim("made", ask(), annotations={EXTENDED_RESOURCE_CLAIM: "true"}))
     result = {"driver": "gpu.nvidia.com", "pool": "n", "device": "gpu-0"}
     consumer = {"resource": "pods", "uid": backed.uid("p")}
-    backed.edit("ResourceClaim", "made", status={"allocation": {"devices": {"results": [result]}}, "reservedFor": [consumer]})
+    backed.edit(
+        "ResourceClaim", "made", status={"allocation": {"devices": {"results": [result]}}, "reservedFor": [consumer]}
+    )
     assert backed.used() == ("1", "24Gi")
     backed.bind("p", "n")
     assert backed.used() == ("1", "24Gi")
@@ -181,7 +205,13 @@ def test_a_tenants_copy_of_the_schedulers_marks_exempts_nothing(backed):
 
 
 def test_the_backstop_passes_what_was_reserved_and_nothing_larger():
-    world = World(nvidia_class(), *dra_node("n", L4, H100), quota(4, vramBytes=30 * GI), claim("c", ask(is_product("L4"))), claim_pod("p", claim="c"))
+    world = World(
+        nvidia_class(),
+        *dra_node("n", L4, H100),
+        quota(4, vramBytes=30 * GI),
+        claim("c", ask(is_product("L4"))),
+        claim_pod("p", claim="c"),
+    )
 
     def check(device, driver="gpu.nvidia.com"):
         status = {

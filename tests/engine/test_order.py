@@ -56,7 +56,9 @@ def test_waiting_for_an_h100_does_not_stop_other_cards():
 
 def test_a_limit_once_lacked_stays_held():
     team = {"team": "a"}
-    world = World(*mixed_fleet(), quota(2, "pool", backfillSeconds=0), quota(1, selector={"matchLabels": team}, backfillSeconds=0))
+    world = World(
+        *mixed_fleet(), quota(2, "pool", backfillSeconds=0), quota(1, selector={"matchLabels": team}, backfillSeconds=0)
+    )
     world.add(pod("theirs"), pod("mine", labels=team), pod("blocked", labels=team), pod("later"))
     world.delete("theirs")
     assert world.verdict("later").reason == "HeldBack"

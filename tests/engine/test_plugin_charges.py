@@ -40,7 +40,9 @@ def test_init_containers_and_sidecars(inits, gpus):
     ],
 )
 def test_hami_shares_are_sized_from_gpu_nodes_only(gpus, limits, used):
-    world = World(node("cpu"), plugin_node("a100", A100, 10), quota(8, counting="Fractions"), pod("p", gpus, limits=limits))
+    world = World(
+        node("cpu"), plugin_node("a100", A100, 10), quota(8, counting="Fractions"), pod("p", gpus, limits=limits)
+    )
     assert world.used() == used
 
 
@@ -75,14 +77,18 @@ def test_the_cloud_label_is_preferred_and_still_tells_cards_apart():
         made["metadata"]["labels"]["karpenter.azure.com/sku-gpu-name"] = "A100"
         return made
 
-    world = World(cloud("small", A100), cloud("large", ("NVIDIA-A100-SXM4-80GB", 81920)), quota(8, vramBytes=50 * GI), pod("p"))
+    world = World(
+        cloud("small", A100), cloud("large", ("NVIDIA-A100-SXM4-80GB", 81920)), quota(8, vramBytes=50 * GI), pod("p")
+    )
     assert world.pinned_to("p") == {"small"}
     assert world.releases["p"].pin.terms[0].match_expressions[0].key == "karpenter.azure.com/sku-gpu-name"
 
 
 def test_nodes_that_a_pod_cannot_use_are_not_options():
     tainted = plugin_node("tainted", L4, 8) | {"spec": {"taints": [{"key": "reserved", "effect": "NoSchedule"}]}}
-    world = World(tainted, plugin_node("tiny", L4, 1), plugin_node("h100", H100, 8), quota(8, vramBytes=100 * GI), pod("p", 2))
+    world = World(
+        tainted, plugin_node("tiny", L4, 1), plugin_node("h100", H100, 8), quota(8, vramBytes=100 * GI), pod("p", 2)
+    )
     assert world.verdict("p").reason == "NeverFits"
 
 

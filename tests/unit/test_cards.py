@@ -69,5 +69,8 @@ def test_other_resources_are_not_gpus(name):
 
 def test_the_config_outranks_the_table_but_not_a_label():
     config = msgspec.convert({"cards": [{"model": "a100", "vram": "40Gi"}], "defaultVRAM": "8Gi"}, Config)
-    sizes = [read_unit(GPU, labels, config).unit.vram for labels in ({GKE: "a100"}, {GKE: "a100", f"{GPU}.memory": "1024"}, {})]
+    sizes = [
+        read_unit(GPU, labels, config).unit.vram
+        for labels in ({GKE: "a100"}, {GKE: "a100", f"{GPU}.memory": "1024"}, {})
+    ]
     assert sizes == [40 * GI, GI, 8 * GI]

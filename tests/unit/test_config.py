@@ -9,7 +9,15 @@ from gpuquota.manifests._config_file import parse_config
 TEXT = "# sizes\ndefaultVRAM: 24Gi\nfailOpen: yes\ncards:\n"
 
 
-@pytest.mark.parametrize("data", [TEXT.encode(), TEXT.encode("utf-8-sig"), TEXT.replace("\n", "\r\n").encode("utf-16"), f"---\n{TEXT}---\n".encode()])
+@pytest.mark.parametrize(
+    "data",
+    [
+        TEXT.encode(),
+        TEXT.encode("utf-8-sig"),
+        TEXT.replace("\n", "\r\n").encode("utf-16"),
+        f"---\n{TEXT}---\n".encode(),
+    ],
+)
 def test_ordinary_ways_of_saving(data):
     assert parse_config(data, "c.yaml") == Config(default_vram="24Gi", fail_open=True)
 
@@ -23,7 +31,7 @@ def test_ordinary_ways_of_saving(data):
         ("priorityTiers: {gold: top}", "must be one of"),
         ("deadNodeSeconds: -1", "deadNodeSeconds: expected int >= 0"),
         ("failOpen: true\nfailOpen: false", "set twice"),
-        ("resources: [{name: \"a/b') || true\"}]", r"resources\[0\].name"),
+        ('resources: [{name: "a/b\') || true"}]', r"resources\[0\].name"),
     ],
 )
 def test_a_mistake_names_its_place(text, complaint):
@@ -31,7 +39,27 @@ def test_a_mistake_names_its_place(text, complaint):
         parse_config(text.encode(), "c.yaml")
 
 
-_WORDS = ["cards", "nodePools", "defaultVRAM", "model", "vram", ": ", "\n", "  ", "- ", "[", "]", "{", "}", "1e9", "&a ", "*a", "<<", '"', "---"]
+_WORDS = [
+    "cards",
+    "nodePools",
+    "defaultVRAM",
+    "model",
+    "vram",
+    ": ",
+    "\n",
+    "  ",
+    "- ",
+    "[",
+    "]",
+    "{",
+    "}",
+    "1e9",
+    "&a ",
+    "*a",
+    "<<",
+    '"',
+    "---",
+]
 
 
 @settings(derandomize=True, max_examples=1000, deadline=None)

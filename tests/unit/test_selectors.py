@@ -32,14 +32,31 @@ def test_true(expression):
 
 
 @pytest.mark.parametrize(
-    "expression", [f"{OWN}.absent == 1", "device.driver", "url('https://a').getHost() == 'a'", f"{MEMORY}.major() == 1", "(("]
+    "expression",
+    [f"{OWN}.absent == 1", "device.driver", "url('https://a').getHost() == 'a'", f"{MEMORY}.major() == 1", "(("],
 )
 def test_a_failure_is_not_a_mismatch(expression):
     with pytest.raises(SelectorError):
         selects(expression, CONTENT)
 
 
-_WORDS = [OWN, MEMORY, ".version", ".modes", ".compareTo(", "quantity(", "semver(", "'1'", "1", ")", "==", "&&", "[", "]", "'\\x00'"]
+_WORDS = [
+    OWN,
+    MEMORY,
+    ".version",
+    ".modes",
+    ".compareTo(",
+    "quantity(",
+    "semver(",
+    "'1'",
+    "1",
+    ")",
+    "==",
+    "&&",
+    "[",
+    "]",
+    "'\\x00'",
+]
 
 
 @settings(derandomize=True, max_examples=500, deadline=None)

@@ -92,7 +92,7 @@ def _environment() -> cel.Env:
         ("isLessThan", True, flag, lambda a, b: _compare(a, b) < 0, [opaque, opaque]),
         ("add", True, opaque, lambda a, b: f"q{_amount(a) + _amount(b)}".encode(), [opaque, opaque], [opaque, integer]),
         ("sub", True, opaque, lambda a, b: f"q{_amount(a) - _amount(b)}".encode(), [opaque, opaque], [opaque, integer]),
-        ("sign", True, integer, lambda a: _compare(a, b"q0"), [opaque]),
+        ("sign", False, integer, lambda a: _compare(a, b"q0"), [opaque]),
         ("isInteger", True, flag, lambda a: _amount(a).denominator == 1, [opaque]),
         ("asInteger", True, integer, _as_integer, [opaque]),
         ("asApproximateFloat", True, kind.DOUBLE, lambda a: float(_amount(a)), [opaque]),

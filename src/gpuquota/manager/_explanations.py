@@ -64,7 +64,8 @@ class Explanations:
             if pod and not pod.gated and (told.cause or pod.shown_waiting):
                 message = "The pod no longer waits for a GPUQuota."
                 await self._write(pod, "True", _ADMITTED, message)
-                self._recorder.record(pod, _ADMITTED, message)
+                if told.cause:
+                    self._recorder.record(pod, _ADMITTED, message)
         except ApiError as error:
             if error.code not in (404, 422):  # The pod is gone, or another one has its name.
                 raise
