@@ -1,6 +1,6 @@
 """Manifests for tests, as users would write them."""
 
-from gpuquota.api._names import API_VERSION
+from gpuquota.api._names import API_VERSION, GANG, GANG_SIZE
 from gpuquota.sandbox._fleet import A100, H100, L4, NVIDIA_DRIVER, dra_gpu, node, plugin_node, resource_slice
 
 GI = 2**30
@@ -34,6 +34,19 @@ def container(name="main", limits=None, requests=None, **fields):
 def pod(name, gpus=1, ns=None, labels=None, annotations=None, limits=None, requests=None, **spec):
     main = container(limits=({GPU: gpus} if gpus else {}) | (limits or {}), requests=requests)
     return manifest("v1", "Pod", name, ns, labels, annotations, spec={"containers": [main], **spec})
+
+
+def cpu_pod(name, cpu, **fields):
+    return pod(name, **{"gpus": 0, **fields}, requests={"cpu": cpu})
+
+
+def gang(name, size, members=None, **fields):
+    marks = {"labels": {GANG: name}, "annotations": {GANG_SIZE: str(size)}}
+    return [pod(f"{name}-{index}", **marks, **fields) for index in range(size if members is None else members)]
+
+
+def budget(limit=None, name="budget", ns=None, **spec):
+    return manifest(API_VERSION, "CostBudget", name, ns, spec=spec | ({} if limit is None else {"limitUSD": limit}))
 
 
 def required(*terms):

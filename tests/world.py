@@ -8,11 +8,13 @@ import msgspec
 from gpuquota.api._config import Config
 from gpuquota.api._core import Pod
 from gpuquota.api._meta import timestamp
-from gpuquota.api._names import GATE, RESERVATION
+from gpuquota.api._names import API_VERSION, GANG_RELEASE, GATE, RESERVATION
 from gpuquota.charges._reservation import encode_reservation
-from gpuquota.engine._decisions import Release
+from gpuquota.engine._decisions import Eviction, Release
 from gpuquota.engine._engine import Engine
+from gpuquota.engine._resizes import RESIZE_PREFIX
 from gpuquota.kube._kinds import ENGINE_KINDS
+from tests.builders import manifest as make
 from tests.builders import namespace
 
 SHAPES = {resource.kind: shape for shape, resource in ENGINE_KINDS.items()}
@@ -32,6 +34,9 @@ class World:
         self.objects = {}
         self.releases = {}
         self.decisions = []
+        self.evicted = []
+        # Pods that a disruption budget protects.
+        self.protected = set()
         self._uids = count(1)
         self.add(namespace("team"), *manifests)
 
@@ -47,7 +52,7 @@ class World:
             old = self.objects.get((kind, metadata["name"]))
             metadata |= {
                 "uid": old["metadata"]["uid"] if old else f"uid-{next(self._uids)}",
-                "creationTimestamp": timestamp(self.now),
+                "creationTimestamp": old["metadata"]["creationTimestamp"] if old else timestamp(self.now),
                 "generation": 1,
             }
             self.store(manifest)
@@ -91,17 +96,71 @@ class World:
             manifest["spec"]["schedulingGates"] = [gate for gate in gates if gate["name"] != GATE]
             record = encode_reservation(decision.pod, decision.reservation)
             manifest["metadata"].setdefault("annotations", {})[RESERVATION] = record
+            if decision.gang_mark:
+                manifest["metadata"]["annotations"][GANG_RELEASE] = decision.gang_mark
             self.store(manifest)
+
+        elif isinstance(decision, Eviction):
+            if blockers := [pod for pod in decision.pods if pod.metadata.name in self.protected]:
+                self.engine.eviction_refused(decision, blockers, self.now)
+                return
+            for pod in decision.pods:
+                manifest = self.objects["Pod", pod.metadata.name]
+                manifest["metadata"]["deletionTimestamp"] = timestamp(self.now + 30)
+                self.evicted.append(pod.metadata.name)
+                self.store(manifest)
+
+    def ask_resize(self, name, cpu):
+        """What the webhook stores for a resize that it holds."""
+        size = {"containers": [{"name": "main", "requests": {"cpu": str(cpu)}}]}
+        spec = {"podUID": self.uid(name), "requestedAt": timestamp(self.now), "size": size, "held": True}
+        self.add(
+            make(API_VERSION, "ResizeRequest", name, self.objects["Pod", name]["metadata"]["namespace"], spec=spec)
+        )
+
+    def grant(self, name):
+        return self.engine.accounts.grant(typed(self.objects["Pod", name]))
+
+    def resize_verdict(self, name):
+        return self.engine.verdict(RESIZE_PREFIX + self.uid(name))
+
+    def resize(self, name, cpu):
+        """A resize lands in the pod's spec."""
+        manifest = self.objects["Pod", name]
+        manifest["spec"]["containers"][0]["resources"].setdefault("requests", {})["cpu"] = str(cpu)
+        self.edit("Pod", name, metadata={"generation": manifest["metadata"]["generation"] + 1})
+
+    def confirm(self, name):
+        """The kubelet puts the pod's present size in force."""
+        statuses = [
+            {
+                "name": each["name"],
+                "resources": deepcopy(each["resources"]),
+                "allocatedResources": dict(each["resources"].get("requests", {})),
+            }
+            for each in self.objects["Pod", name]["spec"]["containers"]
+        ]
+        self.edit("Pod", name, status={"containerStatuses": statuses})
+
+    def checkpoint(self, name="budget"):
+        """Store a budget's status, and return it."""
+        manifest = self.objects["CostBudget", name]
+        self.engine.settle(self.now)
+        _, status = self.engine.budgets.checkpoint(f"{manifest['metadata']['namespace']}/{name}", self.now)
+        manifest["status"] = msgspec.to_builtins(status)
+        self.store(manifest)
+        return status
 
     def restart(self):
         self.engine = Engine(self.config)
         for manifest in self.objects.values():
             self.engine.store(typed(manifest))
-        self.engine.take_over()
+        self.engine.take_over(self.now)
         self.step()
 
     def bind(self, name, node):
-        self.edit("Pod", name, spec={"nodeName": node}, status={"phase": "Running"})
+        scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp(self.now)}
+        self.edit("Pod", name, spec={"nodeName": node}, status={"phase": "Running", "conditions": [scheduled]})
 
     def generate_claim(self, pod_name, claim):
         """What the claim controller does for a pod's template."""

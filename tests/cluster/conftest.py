@@ -15,7 +15,9 @@ async def binaries():
 async def shared_sandbox(binaries):
     async with open_sandbox(binaries) as sandbox:
         await sandbox.install()
-        manager = await sandbox.manager()
+        config = sandbox.plane.folder / "recount.yaml"
+        config.write_text("recountSeconds: 1")
+        manager = await sandbox.manager(config)
         await manager.start_and_wait()
         yield sandbox, manager
 
@@ -28,6 +30,7 @@ async def bare(shared_sandbox):
     yield cluster
     await cluster.clean()
     assert cluster.manager.running, cluster.manager.log.read_text()[-3000:]
+    assert await cluster.metric("gpuquota_recount_drift_total") == 0
 
 
 @pytest.fixture

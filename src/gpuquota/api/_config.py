@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from gpuquota.api._core import Taint
 from gpuquota.api._meta import LABEL_KEY_PATTERN
-from gpuquota.api._names import NAMESPACE
+from gpuquota.api._names import GANG, GANG_SIZE, NAMESPACE
 from gpuquota.api._quantity import MIB, Quantity, whole
 from gpuquota.api._quota import Count, ModelName, OwnShape, Tier
 
@@ -74,6 +74,16 @@ class GpuDriver(_Setting, frozen=True):
     profile_attribute: _QualifiedName | None = None
 
 
+class GangLabel(_Setting, frozen=True):
+    """A label that names a pod's gang, and the annotation that gives its size."""
+
+    label: _QualifiedName
+    size_annotation: _QualifiedName
+
+
+_OWN_GANG_LABEL = GangLabel(GANG, GANG_SIZE)
+
+
 class Config(_Setting, frozen=True):
     exempt_namespaces: tuple[_NamespaceName, ...] = DEFAULT_EXEMPT_NAMESPACES
     fail_open: bool = False
@@ -87,10 +97,17 @@ class Config(_Setting, frozen=True):
     ignored_gates: tuple[_QualifiedName, ...] = ()
     dead_node_seconds: Count = 300
     replacement_seconds: Count = 5
+    gang_labels: tuple[GangLabel, ...] = ()
+    unschedulable_timeout_seconds: Count = 0
+    recount_seconds: Annotated[int, Meta(ge=1)] = 300
     certificate_directory: str | None = None
 
     def __post_init__(self) -> None:
         _check_size(self.default_vram)
+
+    @property
+    def all_gang_labels(self) -> tuple[GangLabel, ...]:
+        return _OWN_GANG_LABEL, *self.gang_labels
 
     @property
     def exempt(self) -> frozenset[str]:

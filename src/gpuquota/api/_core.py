@@ -1,12 +1,15 @@
 """The fields that we read of Pods, Nodes and Namespaces."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 import msgspec
 
 from gpuquota.api._meta import Condition, Labels, Object, Requirement, Shape
 from gpuquota.api._names import ADMITTED, GATE
 from gpuquota.api._quantity import Quantity
+
+MIRROR = "kubernetes.io/config.mirror"
 
 
 class Named(Shape, frozen=True):
@@ -106,6 +109,7 @@ class PodSpec(Shape, frozen=True):
     scheduling_group: SchedulingGroup | None = None
     priority: int = 0
     priority_class_name: str = ""
+    preemption_policy: str = ""
     resource_claims: tuple[ClaimReference, ...] = ()
 
     @property
@@ -123,8 +127,17 @@ class ResourceHealth(Shape, frozen=True):
     resources: tuple[DeviceHealth, ...] = ()
 
 
+class Termination(Shape, frozen=True):
+    finished_at: datetime | None = None
+
+
+class ContainerState(Shape, frozen=True):
+    terminated: Termination | None = None
+
+
 class ContainerStatus(Shape, frozen=True):
     name: str = ""
+    state: ContainerState = ContainerState()
     allocated_resources: dict[str, Quantity] = {}
     resources: Resources | None = None
     allocated_resources_status: tuple[ResourceHealth, ...] = ()
@@ -175,6 +188,10 @@ class Pod(Object, frozen=True):
     @property
     def shown_waiting(self) -> bool:
         return any(each.type == ADMITTED and each.status == "False" for each in self.status.conditions)
+
+    @property
+    def is_mirror(self) -> bool:
+        return MIRROR in self.metadata.annotations
 
     @property
     def finished(self) -> bool:

@@ -207,7 +207,16 @@ class PodGroupStatus(Shape, frozen=True):
     resource_claim_statuses: tuple[ClaimReference, ...] = ()
 
 
+class GangPolicy(Shape, frozen=True):
+    min_count: int = 1
+
+
+class SchedulingPolicy(Shape, frozen=True):
+    gang: GangPolicy | None = None
+
+
 class PodGroupSpec(Shape, frozen=True):
+    scheduling_policy: SchedulingPolicy = SchedulingPolicy()
     resource_claims: tuple[ClaimReference, ...] = ()
 
 

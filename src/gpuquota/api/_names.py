@@ -10,12 +10,17 @@ USER = f"system:serviceaccount:{NAMESPACE}:{NAME}"
 
 GATE = f"{GROUP}/gpu-quota"
 ADMITTED = "QuotaAdmitted"
+GANG = f"{GROUP}/gang"
+GANG_SIZE = f"{GROUP}/gang-size"
 
 # Pod annotations. The guard policy lets nobody else write them.
 RESERVATION = f"{GROUP}/quota-reservation"
 WAITED_FOR = f"{GROUP}/quota-waited-for"
 NARROWED_CLAIMS = f"{GROUP}/quota-narrowed-claims"
-GUARDED_ANNOTATIONS = (RESERVATION, WAITED_FOR, NARROWED_CLAIMS)
+GANG_RELEASE = f"{GROUP}/quota-gang-release"
+GUARDED_ANNOTATIONS = (RESERVATION, WAITED_FOR, NARROWED_CLAIMS, GANG_RELEASE)
+# Set and dropped within one resize request.
+RESIZE_REVIEWED = f"{GROUP}/resize-reviewed"
 
 # While a ConfigMap of this name exists in our namespace, the manager stands aside.
 PAUSE = f"{NAME}-pause"

@@ -1,11 +1,13 @@
 """The GPUQuota kind. The CRD's schema is generated from these shapes."""
 
 from datetime import datetime
+from operator import attrgetter
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
-from gpuquota.api._meta import Condition, LabelSelector, Object, Shape, doc, rule
+from gpuquota.api._meta import LABEL_KEY_PATTERN, Condition, LabelSelector, Object, Shape, doc, rule
+from gpuquota.api._quantity import Quantity, parse
 
 Tier: TypeAlias = Literal["critical", "high", "normal", "low", "batch"]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1, extra_json_schema={"format": "int32"})]
@@ -33,6 +35,50 @@ class ModelCap(OwnShape, frozen=True):
     gpu_count: Annotated[Count, doc("The most GPUs of this model.")]
 
 
+class NamespaceCap(OwnShape, frozen=True):
+    gpu_count: Annotated[Count, doc("The most GPUs for each namespace.")]
+
+
+class LabelCap(OwnShape, frozen=True):
+    key: Annotated[str, Meta(pattern=LABEL_KEY_PATTERN), doc("A pod label. Pods without it share one cap.")]
+    gpu_count: Annotated[Count, doc("The most GPUs for each of its values.")]
+
+
+def number_or_text(pattern: str) -> Meta:
+    """A schema for 5, 4.5 and "4.5", since int-or-string refuses 4.5. Its bounds shut out the other types."""
+    no_other = {"minProperties": 1, "maxProperties": 0, "minItems": 1, "maxItems": 0, "not": {"enum": [True, False]}}
+    schema = {"x-kubernetes-preserve-unknown-fields": True, "pattern": pattern, "minimum": 0, "maximum": 10**15}
+    return Meta(extra={"schema": schema | no_other})
+
+
+_Cap: TypeAlias = Annotated[
+    Quantity, number_or_text(r"^([0-9]{1,19}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$")
+]
+
+
+class Hard(Shape, frozen=True, rename=lambda field: field.replace("_", ".")):
+    requests_cpu: Annotated[_Cap | None, doc("The most CPU that pods may request.")] = None
+    requests_memory: Annotated[_Cap | None, doc("The most memory that pods may request.")] = None
+    limits_cpu: Annotated[_Cap | None, doc("The most that CPU limits may add up to.")] = None
+    limits_memory: Annotated[_Cap | None, doc("The most that memory limits may add up to.")] = None
+    cpu: Annotated[_Cap | None, doc("Short for requests.cpu, as in ResourceQuota.")] = None
+    memory: Annotated[_Cap | None, doc("Short for requests.memory, as in ResourceQuota.")] = None
+
+    def __post_init__(self) -> None:
+        self.by_name()
+
+    def by_name(self) -> dict[str, Quantity]:
+        """Each cap that is set. Where both spellings are, the lower one stands."""
+        spellings = {
+            "requests.cpu": (self.requests_cpu, self.cpu),
+            "requests.memory": (self.requests_memory, self.memory),
+            "limits.cpu": (self.limits_cpu,),
+            "limits.memory": (self.limits_memory,),
+        }
+        given = {name: [cap for cap in caps if cap is not None] for name, caps in spellings.items()}
+        return {name: min(caps, key=parse) for name, caps in given.items() if caps}
+
+
 class QuotaSpec(OwnShape, frozen=True):
     gpu_count: Annotated[Count, doc("The most GPUs that covered pods may hold. 0 allows none.")]
     namespace_ref: Annotated[str | None, doc("The one namespace covered. Set this or selector.")] = None
@@ -57,9 +103,22 @@ class QuotaSpec(OwnShape, frozen=True):
         doc("Whether a slice or share counts as one GPU (default) or as its exact share of the card."),
     ] = "Devices"
     models: Annotated[tuple[ModelCap, ...], Meta(max_length=64), doc("Further caps on single models.")] = ()
+    per_namespace: Annotated[NamespaceCap | None, doc("A further cap on each namespace in scope.")] = None
+    per_label: Annotated[LabelCap | None, doc("A further cap on each value of a pod label.")] = None
+    hard: Annotated[Hard, doc("Caps on CPU and memory, for all pods in scope and their resizes.")] = Hard()
+    guaranteed_gpu_count: Annotated[
+        Count | None, doc("GPUs that this team can take back from borrowers under a wider quota.")
+    ] = None
+    preemption: Annotated[
+        Literal["Never", "LowerPriority"], doc("Whether a pod may evict this quota's pods of lower priority.")
+    ] = "Never"
     backfill_seconds: Annotated[
         Count, doc("How long later pods may overtake one that waits for room. Default 300.")
     ] = 300
+
+    def same_scope(self, other: "QuotaSpec") -> bool:
+        scope = attrgetter("namespace_ref", "selector", "selector_target", "enforcement")
+        return bool(scope(self) == scope(other))
 
 
 class QuotaStatus(OwnShape, frozen=True):

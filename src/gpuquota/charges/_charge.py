@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 import msgspec
 
 from gpuquota.api._quantity import Amount
+from gpuquota.api._resize import Grant
 from gpuquota.devices._cards import Unit
 
 _Number = TypeVar("_Number", int, Amount)
@@ -76,3 +77,16 @@ Bound: TypeAlias = tuple[tuple[Charge, ...], ...]
 
 def exactly(charge: Charge) -> Bound:
     return ((charge,),)
+
+
+def granted_compute(grant: Grant) -> Compute:
+    return Compute(grant.requests_cpu, grant.requests_memory, grant.limits_cpu, grant.limits_memory)
+
+
+def most_compute(bounds: Iterable[Bound]) -> Compute:
+    """The most CPU and memory that these devices could bring with them."""
+    parts = [part for bound in bounds for part in bound if part]
+    return Compute(
+        sum(max(charge.compute.requests_cpu for charge in part) for part in parts),
+        sum(max(charge.compute.requests_memory for charge in part) for part in parts),
+    )

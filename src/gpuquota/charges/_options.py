@@ -10,7 +10,7 @@ from gpuquota.api._config import Config
 from gpuquota.api._core import NodeSelectorTerm, PodSpec
 from gpuquota.api._dra import DeviceAsk
 from gpuquota.charges._charge import Charge
-from gpuquota.charges._demand import ClaimUse, Demand, MissingError, Need, Option, Outcome
+from gpuquota.charges._demand import NO_DEMAND, ClaimUse, Demand, MissingError, Need, Option, Outcome
 from gpuquota.charges._plugin_charge import extended_resources, hami_memory, plugin_use
 from gpuquota.charges._requests import Alternative, Supply
 from gpuquota.devices._fleet import Fleet, Host
@@ -48,6 +48,8 @@ class Estimator:
         }
 
     def demand(self, spec: PodSpec, claims: Sequence[ClaimUse]) -> Demand:
+        if not claims and not self.resources(spec):
+            return NO_DEMAND
         key = _signature(spec, claims)
         if key not in self._demands:
             if len(self._demands) >= _MOST_CACHED:

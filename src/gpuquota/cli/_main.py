@@ -6,7 +6,7 @@ import sys
 from cyclopts import App, Parameter
 
 from gpuquota.api._errors import UserError
-from gpuquota.cli import _operate, _try_out
+from gpuquota.cli import _operate, _report, _try_out
 
 
 def _version() -> str:
@@ -24,7 +24,7 @@ def build_app() -> App:
         help_format="plaintext",
         help_formatter="plain",
     )
-    for command in (*_try_out.COMMANDS, *_operate.COMMANDS):
+    for command in (*_try_out.COMMANDS, *_operate.COMMANDS, *_report.COMMANDS):
         app.command(command)
     return app
 

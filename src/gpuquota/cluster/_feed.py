@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from gpuquota.api._core import Namespace, Pod
 from gpuquota.api._meta import Object
 from gpuquota.api._quota import GPUQuota
+from gpuquota.api._resize import ResizeRequest
+from gpuquota.cluster._pruning import Definition, PrunedFields
 from gpuquota.engine._engine import Engine
 from gpuquota.engine._quotas import covers
 from gpuquota.kube._client import Client
 from gpuquota.kube._informer import Informer
 from gpuquota.kube._kinds import ENGINE_KINDS
-from gpuquota.kube._resources import NAMESPACES, QUOTAS, Resource
+from gpuquota.kube._resources import CRDS, NAMESPACES, QUOTAS, Resource
 from gpuquota.kube._work import race
 
 
@@ -21,6 +23,10 @@ class Feed:
         self.informers = {
             shape: Informer(client, resource, shape, self._on_change) for shape, resource in ENGINE_KINDS.items()
         }
+        self.pruned = PrunedFields()
+        name = f"metadata.name={QUOTAS.plural}.{QUOTAS.group}"
+        self._definition = Informer(client, CRDS, Definition, self.pruned.on_definition, query={"fieldSelector": name})
+        self._watchers: dict[str, set[asyncio.Future[None]]] = {}
         # Set on every change, for whoever drives the engine.
         self.changed = asyncio.Event()
 
@@ -35,7 +41,7 @@ class Feed:
                 await informer.synced()
             await pods.run()
 
-        await race(*(informer.run() for informer in others), pods_last())
+        await race(*(informer.run() for informer in others), pods_last(), self._definition.run())
 
     async def synced(self) -> None:
         for informer in self.informers.values():
@@ -47,21 +53,44 @@ class Feed:
     async def covered_in_fact(self, pods: Iterable[Pod]) -> list[bool]:
         """Whether an enforcing quota covers each pod, by a fresh read: watches of different kinds are not ordered."""
         quotas = await self._client.list(QUOTAS.path(), GPUQuota)
-        specs = [each.spec for each in quotas if each.spec.enforcement != "Audit"]
+        specs = [spec for each in quotas if (spec := self.pruned.restore(each).spec).enforcement != "Audit"]
         by_namespace = any(spec.selector and spec.selector_target == "Namespaces" for spec in specs)
         labels: dict[str, dict[str, str]] = {}
         answers = []
-        for meta in (pod.metadata for pod in pods):
+        for pod in pods:
+            meta = pod.metadata
+            concerned = (
+                specs if self._engine.state.wants_devices(pod) else [each for each in specs if each.hard.by_name()]
+            )
             if by_namespace and meta.namespace not in labels:
                 namespace = await self._client.find(NAMESPACES.path(name=meta.namespace), Namespace)
                 labels[meta.namespace] = namespace.metadata.labels if namespace else {}
             answers.append(
                 meta.namespace not in self._engine.state.config.exempt
-                and any(covers(spec, meta.namespace, meta.labels, labels.get(meta.namespace, {})) for spec in specs)
+                and any(covers(spec, meta.namespace, meta.labels, labels.get(meta.namespace, {})) for spec in concerned)
             )
         return answers
 
+    async def next_change_of(self, pod_uid: str) -> None:
+        """Return when this pod or its ResizeRequest next changes."""
+        future = asyncio.get_running_loop().create_future()
+        watchers = self._watchers.setdefault(pod_uid, set())
+        watchers.add(future)
+        try:
+            await future
+        finally:
+            watchers.remove(future)
+            if not watchers:
+                del self._watchers[pod_uid]
+
     def _on_change(self, item: Object, present: bool) -> None:
+        if isinstance(item, GPUQuota):
+            item = self.pruned.observe(item, present)
+        for future in self._watchers.get(
+            item.spec.pod_uid if isinstance(item, ResizeRequest) else item.metadata.uid, ()
+        ):
+            if not future.done():
+                future.set_result(None)
         if present:
             self._engine.store(item)
         else:

@@ -1,10 +1,13 @@
 """Keeps the ledger equal to what pods and claims hold."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gpuquota.api._core import Pod
 from gpuquota.api._dra import EXTENDED_RESOURCE_CLAIM, AllocatedDevice, ResourceClaim
-from gpuquota.charges._charge import Bound, Charge, exactly
+from gpuquota.api._resize import Grant
+from gpuquota.charges._arithmetic import claimed_compute, pod_compute
+from gpuquota.charges._charge import Bound, Charge, Compute, exactly, granted_compute, most_compute
 from gpuquota.charges._demand import ClaimUse, Demand, MissingError
 from gpuquota.charges._device_charge import result_charge, unlisted_charge
 from gpuquota.charges._reservation import Reservation, read_reservation
@@ -12,17 +15,9 @@ from gpuquota.devices._fleet import Host
 from gpuquota.devices._plugins import is_gpu_resource
 from gpuquota.engine._fit import widest
 from gpuquota.engine._ledger import Ledger
-from gpuquota.engine._limits import Costs, Holder, Limit, costs_of
+from gpuquota.engine._limits import Costs, Holder, Limit, claim_holder, compute_holder, costs_of, pod_holder
 from gpuquota.engine._quotas import Coverage
 from gpuquota.engine._state import State
-
-
-def pod_holder(uid: str) -> Holder:
-    return Holder("pod", uid)
-
-
-def claim_holder(key: str) -> Holder:
-    return Holder("claim", key)
 
 
 @dataclass(slots=True)
@@ -37,6 +32,8 @@ class Account:
     claims: dict[str, Bound] = field(default_factory=dict)
     # The claim that the scheduler made for its extended resources, which `own` already pays for.
     extended_claim: str | None = None
+    # CPU and memory that come with its devices.
+    claimed: Compute = Compute()  # noqa: RUF009
 
 
 class Accounts:
@@ -45,6 +42,7 @@ class Accounts:
         self.open: dict[str, Account] = {}
         # Reservations that were decided, and that the pod does not show yet.
         self.assumed: dict[str, Reservation] = {}
+        self.grants: dict[str, Grant] = {}
         # Allocated devices keep their charge when they vanish from the slices.
         self._last_charges: dict[str, list[tuple[AllocatedDevice, Charge]]] = {}
 
@@ -52,28 +50,67 @@ class Accounts:
         assumed = self.assumed.get(pod.metadata.uid)
         return read_reservation(pod) if assumed is None else assumed
 
-    def charge(self, pod: Pod, coverage: Coverage) -> None:
-        state, uid = self._state, pod.metadata.uid
-        account = Account(pod, coverage)
-        resources = state.estimator.resources(pod.spec)
-        if resources or pod.spec.resource_claims:
-            reserved = self.reservation(pod) or {}
-            if resources:
-                account.own = self._extended(account, resources, reserved.get(""))
-            for entry in pod.spec.resource_claims:
-                key = state.claim_key(pod, entry)
-                if key is None:
-                    account.own += reserved.get(entry.name, ())
-                elif key:
-                    account.claims[key] = reserved.get(entry.name) or self._estimate(pod, entry.name, key)
-            state.stale_claims.update(account.claims, state.claims_reserved_for[uid])
-        self.open[uid] = account
-        self._ledger.hold(pod_holder(uid), costs_of(account.own, coverage.gpu_limits))
+    def grant(self, pod: Pod) -> Grant | None:
+        """Room that is set aside for a resize of this pod, and that its spec does not show yet."""
+        request = self._state.resize_requests.get(pod.metadata.uid)
+        grant = self.grants.get(pod.metadata.uid) or (request.status.grant if request else None)
+        return grant if grant and grant.pod_generation >= pod.metadata.generation else None
+
+    def charge(self, pod: Pod, coverage: Coverage, *, wants_devices: bool) -> Account:
+        uid, before = pod.metadata.uid, self.open.get(pod.metadata.uid)
+        account = self.open[uid] = self.account_for(pod, coverage) if wants_devices else Account(pod, coverage)
+        if account.own or (before and before.own):
+            self._ledger.hold(pod_holder(uid), costs_of(account.own, coverage.gpu_limits))
+        if wants_devices:
+            self._state.stale_claims.update(account.claims, self._state.claims_reserved_for[uid])
+        if coverage.compute_limits or (before and before.coverage.compute_limits):
+            sizes = [pod_compute(pod, account.claimed)]
+            sizes += map(granted_compute, filter(None, [self.grant(pod)]))
+            bound = (tuple(Charge(compute=size) for size in sizes),)
+            self._ledger.hold(compute_holder(uid), costs_of(bound, coverage.compute_limits))
+        return account
+
+    def account_for(self, pod: Pod, coverage: Coverage) -> Account:
+        state = self._state
+        account, reserved = Account(pod, coverage), self.reservation(pod) or {}
+        if resources := state.estimator.resources(pod.spec):
+            account.own = self._extended(account, resources, reserved.get(""))
+        for entry in pod.spec.resource_claims:
+            key = state.claim_key(pod, entry)
+            if key is None:
+                account.own += reserved.get(entry.name, ())
+            elif key:
+                account.claims[key] = reserved.get(entry.name) or self._estimate(pod, entry.name, key)
+        if coverage.compute_limits or coverage.has_budget:
+            account.claimed = claimed_compute(pod) or most_compute(self._bounds(account))
+        return account
+
+    def _bounds(self, account: Account) -> Iterator[Bound]:
+        yield account.own
+        for key, reserved in account.claims.items():
+            claim = self._state.claims.get(key)
+            settled = claim and claim.status.allocation and (account.pod.spec.node_name or not reserved)
+            yield self.allocated(claim) if claim and settled else reserved
+
+    def holds_gpus(self, account: Account) -> bool:
+        return any(charge.gpus for bound in self._bounds(account) for part in bound for charge in part)
+
+    def holders_freed_by(self, accounts: Sequence[Account]) -> Iterator[Holder]:
+        """What would hold nothing any more if these pods ended. A group's claim outlives its pods."""
+        uids = {account.pod.metadata.uid for account in accounts}
+        for uid in uids:
+            yield from (pod_holder(uid), compute_holder(uid))
+        for key in {key for account in accounts for key in account.claims}:
+            claim = self._state.claims.get(key)
+            only_pods = not claim or all(each.resource == "pods" for each in claim.status.reserved_for)
+            if only_pods and all(user.pod.metadata.uid in uids for user in self.users_of(key, claim)):
+                yield claim_holder(key)
 
     def close(self, uid: str) -> None:
         if account := self.open.pop(uid, None):
             self._state.stale_claims.update(account.claims, self._state.claims_reserved_for[uid])
             self._ledger.hold(pod_holder(uid), {})
+            self._ledger.hold(compute_holder(uid), {})
 
     def users_of(self, key: str, claim: ResourceClaim | None) -> list[Account]:
         consumers = claim.status.reserved_for if claim else ()
@@ -133,7 +170,7 @@ class Accounts:
         uses = []
         for entry in pod.spec.resource_claims:
             key, template_name = state.claim_key(pod, entry), entry.resource_claim_template_name
-            own = bool(template_name) and not state.is_group_claim(pod, entry)
+            own = entry in state.own_entries(pod)
             if key is None:
                 template = state.templates.get(f"{namespace}/{template_name}")
                 if template is None:
@@ -153,6 +190,8 @@ class Accounts:
 
     def describe(self, holder: Holder) -> str:
         """Name a holder of an unknown amount, and say what is missing."""
+        if holder.kind == "compute":
+            return f"pod {self.open[holder.id].pod.key} has a container with no such limit; replace that pod"
         if holder.kind == "claim":
             claim = self._state.claims.get(holder.id)
             name = f"ResourceClaim {holder.id}"

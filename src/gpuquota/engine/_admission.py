@@ -1,17 +1,20 @@
 """The rules for one pod: what it asks for, what stops it before the queue, and how it is steered."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpuquota.api._core import Pod
 from gpuquota.api._names import GATE
+from gpuquota.charges._arithmetic import pod_compute
 from gpuquota.charges._demand import NO_DEMAND, Demand, MissingError
 from gpuquota.charges._steering import Pin, pin_to
-from gpuquota.engine._accounts import Accounts, claim_holder, pod_holder
+from gpuquota.engine._accounts import Accounts
+from gpuquota.engine._budgets import Budgets
 from gpuquota.engine._decisions import Narrowing, Preview, Release
 from gpuquota.engine._fit import Ask, Choice, allowed, fit, free_room
 from gpuquota.engine._kept_room import server_of
 from gpuquota.engine._ledger import Ledger
-from gpuquota.engine._limits import Holder
+from gpuquota.engine._limits import Holder, claim_holder, pod_holder
 from gpuquota.engine._queue import Queue, Waiter
 from gpuquota.engine._quotas import Coverage, Quota, effective_priority
 from gpuquota.engine._state import State
@@ -19,7 +22,8 @@ from gpuquota.engine._verdicts import Blockage, Reason, Verdict, below_floor, di
 
 
 class Admission:
-    def __init__(self, state: State, ledger: Ledger, accounts: Accounts, queue: Queue) -> None:
+    def __init__(self, state: State, ledger: Ledger, accounts: Accounts, budgets: Budgets, queue: Queue) -> None:
+        self._budgets = budgets
         self._state, self._ledger, self._accounts, self._queue = state, ledger, accounts, queue
 
     def ask(self, pod: Pod, coverage: Coverage, *, creating: bool = False) -> Ask | Verdict:
@@ -37,8 +41,8 @@ class Admission:
                 f"GPUQuota {coverage.enforcing[0].key} cannot tell what this pod needs: {missing}.",
             )
         ask = self.ask_for(pod, coverage, demand)
-        if demand.uses_gpus and (low := below_floor(coverage.enforcing, effective_priority(pod, state.config))):
-            return low
+        if barred := self._barred(coverage.enforcing, ask):
+            return barred
         gates = [g.name for g in pod.spec.scheduling_gates if g.name not in (GATE, *state.config.ignored_gates)]
         if gates and coverage.enforcing and not creating:
             return Verdict(
@@ -49,6 +53,12 @@ class Admission:
             )
         return ask
 
+    def _barred(self, quotas: Sequence[Quota], ask: Ask) -> Verdict | None:
+        """What stops a GPU pod however much room there is."""
+        if not ask.demand.uses_gpus:
+            return None
+        return below_floor(quotas, effective_priority(ask.pod, self._state.config)) or self._budgets.verdict(quotas)
+
     def ask_for(self, pod: Pod, coverage: Coverage, demand: Demand) -> Ask:
         uid = pod.metadata.uid
         holders, shared = {"": pod_holder(uid)}, {}
@@ -57,7 +67,7 @@ class Admission:
             holders[entry.name] = claim_holder(key) if key else Holder("entry", f"{uid}/{entry.name}")
             if key and (limits := self._accounts.limits_over_claim(key)):
                 shared[entry.name] = limits
-        return Ask(pod, demand, coverage.binding, holders, shared)
+        return Ask(pod, demand, coverage.binding, holders, shared, compute_limits=coverage.binding_compute)
 
     def waiter(self, ask: Ask, arrival: int, since: float) -> Waiter:
         pod = ask.pod
@@ -69,40 +79,54 @@ class Admission:
             or self._state.is_group_claim(pod, entry)
             or (entry.name in ask.holders and self._ledger.held(ask.holders[entry.name]))
         )
+        size = (
+            (pod_compute(pod), pod.spec.resources and tuple(pod.spec.resources.requests))
+            if ask.compute_limits
+            else None
+        )
         return Waiter(
             pod.metadata.uid,
             f"pod {pod.key}",
             (ask,),
             effective_priority(pod, self._state.config),
             since,
-            likeness=(ask.demand, ask.limits, shared),
+            likeness=(ask.demand, ask.limits, shared, ask.compute_limits, size, pod.spec.preemption_policy),
+            team=self._state.coverage(pod.metadata).team if ask.demand.uses_gpus else None,
             server=server_of(pod),
             arrival=arrival,
         )
 
     def preview(self, pod: Pod, now: float) -> Preview:
-        coverage = self._state.coverage(pod.metadata)
+        coverage = self._state.concerned(pod)
         if not coverage.quotas:
             return Preview()
-        enforced = bool(coverage.enforcing)
+        rejecting = [quota for quota in coverage.quotas if quota.spec.enforcement == "Reject"]
         ask = self.ask(pod, coverage, creating=True)
         if isinstance(ask, Verdict):
-            refused = ask.reason is Reason.BELOW_MIN_PRIORITY
-            return Preview(enforced, refusal=ask) if refused else Preview(enforced, wait=ask)
-        rejecting = [quota for quota in coverage.quotas if quota.spec.enforcement == "Reject"]
+            refused = ask.reason is Reason.BELOW_MIN_PRIORITY or any(quota.key in ask.quotas for quota in rejecting)
+            return Preview(refusal=ask) if refused else Preview(wait=ask)
         if refusal := self.verdict_of(rejecting, ask, coverage):
-            return Preview(enforced, refusal=refusal)
-        result = self._queue.attempt(self.waiter(ask, self._queue.arrival(), now), now)
-        wait = result.verdict if isinstance(result, Blockage) else None
-        return Preview(enforced, wait=wait, audit=self._audit(ask, coverage))
+            return Preview(refusal=refusal)
+        return Preview(wait=self.verdict_in_queue(self.waiter(ask, 0, now), now), audit=self._audit(ask, coverage))
+
+    def verdict_in_queue(self, waiter: Waiter, now: float) -> Verdict | None:
+        result = self._queue.attempt(waiter, now)
+        return result.verdict if isinstance(result, Blockage) else None
 
     def verdict_of(self, quotas: list[Quota], ask: Ask, coverage: Coverage) -> Verdict | None:
         """What these quotas alone say of a pod, leaving the queue aside."""
         if not quotas:
             return None
-        if ask.demand.uses_gpus and (low := below_floor(quotas, effective_priority(ask.pod, self._state.config))):
-            return low
-        asks = [replace(ask, limits=coverage.caps_of(quotas), shared_limits={})]
+        if barred := self._barred(quotas, ask):
+            return barred
+        asks = [
+            replace(
+                ask,
+                limits=coverage.caps_of(quotas),
+                compute_limits=coverage.caps_of(quotas, compute=True),
+                shared_limits={},
+            )
+        ]
         if fit(asks, self._ledger, free_room):
             return None
         return diagnose(asks, self._ledger, free_room, lambda _: None, self._accounts.describe).verdict
@@ -112,7 +136,7 @@ class Admission:
 
     def release(self, ask: Ask, choice: Choice) -> Release:
         pod, demand = ask.pod, ask.demand
-        coverage = self._state.coverage(pod.metadata)
+        coverage = self._state.concerned(pod)
         kept = [each for index, each in enumerate(demand.options) if index in choice.options]
         excluded = [each for index, each in enumerate(demand.options) if index not in choice.options]
 

@@ -12,10 +12,10 @@ from gpuquota.charges._charge import Charge, exactly
 from gpuquota.charges._demand import Demand, MissingError, Option
 from gpuquota.charges._device_charge import result_charge, unlisted_charge
 from gpuquota.charges._reservation import Reservation
-from gpuquota.engine._accounts import Accounts, claim_holder, pod_holder
+from gpuquota.engine._accounts import Accounts
 from gpuquota.engine._fit import widest
 from gpuquota.engine._ledger import Ledger
-from gpuquota.engine._limits import Limit, costs_of
+from gpuquota.engine._limits import Limit, claim_holder, costs_of, pod_holder
 from gpuquota.engine._state import State
 
 

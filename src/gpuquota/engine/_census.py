@@ -1,7 +1,9 @@
 """Who is under each quota: its pods, those that wait, and the unhealthy GPUs that they hold."""
 
+from collections.abc import Sequence
+
 from gpuquota.engine._index import Index
-from gpuquota.engine._quotas import UNCOVERED, Coverage
+from gpuquota.engine._quotas import UNCOVERED, Coverage, Quota
 
 
 class Census:
@@ -10,6 +12,8 @@ class Census:
         self._changed = changed
         self._coverages: dict[str, Coverage] = {}
         self._waiting: Index[str, str] = Index()
+        # Released pods that no node can take.
+        self.stalled: Index[str, str] = Index()
         self._with_unhealthy: Index[str, str] = Index()
         self._unhealthy: dict[str, frozenset[str]] = {}
 
@@ -20,7 +24,13 @@ class Census:
         return {device for uid in self._with_unhealthy[quota] for device in self._unhealthy[uid]}
 
     def record(
-        self, uid: str, coverage: Coverage, *, waits: bool = False, unhealthy: frozenset[str] = frozenset()
+        self,
+        uid: str,
+        coverage: Coverage,
+        *,
+        waits_for: Sequence[Quota] = (),
+        stalled: bool = False,
+        unhealthy: frozenset[str] = frozenset(),
     ) -> None:
         before = self._coverages.pop(uid, UNCOVERED)
         if coverage is not UNCOVERED:
@@ -32,10 +42,11 @@ class Census:
                 quota.members.add(uid)
             self._changed.update(q.key for q in (*before.quotas, *coverage.quotas) if len(q.members) <= 1)
 
-        keys = tuple(quota.key for quota in coverage.enforcing) if waits else ()
-        if keys != (earlier := self._waiting.keys_of(uid)):
-            self._changed.update(keys, earlier)
-            self._waiting.file(uid, keys)
+        for index, quotas in ((self._waiting, waits_for), (self.stalled, coverage.quotas if stalled else ())):
+            keys = tuple(quota.key for quota in quotas)
+            if keys != (earlier := index.keys_of(uid)):
+                self._changed.update(keys, earlier)
+                index.file(uid, keys)
 
         if self._unhealthy.pop(uid, None) or unhealthy:
             keys = tuple(quota.key for quota in coverage.quotas if unhealthy)

@@ -34,6 +34,7 @@ class Release:
     covered: bool = True
     # What quotas in Audit would have said.
     audit: Verdict | None = None
+    gang_mark: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,6 @@ class Remark:
 class Preview:
     """What would happen to a pod that is about to be created."""
 
-    enforced: bool = False
     refusal: Verdict | None = None
     wait: Verdict | None = None
     audit: Verdict | None = None
@@ -61,3 +61,12 @@ class ClaimLost:
 
     pod: Pod
     claim_name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    """Evict all of these pods, or none. If one is refused, call `Engine.eviction_refused`."""
+
+    pods: tuple[Pod, ...]
+    reason: str
+    message: str

@@ -4,7 +4,8 @@ Work is level-triggered. Storing an object marks pods as stale; settling looks a
 afresh, and puts it in exactly one place: the ledger, the queue, or aside with a verdict.
 """
 
-import heapq
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from gpuquota.api._config import Config
@@ -12,44 +13,61 @@ from gpuquota.api._core import Pod
 from gpuquota.api._dra import ResourceClaim
 from gpuquota.api._meta import Object
 from gpuquota.api._names import NARROWED_CLAIMS
-from gpuquota.api._quota import QuotaStatus
+from gpuquota.api._quota import QuotaSpec, QuotaStatus
 from gpuquota.charges._reservation import merged, read_reservation, same_reservation
-from gpuquota.engine._accounts import Account, Accounts, claim_holder, pod_holder
+from gpuquota.engine._accounts import Account, Accounts
 from gpuquota.engine._admission import Admission
+from gpuquota.engine._alarms import Alarms
 from gpuquota.engine._backstop import check_allocation, outgrown
+from gpuquota.engine._billing import Billing
+from gpuquota.engine._budgets import Budgets
 from gpuquota.engine._census import Census
-from gpuquota.engine._decisions import ClaimLost, Preview, Release, Remark
+from gpuquota.engine._decisions import ClaimLost, Eviction, Preview, Release, Remark
+from gpuquota.engine._fit import Choice
+from gpuquota.engine._gangs import Gangs, release_mark
 from gpuquota.engine._kept_room import KeptRoom, server_of
 from gpuquota.engine._ledger import Ledger
-from gpuquota.engine._limits import UNKNOWN, Costs
-from gpuquota.engine._queue import Queue
+from gpuquota.engine._limits import add_costs
+from gpuquota.engine._lineup import Lineup
+from gpuquota.engine._queue import Queue, Waiter
 from gpuquota.engine._quotas import UNCOVERED, Coverage, effective_priority
+from gpuquota.engine._reclaim import PROTECTED_SECONDS, Reclaim
+from gpuquota.engine._resizes import RESIZE_PREFIX, Resizes
 from gpuquota.engine._state import State
 from gpuquota.engine._status import quota_status, unhealthy_gpus
+from gpuquota.engine._upkeep import Upkeep
 from gpuquota.engine._verdicts import Reason, Verdict
 
-Decision = Release | Remark | ClaimLost
+Decision = Release | Eviction | Remark | ClaimLost
 
 _RETRY_SECONDS = 5
+_RECOUNT_STEP = 200
 
 
 class Engine:
     def __init__(self, config: Config) -> None:
-        self.state = State(config)
+        state = self.state = State(config)
         self.ledger = Ledger()
-        self.accounts = Accounts(self.state, self.ledger)
+        self.accounts = Accounts(state, self.ledger)
+        self.budgets = Budgets(state)
         self.queue = Queue(self.ledger, self.accounts.describe)
-        self.census = Census(self.state.stale_quotas)
-        self._admission = Admission(self.state, self.ledger, self.accounts, self.queue)
+        self.lineup = Lineup(self.queue)
+        self.census = Census(state.stale_quotas)
+        self._alarms = Alarms()
+        self._admission = Admission(state, self.ledger, self.accounts, self.budgets, self.queue)
+        self._billing = Billing(state, self.accounts, self.budgets)
+        self._gangs = Gangs(state, self.accounts, self._admission, self.lineup)
+        self._reclaim = Reclaim(state, self.ledger, self.accounts, self._gangs)
+        self._upkeep = Upkeep(state, self.accounts, self.budgets, self._gangs, self._reclaim, self._alarms)
+        self.resizes = Resizes(state, self.accounts, self._admission, self.budgets, self.lineup, self._alarms)
 
-        self._arrivals: dict[str, int] = {}
-        # Pods that wait for something other than room.
-        self._aside: dict[str, Verdict] = {}
+        self._leading = True
         self._failures: dict[str, tuple[float, Verdict]] = {}
         # Pods whose options, or estimated charge, depend on the hardware.
         self._unbound: set[str] = set()
-        self._alarms: list[tuple[float, str]] = []
-        self._pending: dict[str, Decision] = {}
+        self._lost_claims: dict[str, ClaimLost] = {}
+        # The quotas with `hard` whose CPU-only pods are known to reach the webhooks. None stands for all.
+        self._hard_in_force: tuple[QuotaSpec, ...] | None = None
 
     def store(self, item: Object) -> None:
         self.state.store(item, present=True)
@@ -58,37 +76,42 @@ class Engine:
         self.state.store(item, present=False)
 
     def decide(self, now: float) -> list[Decision]:
-        """Everything that can happen now. Releases are counted from this moment."""
+        """Everything that can happen now. Releases and grants are counted from this moment."""
         self.settle(now)
         decisions: list[Decision] = []
-        for waiter, choices in self.queue.admit(now):
-            for ask, choice in zip(waiter.asks, choices, strict=True):
-                if ask.pod.gated:
-                    release = self._admission.release(ask, choice)
-                else:
-                    release = Release(ask.pod, merged(ask.reserved, choice.reservation))
-                self.accounts.assumed[ask.pod.metadata.uid] = release.reservation
-                self.state.touch([ask.pod.metadata.uid])
-                decisions.append(release)
+        for waiter, choices in self.queue.admit(now, self._reclaim):
+            if waiter.id.startswith(RESIZE_PREFIX):
+                self.resizes.grant(waiter.asks[0], now)
+            else:
+                decisions += self._release(waiter, choices)
             self.settle(now)
-        decisions += self._pending.values()
-        self._pending.clear()
-        return decisions
+        return decisions + self._take_other_decisions()
 
     def observe(self, now: float) -> None:
         """Keep up without deciding, as a standby does."""
+        self._leading = False
         self.settle(now)
-        self._pending.clear()
+        self._take_other_decisions()
         self.take_explained()
         self.take_changed_quotas()
+        self.resizes.changed.clear()
+        self.budgets.changed.clear()
+        self.ledger.freed.clear()
 
-    def take_over(self) -> None:
+    def take_over(self, now: float) -> None:
         """Start deciding from what the objects show. No earlier write may still be able to land."""
-        self.state.touch(self.accounts.assumed)
-        self.accounts.assumed.clear()
-        self.state.touch(self._unbound)
-        self.state.stale_quotas.update(self.state.quotas.by_key)
-        unexplained = (uid for uid, pod in self.state.pods.items() if pod.gated or pod.shown_waiting)
+        state = self.state
+        self._leading = True
+        self.budgets.reload(now)
+        state.touch((*self.accounts.assumed, *self.accounts.grants, *self._unbound, *state.resize_requests))
+        for assumed in (self.accounts.assumed, self.accounts.grants, self._gangs.assumed_marks, self._reclaim.evicted):
+            assumed.clear()
+        if state.budgets:
+            state.touch(uid for uid, pod in state.pods.items() if state.wants_devices(pod))
+            state.stale_claims.update(state.claims)
+        state.stale_quotas.update(state.quotas.by_key)
+        self.queue.wake_all()
+        unexplained = (uid for uid, pod in state.pods.items() if pod.gated or pod.shown_waiting)
         self.queue.explained.update(dict.fromkeys(unexplained))
 
     def roll_back(self, release: Release, now: float, failure: str | None = None) -> None:
@@ -101,34 +124,64 @@ class Engine:
         if failure:
             verdict = Verdict(Reason.RELEASE_FAILED, f"It fits, but could not be released: {failure}")
             self._failures[uid] = now + _RETRY_SECONDS, verdict
-            heapq.heappush(self._alarms, (now + _RETRY_SECONDS, uid))
+
+    def eviction_refused(self, eviction: Eviction, blockers: Sequence[Pod], now: float) -> None:
+        """These pods could not be evicted. Others may be chosen now, and these again after a while."""
+        self._reclaim.refused(eviction, blockers, now)
+        self.queue.wake_all()
+        for pod in eviction.pods:
+            self._alarms.passed(now + PROTECTED_SECONDS, pod.metadata.uid, now)
+
+    def recount(self, clock: Callable[[], float]) -> Iterator[int]:
+        """Charge everything afresh, in steps. Each step yields how many charges were wrong, which should be none."""
+        state = self.state
+        for keys, touch in ((list(state.pods), state.touch), (list(state.claims), state.stale_claims.update)):
+            for start in range(0, len(keys), _RECOUNT_STEP):
+                self.settle(now := clock())
+                before = self.ledger.revision
+                touch(keys[start : start + _RECOUNT_STEP])
+                self.settle(now)
+                yield self.ledger.revision - before
+
+    def set_hard_in_force(self, specs: tuple[QuotaSpec, ...]) -> None:
+        self._hard_in_force = specs
+        self.state.stale_quotas.update(quota.key for quota in self.state.quotas if quota.compute_limits)
 
     @property
     def deadline(self) -> float | None:
         """When to call `decide` again, even if nothing is stored before."""
-        alarm = self._alarms[0][0] if self._alarms else None
-        return min(filter(None, (alarm, self.queue.deadline)), default=None)
+        soonest = min(self._alarms.deadline, self.queue.deadline, self.budgets.deadline)
+        return soonest if math.isfinite(soonest) else None
 
     def preview(self, pod: Pod, now: float) -> Preview:
         self.settle(now)
         return self._admission.preview(pod, now)
 
+    def is_in_gang(self, pod: Pod) -> bool:
+        return self._gangs.name_of(pod) is not None
+
     def check_allocation(self, claim: ResourceClaim, now: float) -> str | None:
         self.settle(now)
         return check_allocation(claim, self.state, self.ledger, self.accounts)
 
-    def verdict(self, uid: str) -> Verdict | None:
-        """Why a pod waits, or None if it does not."""
-        return self._aside.get(uid) or self.queue.verdict(uid)
+    def verdict(self, name: str) -> Verdict | None:
+        """Why a pod waits, by its uid, or its resize, by the uid with RESIZE_PREFIX. None if it does not."""
+        return self.lineup.verdict(name)
 
     def status(self, key: str) -> QuotaStatus:
-        waiting, unhealthy = self.census.waiting(key), self.census.unhealthy(key)
-        return quota_status(self.state.quotas.by_key[key], self.state, self.accounts, waiting, unhealthy)
+        quota = self.state.quotas.by_key[key]
+        in_force = self._hard_in_force
+        pending = bool(quota.compute_limits) and in_force is not None and not any(map(quota.spec.same_scope, in_force))
+        return quota_status(quota, self.state, self.accounts, self.budgets, self.census, pending=pending)
 
     def take_explained(self) -> list[str]:
         """The pods whose verdict may differ from what they show."""
-        uids = list(self.queue.explained)
-        self.queue.explained.clear()
+        uids = []
+        for name in self.lineup.take_explained():
+            if name.startswith(RESIZE_PREFIX):
+                self.resizes.changed.add(name.removeprefix(RESIZE_PREFIX))
+            else:
+                uids.append(name)
         return uids
 
     def take_changed_quotas(self) -> set[str]:
@@ -138,11 +191,12 @@ class Engine:
         return changed
 
     def settle(self, now: float) -> None:
-        """Bring the ledger and the queue up to date, deciding nothing."""
+        """Bring the ledger, the budgets and the queue up to date, deciding nothing."""
         state = self.state
-        while self._alarms and self._alarms[0][0] <= now:
-            state.touch([heapq.heappop(self._alarms)[1]])
+        state.touch(self._alarms.due(now))
         self.queue.expire(now)
+        self.budgets.sync(now, leading=self._leading)
+        self.budgets.check(now)
         if state.hardware_changed:
             state.hardware_changed = False
             state.touch(self._unbound)
@@ -152,115 +206,125 @@ class Engine:
                 self._settle_pod(uid, now)
             claims, state.stale_claims = state.stale_claims, set()
             for key in claims:
+                self._billing.bill_claim(key, now)
                 if self.accounts.charge_claim(key):
                     # Pods that wait to share this claim now have more or less to pay.
-                    state.touch(uid for uid in state.pods_naming_claim[key] if uid in self.queue.waiters)
+                    state.touch(uid for uid in state.pods_naming_claim[key] if uid not in self.accounts.open)
+            self.budgets.check(now)
+        self._gangs.line_up()
+
+    def _release(self, waiter: Waiter, choices: list[Choice]) -> list[Release]:
+        releases, mark = [], release_mark(waiter)
+        for ask, choice in zip(waiter.asks, choices, strict=True):
+            uid = ask.pod.metadata.uid
+            if ask.pod.gated:
+                release = replace(self._admission.release(ask, choice), gang_mark=mark)
+            else:
+                release = Release(ask.pod, merged(ask.reserved, choice.reservation))
+            self.accounts.assumed[uid] = release.reservation
+            if mark:
+                self._gangs.assumed_marks[uid] = mark
+            self.state.touch([uid])
+            releases.append(release)
+        return releases
+
+    def _take_other_decisions(self) -> list[Decision]:
+        decisions: list[Decision] = [*self._reclaim.decided, *self._upkeep.remarks, *self._lost_claims.values()]
+        for pending in (self._reclaim.decided, self._upkeep.remarks, self._lost_claims):
+            pending.clear()
+        return decisions
 
     def _settle_pod(self, uid: str, now: float) -> None:
-        pod = self.state.pods.get(uid)
-        if pod is None or self._has_ended(pod, now):
+        state = self.state
+        pod = state.pods.get(uid)
+        if pod is None or self._upkeep.has_ended(pod, now):
             self._forget(uid, now)
             return
-        coverage = self.state.coverage(pod.metadata)
+        coverage, wants_devices = state.coverage(pod.metadata), state.wants_devices(pod)
         assumed = self.accounts.assumed.get(uid)
         if assumed is not None and not pod.gated and same_reservation(pod, assumed):
             del self.accounts.assumed[uid]
             assumed = None
-
-        waits = pod.gated and assumed is None
-        wants_devices = bool(pod.spec.resource_claims or self.state.estimator.resources(pod.spec))
-        unhealthy = unhealthy_gpus(pod, self.state) if wants_devices else frozenset()
-        self.census.record(uid, coverage, waits=waits, unhealthy=unhealthy)
         (self._unbound.add if wants_devices and not pod.spec.node_name else self._unbound.discard)(uid)
         if NARROWED_CLAIMS in pod.metadata.annotations and not pod.spec.node_name:
-            for key in self.state.pods_naming_claim.keys_of(uid):
-                if key not in self.state.claims:
-                    self._pending[key] = ClaimLost(pod, key.partition("/")[2])
-        if waits:
+            for key in state.pods_naming_claim.keys_of(uid):
+                if key not in state.claims:
+                    self._lost_claims[key] = ClaimLost(pod, key.partition("/")[2])
+
+        concerned = coverage if wants_devices else coverage.without_devices
+        if pod.gated and assumed is None:
             self.accounts.close(uid)
-            self._line_up(pod, coverage, now)
+            self.census.record(uid, coverage, waits_for=concerned.enforcing)
+            self._line_up(pod, concerned, now)
             return
 
-        self._aside.pop(uid, None)
-        self.accounts.charge(pod, coverage)
+        account = self.accounts.charge(pod, coverage, wants_devices=wants_devices)
+        self._gangs.record(uid, pod)
+        stalled = self._upkeep.look_after(account, concerned, now)
+        unhealthy = unhealthy_gpus(pod, state) if wants_devices else frozenset()
+        self.census.record(uid, coverage, unhealthy=unhealthy, stalled=stalled)
+        self.resizes.settle(account, now)
+        if wants_devices:
+            self._billing.bill_pod(account, now)
         if assumed is None and uid in self._unbound and not self._failed_lately(uid, now):
             self._queue_for_more(pod, coverage)
         else:
-            self.queue.remove(uid)
+            self.lineup.drop(uid)
         if not pod.gated:
-            self._arrivals.pop(uid, None)
+            self.lineup.leave(uid)
             if pod.shown_waiting:
                 self.queue.explained[uid] = None
 
     def _line_up(self, pod: Pod, coverage: Coverage, now: float) -> None:
         uid = pod.metadata.uid
-        arrival = self._arrivals.get(uid) or self._arrivals.setdefault(uid, self.queue.arrival())
+        arrival = self.lineup.arrival(uid)
         ask = self._failed_lately(uid, now) or self._admission.ask(pod, coverage)
+        if self._gangs.record(uid, pod, ask):
+            return
         if isinstance(ask, Verdict):
-            self.queue.remove(uid)
-            if self._aside.get(uid) != ask:
-                self._aside[uid] = ask
-                self.queue.explained[uid] = None
+            self.lineup.set_aside(uid, ask)
         else:
-            self._aside.pop(uid, None)
-            self.queue.put(self._admission.waiter(ask, arrival, pod.metadata.created))
+            self.lineup.enter(self._admission.waiter(ask, arrival, pod.metadata.created))
 
     def _queue_for_more(self, pod: Pod, coverage: Coverage) -> None:
         """A released pod queues again if the scheduler could now offer it devices that were not reserved."""
         reserved = read_reservation(pod) if self.state.inventory.pools and coverage.binding else None
         demand = None if reserved is None else outgrown(pod, reserved, coverage.binding, self.accounts)
         if reserved is None or demand is None:
-            self.queue.remove(pod.metadata.uid)
+            self.lineup.drop(pod.metadata.uid)
             return
         ask = replace(self._admission.ask_for(pod, coverage, demand), reserved=reserved)
         waiter = self._admission.waiter(ask, 0, pod.metadata.created)
-        waiter.likeness = waiter.likeness, pod.metadata.uid
-        waiter.holds_others_back, waiter.server = False, None
-        self.queue.put(waiter)
+        self.lineup.enter(replace(waiter, likeness=(waiter.likeness, waiter.id), holds_others_back=False, server=None))
 
     def _failed_lately(self, uid: str, now: float) -> Verdict | None:
-        if uid in self._failures and self._failures[uid][0] <= now:
+        if uid in self._failures and self._alarms.passed(self._failures[uid][0], uid, now):
             del self._failures[uid]
         return self._failures[uid][1] if uid in self._failures else None
 
-    def _has_ended(self, pod: Pod, now: float) -> bool:
-        deleted, node = pod.metadata.deletion_timestamp, pod.spec.node_name
-        if pod.finished or deleted is None:
-            return pod.finished
-        if not node:
-            return True  # A deleted pod can no longer be bound.
-        if node in self.state.fleet.ready:
-            return False
-        timeout, uid = self.state.config.dead_node_seconds, pod.metadata.uid
-        if now < deleted.timestamp() + timeout:
-            heapq.heappush(self._alarms, (deleted.timestamp() + timeout, uid))
-            return False
-        if uid in self.accounts.open and self.accounts.open[uid].coverage.quotas:
-            message = f"No longer charged: node {node} is not ready, {timeout} s after this pod should have ended."
-            self._pending[uid] = Remark(pod, "QuotaFreed", message)
-        return True
-
     def _forget(self, uid: str, now: float) -> None:
-        self.queue.remove(uid)
+        for name in (uid, RESIZE_PREFIX + uid):
+            self.lineup.drop(name)
+            self.lineup.leave(name)
         self.queue.explained[uid] = None
-        if account := self.accounts.open.get(uid):
+        if (account := self.accounts.open.get(uid)) and uid not in self._reclaim.evicted:
             self._keep_room(account, now)
+        self._reclaim.forget(uid, now)
+        self._billing.end_pod(uid, now)
+        self._gangs.record(uid, None)
+        self._upkeep.forget(uid)
+        self.resizes.forget(uid)
         self.accounts.close(uid)
         self.census.record(uid, UNCOVERED)
         self._unbound.discard(uid)
-        for store in (self.accounts.assumed, self._arrivals, self._aside, self._failures):
+        for store in (self.accounts.assumed, self.accounts.grants, self._failures):
             store.pop(uid, None)
 
     def _keep_room(self, account: Account, now: float) -> None:
-        config, server = self.state.config, server_of(account.pod)
-        if not server or not config.replacement_seconds:
-            return
-        costs: Costs = {}
-        alone = (key for key in account.claims if self.accounts.users_of(key, None) in ([], [account]))
-        for holder in (pod_holder(account.pod.metadata.uid), *map(claim_holder, alone)):
-            for limit, cost in self.ledger.held(holder).items():
-                if limit in account.coverage.binding and cost != UNKNOWN:
-                    costs[limit] = costs.get(limit, 0) + cost
-        if costs:
-            priority = effective_priority(account.pod, config)
-            self.queue.keep(KeptRoom(server, priority, costs, now + config.replacement_seconds))
+        config, server, coverage = self.state.config, server_of(account.pod), account.coverage
+        if server and config.replacement_seconds:
+            held = add_costs(map(self.ledger.held, self.accounts.holders_freed_by([account])))
+            costs = {limit: held[limit] for limit in (*coverage.binding, *coverage.binding_compute) if limit in held}
+            if costs:
+                priority = effective_priority(account.pod, config)
+                self.queue.keep(KeptRoom(server, priority, costs, now + config.replacement_seconds))

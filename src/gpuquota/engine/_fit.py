@@ -11,10 +11,12 @@ from functools import lru_cache
 from itertools import islice, product
 
 from gpuquota.api._core import Pod
+from gpuquota.charges._arithmetic import pod_compute
+from gpuquota.charges._charge import Charge, Compute, exactly, most_compute
 from gpuquota.charges._demand import Demand, Option, Outcome, Pick
 from gpuquota.charges._reservation import Reservation, merged
 from gpuquota.engine._ledger import Ledger
-from gpuquota.engine._limits import UNKNOWN, Cost, Costs, Holder, Limit, costs_of
+from gpuquota.engine._limits import UNKNOWN, Cost, Costs, Holder, Limit, compute_holder, costs_of
 
 Room = Callable[[Limit], Cost]
 
@@ -34,12 +36,22 @@ class Ask:
     shared_limits: dict[str, tuple[Limit, ...]] = field(default_factory=dict)
     # What a released pod has already, when it asks for more.
     reserved: Reservation = field(default_factory=dict)
+    compute_limits: tuple[Limit, ...] = ()
+    # CPU and memory from devices that it holds already.
+    claimed: Compute | None = None
 
     def costs(self, reservation: Reservation) -> dict[Holder, Costs]:
-        return {
+        reservation = merged(self.reserved, reservation)
+        costs = {
             self.holders[entry]: costs_of(bound, self.limits + self.shared_limits.get(entry, ()))
-            for entry, bound in merged(self.reserved, reservation).items()
+            for entry, bound in reservation.items()
         }
+        if self.compute_limits:
+            compute = pod_compute(self.pod, self.claimed or most_compute(reservation.values()))
+            costs[compute_holder(self.pod.metadata.uid)] = costs_of(
+                exactly(Charge(compute=compute)), self.compute_limits
+            )
+        return costs
 
 
 @dataclass(frozen=True, slots=True)

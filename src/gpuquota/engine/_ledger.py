@@ -11,6 +11,7 @@ class Ledger:
         # Limits that may have more room than before. The queue takes these.
         self.freed: set[Limit] = set()
         self.changed_quotas: set[str] = set()
+        self.revision = 0
 
     def held(self, holder: Holder) -> Costs:
         return self._held.get(holder, _NOTHING)
@@ -20,6 +21,7 @@ class Ledger:
         before = self.held(holder)
         if before == costs:
             return False
+        self.revision += 1
         for limit in before.keys() | costs.keys():
             old, new = before.get(limit, 0), costs.get(limit, 0)
             if isinstance(old, float):

@@ -1,7 +1,7 @@
 """To the engine every cap is the same thing: a named limit with a used amount."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
@@ -22,6 +22,18 @@ class Holder(NamedTuple):
     id: str
 
 
+def pod_holder(uid: str) -> Holder:
+    return Holder("pod", uid)
+
+
+def compute_holder(uid: str) -> Holder:
+    return Holder("compute", uid)
+
+
+def claim_holder(key: str) -> Holder:
+    return Holder("claim", key)
+
+
 @dataclass(frozen=True)
 class Gauge:
     """How to read a charge, and how to write the amount."""
@@ -31,6 +43,8 @@ class Gauge:
     exact: Callable[[Amount], str] = format_quantity
     # Whether the reading depends on which card a pod gets.
     varies_by_card: bool = True
+    # What to tell a pod whose reading is unknown, where its devices cannot say.
+    unknown: str = ""
 
 
 def gpu_gauge(*, fractions: bool, model: str | None = None) -> Gauge:
@@ -53,16 +67,20 @@ def _cores(thousandths: Amount) -> str:
     return format_quantity(Fraction(thousandths, 1000))
 
 
+_NO_LIMIT = "a container has no {} limit; set one on every container, or on the pod"
+
 VRAM = Gauge(lambda charge: total(use.vram for use in charge.gpus), format_bytes, _exact_bytes)
 COMPUTE_GAUGES = {
     "requests.cpu": Gauge(lambda charge: charge.compute.requests_cpu, _cores, _cores, False),
     "requests.memory": Gauge(lambda charge: charge.compute.requests_memory, format_bytes, _exact_bytes, False),
-    "limits.cpu": Gauge(lambda charge: charge.compute.limits_cpu, _cores, _cores, False),
-    "limits.memory": Gauge(lambda charge: charge.compute.limits_memory, format_bytes, _exact_bytes, False),
+    "limits.cpu": Gauge(lambda charge: charge.compute.limits_cpu, _cores, _cores, False, _NO_LIMIT.format("CPU")),
+    "limits.memory": Gauge(
+        lambda charge: charge.compute.limits_memory, format_bytes, _exact_bytes, False, _NO_LIMIT.format("memory")
+    ),
 }
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Limit:
     quota: str
     name: str
@@ -79,9 +97,12 @@ class Limit:
 
     @property
     def room(self) -> Cost:
+        return self.room_after(0)
+
+    def room_after(self, freed: Cost) -> Cost:
         if self.cap is None:
             return math.inf
-        return 0 if self.unknown else max(self.cap - self.used, 0)
+        return 0 if self.unknown else max(self.cap - self.used + freed, 0)
 
     def cost(self, bound: Bound) -> Cost:
         result: Cost = 0
@@ -99,3 +120,13 @@ Costs: TypeAlias = dict[Limit, Cost]
 
 def costs_of(bound: Bound, limits: tuple[Limit, ...]) -> Costs:
     return {limit: cost for limit in limits if (cost := limit.cost(bound))}
+
+
+def add_costs(all_costs: Iterable[Costs]) -> Costs:
+    """The sum of the known amounts."""
+    result: Costs = {}
+    for costs in all_costs:
+        for limit, cost in costs.items():
+            if cost != UNKNOWN:
+                result[limit] = result.get(limit, 0) + cost
+    return result

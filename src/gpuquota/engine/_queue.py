@@ -6,20 +6,26 @@ costs the same however long the queue is.
 """
 
 import heapq
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from typing import Protocol
 
 from sortedcontainers import SortedKeyList
 
-from gpuquota.engine._fit import Ask, Choice, Room, fit
+from gpuquota.engine._fit import Ask, Choice, Room, fit, least_costs
 from gpuquota.engine._index import Index
 from gpuquota.engine._kept_room import KeptRoom, KeptRooms
 from gpuquota.engine._ledger import Ledger
 from gpuquota.engine._limits import Cost, Holder, Limit
+from gpuquota.engine._quotas import Quota
 from gpuquota.engine._verdicts import Blockage, Claimant, Reason, Verdict, diagnose
 
-Rank = tuple[float, ...]
+Rank = tuple[Cost, ...]
+
+# Victims can appear with no limit changing, as when a disruption budget eases, so evictors look again.
+_RETHINK_SECONDS = 5
+_MOST_EVICTORS_AT_ONCE = 32
 
 
 @dataclass(eq=False, slots=True)
@@ -36,17 +42,42 @@ class Waiter:
     # Breaks ties in age, since timestamps have whole seconds.
     arrival: int = 0
     inherits: KeptRoom | None = None
+    team: Quota | None = None
+    # The rest of a gang whose release was cut short.
+    finishing: bool = False
+
+    @property
+    def seniority(self) -> Rank:
+        return -self.priority, self.inherits is None, self.since, self.arrival
 
     @property
     def rank(self) -> Rank:
-        return -self.priority, self.inherits is None, self.since, self.arrival
+        """Between teams, the one furthest below its guarantee goes first. This changes as pods come and go."""
+        return not self.finishing, self.team.standing if self.team else 0, *self.seniority
+
+
+def within_guarantee(waiter: Waiter, asks: Sequence[Ask], ledger: Ledger) -> bool:
+    team = waiter.team
+    return team is not None and any(
+        team.standing + costs.get(team.gpus, 0) <= 0 for costs, _ in least_costs(asks, ledger)
+    )
+
+
+class Evictor(Protocol):
+    def may_evict(self, waiter: Waiter) -> bool: ...
+
+    def make_room(
+        self, waiters: Sequence[Waiter], lacks: frozenset[Limit], room: Callable[[Limit, Cost], Cost], now: float
+    ) -> bool: ...
 
 
 @dataclass(eq=False, slots=True)
 class _Lane:
     key: Hashable
-    waiters: "SortedKeyList[Waiter, Rank]" = field(default_factory=lambda: SortedKeyList(key=lambda w: w.rank))
+    waiters: "SortedKeyList[Waiter, Rank]" = field(default_factory=lambda: SortedKeyList(key=lambda w: w.seniority))
     verdict: Verdict | None = None
+    # Whether pods are leaving to make room for its head.
+    evicting: bool = False
 
     @property
     def head(self) -> Waiter:
@@ -65,7 +96,7 @@ class Queue:
         self._lacked: Index[Limit, _Lane] = Index()
         self._kept = KeptRooms()
         self._of_server: Index[str, str] = Index()
-        self._arrivals = count(1)
+        self._rethink: dict[_Lane, float] = {}
         # Waiters whose verdict is new.
         self.explained: dict[str, None] = {}
 
@@ -74,11 +105,12 @@ class Queue:
         return lane.verdict if lane else None
 
     @property
-    def deadline(self) -> float | None:
-        return kept.until if (kept := self._kept.first) else None
+    def deadline(self) -> float:
+        kept = self._kept.first
+        return min(kept.until if kept else math.inf, next(iter(self._rethink.values()), math.inf))
 
-    def arrival(self) -> int:
-        return next(self._arrivals)
+    def wake_all(self) -> None:
+        self._awake.update(dict.fromkeys(self._lanes.values()))
 
     def put(self, waiter: Waiter) -> None:
         """Add a waiter, or update it in its place."""
@@ -91,11 +123,13 @@ class Queue:
         # An edit to the hardware or to a claim must not cost a blocked pod the room it was gathering.
         lane = self._lane_of.get(waiter.id)
         lacked = self._lacked.keys_of(lane) if lane and lane.head is old else ()
+        evicting = bool(lane and lane.evicting)
         self.remove(waiter.id)
         self.waiters[waiter.id] = waiter
         lane = self._enter(waiter)
         if lane.head is waiter:
-            self._lacked.file(lane, lacked)
+            self._lacked.file(lane, {*lacked, *self._lacked.keys_of(lane)})
+            lane.evicting |= evicting
         if waiter.server:
             self._of_server.file(waiter.id, [waiter.server])
             for kept in self._kept.for_server[waiter.server]:
@@ -116,8 +150,11 @@ class Queue:
     def expire(self, now: float) -> None:
         while (kept := self._kept.first) and kept.until <= now:
             self._give_up(kept)
+        while self._rethink and self._rethink[lane := next(iter(self._rethink))] <= now:
+            del self._rethink[lane]
+            self._awake[lane] = None
 
-    def admit(self, now: float) -> Iterator[tuple[Waiter, list[Choice]]]:
+    def admit(self, now: float, evictor: Evictor) -> Iterator[tuple[Waiter, list[Choice]]]:
         """Yield each waiter that can start, in turn. The caller charges it before taking the next."""
         heap: list[tuple[Rank, int, _Lane]] = []
         queued: set[_Lane] = set()
@@ -141,10 +178,14 @@ class Queue:
             result = self.attempt(waiter, now)
             if isinstance(result, Blockage):
                 self._block(lane, result)
+                self._try_evicting(lane, result, evictor, now)
                 continue
             if kept := waiter.inherits:
                 self._give_up(kept)
             self.remove(waiter.id)
+            if waiter.team:
+                # Its team falls back in the order, and may no longer hold others back.
+                self._ledger.freed.update(limit for ask in waiter.asks for limit in ask.limits)
             yield waiter, result
 
     def attempt(self, waiter: Waiter, now: float) -> list[Choice] | Blockage:
@@ -162,14 +203,48 @@ class Queue:
             return diagnose(waiter.asks, self._ledger, room, lambda limit: share(limit)[1], self._describe)
         return choices
 
-    def _share(self, waiter: Waiter, limit: Limit, now: float) -> tuple[Cost, Claimant | None]:
+    def _try_evicting(self, lane: _Lane, blockage: Blockage, evictor: Evictor, now: float) -> None:
+        was_evicting, lane.evicting, head = lane.evicting, False, lane.head
+        self._rethink.pop(lane, None)
+        if blockage.lacks and evictor.may_evict(head):
+            self._rethink[lane] = now + _RETHINK_SECONDS
+            lane.evicting = was_evicting  # while it is asked what room it would have
+            lane.evicting = evictor.make_room(
+                list(lane.waiters.islice(stop=_MOST_EVICTORS_AT_ONCE)),
+                blockage.lacks,
+                lambda limit, freed: self._share(head, limit, now, freed)[0],
+                now,
+            )
+        if was_evicting and not lane.evicting:
+            self._ledger.freed.update(self._lacked.keys_of(lane))
+
+    def _holds_back(self, lane: _Lane, waiter: Waiter, limit: Limit, now: float) -> bool:
+        ahead, own = lane.head, self._lane_of.get(waiter.id)
+        if lane is own:
+            return False
+        if lane.evicting:
+            # The room that it frees is its own, unless another that evicts too is further ahead.
+            return not (own and own.evicting and waiter.rank < ahead.rank)
+        if ahead.rank >= waiter.rank or (now - ahead.since < limit.backfill_seconds and not ahead.finishing):
+            return False
+        if own and own.evicting:
+            return False
+        # A borrower never holds back a guaranteed pod.
+        ledger = self._ledger
+        return (
+            ahead.team is waiter.team
+            or not within_guarantee(waiter, waiter.asks, ledger)
+            or within_guarantee(ahead, ahead.asks, ledger)
+        )
+
+    def _share(self, waiter: Waiter, limit: Limit, now: float, freed: Cost = 0) -> tuple[Cost, Claimant | None]:
         """How much of a limit's free room this waiter may take, and who the rest is for."""
-        room, claimant, rank = limit.room, None, waiter.rank
+        room, claimant = limit.room_after(freed), None
         if not room:
             return 0, None
         for lane in self._lacked[limit]:
-            ahead = lane.head
-            if ahead.rank < rank and now - ahead.since >= limit.backfill_seconds:
+            if self._holds_back(lane, waiter, limit, now):
+                ahead = lane.head
                 return 0, Claimant(Reason.HELD_BACK, f"{ahead.name}, which is ahead in the queue and must start first")
         for kept in self._kept.on_limit[limit]:
             if kept.priority >= waiter.priority and kept.server != waiter.server:
@@ -206,13 +281,16 @@ class Queue:
     def _leave(self, waiter: Waiter) -> None:
         lane = self._lane_of.pop(waiter.id)
         if lane.head is waiter:
-            self._stop_holding(lane)
+            # Evictions are made for a whole lane, so the next in it has the same claim on their room.
+            if not (lane.evicting and len(lane.waiters) > 1):
+                self._stop_holding(lane)
             self._awake[lane] = None
         lane.waiters.remove(waiter)
         if not lane.waiters:
             del self._lanes[lane.key]
             self._awake.pop(lane, None)
             self._watching.file(lane, ())
+            self._rethink.pop(lane, None)
 
     def _stop_holding(self, lane: _Lane) -> None:
         lacked = self._lacked.keys_of(lane)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
+from gpuquota.api._budget import CostBudget
 from gpuquota.api._config import Config
 from gpuquota.api._core import ClaimReference, Namespace, Node, Pod
 from gpuquota.api._dra import (
@@ -15,11 +16,12 @@ from gpuquota.api._dra import (
 )
 from gpuquota.api._meta import Labels, Object, ObjectMeta
 from gpuquota.api._quota import GPUQuota
+from gpuquota.api._resize import ResizeRequest
 from gpuquota.charges._options import Estimator
 from gpuquota.devices._fleet import Fleet
 from gpuquota.devices._inventory import Inventory
 from gpuquota.engine._index import Index
-from gpuquota.engine._quotas import Coverage, Quota, Quotas, covers
+from gpuquota.engine._quotas import Coverage, Quota, Quotas, budget_key, covers
 
 _Stored = TypeVar("_Stored")
 
@@ -43,6 +45,9 @@ class State:
         self.claims: dict[str, ResourceClaim] = {}
         self.templates: dict[str, ResourceClaimTemplate] = {}
         self.groups: dict[str, PodGroup] = {}
+        self.budgets: dict[str, CostBudget] = {}
+        # By the uid of their pod.
+        self.resize_requests: dict[str, ResizeRequest] = {}
 
         self.pods_in_namespace: Index[str, str] = Index()
         self.pods_on_node: Index[str, str] = Index()
@@ -56,6 +61,7 @@ class State:
         self.stale_pods: dict[str, None] = {}
         self.stale_claims: set[str] = set()
         self.stale_quotas: set[str] = set()
+        self.stale_budgets: set[str] = set()
         self.hardware_changed = False
 
     def store(self, item: Object, *, present: bool) -> None:
@@ -68,6 +74,11 @@ class State:
                 self._store_claim(item, present)
             case GPUQuota():
                 self._store_quota(item, present)
+            case CostBudget():
+                self._store_budget(item, present)
+            case ResizeRequest():
+                _put(self.resize_requests, item.spec.pod_uid, item, present)
+                self.touch([item.spec.pod_uid])
             case Namespace():
                 self._store_namespace(item, present)
             case ResourceClaimTemplate():
@@ -102,6 +113,19 @@ class State:
 
     def coverage(self, meta: ObjectMeta) -> Coverage:
         return self.quotas.covering(meta.namespace, meta.labels, self.namespaces.get(meta.namespace, {}))
+
+    def wants_devices(self, pod: Pod) -> bool:
+        return bool(pod.spec.resource_claims or self.estimator.resources(pod.spec))
+
+    def concerned(self, pod: Pod) -> Coverage:
+        """The covering quotas that have a say over this pod."""
+        coverage = self.coverage(pod.metadata)
+        return coverage if self.wants_devices(pod) else coverage.without_devices
+
+    def own_entries(self, pod: Pod) -> list[ClaimReference]:
+        """The entries whose claims are generated for this pod alone."""
+        entries = pod.spec.resource_claims
+        return [each for each in entries if each.resource_claim_template_name and not self.is_group_claim(pod, each)]
 
     def group_of(self, pod: Pod) -> str | None:
         group = pod.spec.scheduling_group
@@ -169,17 +193,36 @@ class State:
         self.stale_claims.update(self._claims_in_namespace[name])
         self.stale_quotas.update(quota.key for quota in self.quotas if quota.spec.selector)
 
+    def _store_budget(self, budget: CostBudget, present: bool) -> None:
+        old = self.budgets.get(budget.key)
+        _put(self.budgets, budget.key, budget, present)
+        self.stale_budgets.add(budget.key)
+        if not (present and old and (old.spec, old.metadata.uid) == (budget.spec, budget.metadata.uid)):
+            for quota in list(self.quotas.naming_budget[budget.key]):
+                self._replace_quota(quota.source, True)
+
     def _store_quota(self, source: GPUQuota, present: bool) -> None:
+        old = self.quotas.by_key.get(source.key)
+        if present and old and (old.spec, old.source.metadata.uid) == (source.spec, source.metadata.uid):
+            old.source = source
+            self.stale_quotas.add(source.key)
+        else:
+            self._replace_quota(source, present)
+
+    def _replace_quota(self, source: GPUQuota, present: bool) -> None:
         self.stale_quotas.add(source.key)
+        versions = []
         if old := self.quotas.by_key.get(source.key):
-            if present and (old.spec, old.source.metadata.uid) == (source.spec, source.metadata.uid):
-                old.source = source
-                return
             self.quotas.remove(old)
-            self._touch_scope(old)
+            versions.append(old)
         if present:
-            self.quotas.add(quota := Quota(source))
-            self._touch_scope(quota)
+            budget = self.budgets.get(budget_key(source))
+            self.quotas.add(quota := Quota(source, budget.spec if budget else None))
+            versions.append(quota)
+        for version in versions:
+            self._touch_scope(version)
+            if version.spec.guaranteed_gpu_count is not None:
+                self.stale_quotas.update(self.quotas.by_key)  # Any of them may be its pool.
 
     def _touch_scope(self, quota: Quota) -> None:
         spec = quota.spec

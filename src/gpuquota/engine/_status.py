@@ -1,15 +1,19 @@
 """A quota's status, as the ledger has it."""
 
 import math
-from collections.abc import Iterator
 
 from gpuquota.api._core import Pod
 from gpuquota.api._meta import Condition
 from gpuquota.api._quota import QuotaStatus
 from gpuquota.devices._plugins import is_gpu_resource
 from gpuquota.engine._accounts import Accounts
-from gpuquota.engine._quotas import Quota
+from gpuquota.engine._budgets import Budgets
+from gpuquota.engine._census import Census
+from gpuquota.engine._quotas import Quota, covers
 from gpuquota.engine._state import State
+
+_MOST_NAMED = 10
+_MOST_REPORTED = 200
 
 
 def unhealthy_gpus(pod: Pod, state: State) -> frozenset[str]:
@@ -27,61 +31,107 @@ def unhealthy_gpus(pod: Pod, state: State) -> frozenset[str]:
     return frozenset(found)
 
 
-def quota_status(quota: Quota, state: State, accounts: Accounts, waiting: int, unhealthy: set[str]) -> QuotaStatus:
+def quota_status(
+    quota: Quota, state: State, accounts: Accounts, budgets: Budgets, census: Census, *, pending: bool
+) -> QuotaStatus:
     """Everything but the denials and the conditions' times, which only the stored status knows."""
+    unhealthy, limits = sorted(census.unhealthy(quota.key)), quota.limits
+    over = [each for each in limits if each.cap is not None and each.used > each.cap][:_MOST_NAMED]
+    unclear = next((each for each in limits if each.unknown and each.cap is not None), None)
+    stalled = sorted(state.pods[uid].key for uid in census.stalled[quota.key])[:_MOST_NAMED]
+    budget = budgets.verdict([quota])
+    figures = "; ".join(f"{each.show(each.used)} of {each.name} {each.show(each.cap or 0)} is in use" for each in over)
+    # Each is a condition's type, its reason, and its message if it holds.
+    warnings = [
+        ("OverLimit", "UsageAboveLimit", over and f"{figures}. Nothing is evicted for that."),
+        (
+            "UsageUnknown",
+            "ChargeUnknown",
+            unclear and f"{unclear.name} leaves something out: {accounts.describe(min(unclear.unknown))}.",
+        ),
+        (
+            "UnhealthyDevices",
+            "DeviceUnhealthy",
+            unhealthy and f"Unhealthy, and still counted: {', '.join(unhealthy[:_MOST_NAMED])}.",
+        ),
+        (
+            "UnschedulablePods",
+            "HoldingQuota",
+            stalled and f"Holding quota, with no node to take them: {', '.join(stalled)}.",
+        ),
+        (
+            "BudgetBlocked",
+            budget.reason if budget else "",
+            budget and (f"CostBudget {quota.budget_key} is exhausted." if budget.gist else budget.message),
+        ),
+        ("SelectorMismatch", "MatchesNamespacesOnly", _selector_mismatch(quota, state)),
+        ("GuaranteesOversubscribed", "GuaranteesAboveLimit", _oversubscription(quota, state)),
+    ]
     return QuotaStatus(
         used_gpu_count=min(math.ceil(quota.gpus.used), 2**31 - 1),
         used_vram_bytes=min(math.ceil(quota.vram.used), 2**63 - 1),
-        waiting_pods=waiting,
-        used={limit.name: limit.gauge.exact(limit.used) for limit in quota.gpu_limits},
+        waiting_pods=census.waiting(quota.key),
+        used={limit.name: limit.gauge.exact(limit.used) for limit in limits[:_MOST_REPORTED]},
         unhealthy_gpu_count=len(unhealthy),
         observed_generation=quota.source.metadata.generation,
-        conditions=tuple(_conditions(quota, state, accounts, unhealthy)),
+        conditions=(
+            _ready(quota, state, pending),
+            *(Condition(kind, "True", str(reason), str(message)) for kind, reason, message in warnings if message),
+        ),
     )
 
 
-def _warning(kind: str, reason: str, message: str | None) -> Condition:
-    return Condition(kind, "True", reason, message) if message else Condition(kind, "False", "AsExpected")
+def _ready(quota: Quota, state: State, pending: bool) -> Condition:
+    if quota.spec.namespace_ref in state.config.exempt:
+        return Condition("Ready", "False", "NamespaceExempt", f"The config exempts {quota.spec.namespace_ref}.")
+    if pending:
+        return Condition("Ready", "False", "WebhookPending", "CPU-only pods in scope do not reach the webhook yet.")
+    if quota.enforcing:
+        return Condition("Ready", "True", "Enforcing", "New pods in scope must fit the limits.")
+    return Condition("Ready", "True", "Auditing", "Pods in scope are counted and reported, never held.")
 
 
-def _conditions(quota: Quota, state: State, accounts: Accounts, unhealthy: set[str]) -> Iterator[Condition]:
-    spec = quota.spec
-    if spec.namespace_ref in state.config.exempt:
-        yield Condition("Ready", "False", "NamespaceExempt", f"The gpuquota config exempts {spec.namespace_ref}.")
-    elif quota.enforcing:
-        yield Condition("Ready", "True", "Enforcing", "New pods in scope must fit the limits.")
-    else:
-        yield Condition("Ready", "True", "Auditing", "Pods in scope are counted and reported, never held.")
-
-    over = "; ".join(
-        f"{limit.show(limit.used)} of {limit.name} {limit.show(limit.cap)} is in use"
-        for limit in quota.gpu_limits
-        if limit.cap is not None and limit.used > limit.cap
-    )
-    yield _warning("OverLimit", "UsageAboveLimit", over and f"{over}. Nothing is evicted for that.")
-
-    unclear = next((limit for limit in quota.gpu_limits if limit.unknown and limit.cap is not None), None)
-    yield _warning(
-        "UsageUnknown",
-        "ChargeUnknown",
-        f"{unclear.name} leaves something out: {accounts.describe(min(unclear.unknown))}." if unclear else None,
+def _selector_mismatch(quota: Quota, state: State) -> str | None:
+    selector = quota.spec.selector
+    if selector is None or quota.spec.selector_target != "Pods" or quota.members:
+        return None
+    name = min((name for name, labels in state.namespaces.items() if selector.matches(labels)), default=None)
+    return name and (
+        f"The selector matches no pod, but it matches namespace {name}. "
+        "To select by namespace, set selectorTarget: Namespaces."
     )
 
-    yield _warning(
-        "UnhealthyDevices",
-        "DeviceUnhealthy",
-        f"Unhealthy, and still counted: {', '.join(sorted(unhealthy)[:10])}." if unhealthy else None,
-    )
 
+def _oversubscription(pool: Quota, state: State) -> str | None:
+    teams = [team for team in state.quotas.teams if team is not pool and _is_inside(team, pool, state)]
+    # A team inside another that has a guarantee is part of that one's promise.
+    wider = [team for team in teams if team.spec.selector]
+    outermost = (
+        team
+        for team in teams
+        if not any(_is_inside(team, other, state) and not _is_inside(other, team, state) for other in wider)
+    )
+    promised = sum(team.spec.guaranteed_gpu_count or 0 for team in outermost)
+    if promised > pool.spec.gpu_count:
+        return f"Its teams are guaranteed {promised} GPUs in all, and it allows {pool.spec.gpu_count}."
+    if (pool.spec.guaranteed_gpu_count or 0) > pool.spec.gpu_count:
+        return f"It is guaranteed {pool.spec.guaranteed_gpu_count} GPUs, and allows only {pool.spec.gpu_count}."
+    return None
+
+
+def _is_inside(team: Quota, pool: Quota, state: State) -> bool:
+    """Whether the pool covers the pods that the team is meant for, as far as scopes and present pods tell."""
+    spec, wide = team.spec, pool.spec
     if spec.selector and spec.selector_target == "Pods":
-        namespaces = (
-            [] if quota.members else [n for n, labels in state.namespaces.items() if spec.selector.matches(labels)]
+        by_labels = (
+            wide.selector is not None
+            and wide.selector_target == "Pods"
+            and wide.selector.matches(spec.selector.match_labels)
         )
-        yield _warning(
-            "SelectorMismatch",
-            "MatchesNamespacesOnly",
-            f"The selector matches no pod, but it matches namespace {min(namespaces)}. "
-            "To select by namespace, set selectorTarget: Namespaces."
-            if namespaces
-            else None,
-        )
+        return team.members <= pool.members if team.members else by_labels
+    names = (
+        [n for n, labels in state.namespaces.items() if covers(spec, n, {}, labels)]
+        if spec.selector
+        else [spec.namespace_ref or ""]
+    )
+    return bool(names) and all(covers(wide, name, {}, state.namespaces.get(name, {})) for name in names)

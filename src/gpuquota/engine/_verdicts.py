@@ -22,6 +22,9 @@ class Reason(StrEnum):
     BELOW_MIN_PRIORITY = "BelowMinPriority"
     OTHER_GATE = "OtherGate"
     MISSING_OBJECT = "MissingObject"
+    BUDGET_EXHAUSTED = "BudgetExhausted"
+    BUDGET_MISSING = "BudgetMissing"
+    GANG_INCOMPLETE = "GangIncomplete"
     RELEASE_FAILED = "ReleaseFailed"
 
 
@@ -33,6 +36,8 @@ class Verdict:
     quotas: frozenset[str] = frozenset()
     # What the message says, without the figures that change all the time.
     gist: str = ""
+    # Whether the figures change seldom enough to be kept current on the pod.
+    live: bool = False
 
     @property
     def cause(self) -> tuple[Reason, str]:
@@ -76,9 +81,10 @@ def diagnose(
 ) -> Blockage:
     """Explain why `fit` found nothing in this room."""
     ways = least_costs(asks, ledger)
+    subject = "this" if len(asks) == 1 else f"this gang of {len(asks)}"
     possible = [costs for costs, _ in ways if not _over(costs, whole_cap)]
     if not possible:
-        return Blockage(_impossible(ways))
+        return Blockage(_impossible(ways, subject))
 
     lacks = frozenset(limit for costs in possible for limit in _over(costs, free_room))
     watches = frozenset(limit for costs in possible for limit in _over(costs, room))
@@ -91,7 +97,7 @@ def diagnose(
     if short:
         figures = "; ".join(
             f"GPUQuota {limit.quota} has {limit.show(limit.used)} of {limit.name} {limit.show(whole_cap(limit))} "
-            f"in use, and this needs {limit.show(costs[limit])}"
+            f"in use, and {subject} needs {limit.show(costs[limit])}"
             for limit in short
         )
         gist = ";".join(f"{limit.quota} {limit.name} {limit.cap} {costs[limit]}" for limit in short)
@@ -102,27 +108,32 @@ def diagnose(
     reason, description = claimant(limit) or Claimant(Reason.HELD_BACK, "pods that are ahead in the queue")
     message = (
         f"GPUQuota {limit.quota} has {limit.show(limit.room)} of {limit.name} {limit.show(whole_cap(limit))} free, "
-        f"and this needs {limit.show(costs[limit])}, but the room is kept for {description}."
+        f"and {subject} needs {limit.show(costs[limit])}, but the room is kept for {description}."
     )
     return Blockage(Verdict(reason, message, _quotas([limit]), f"{limit.quota} {limit.name}"), lacks, watches | {limit})
 
 
-def _impossible(ways: list[tuple[Costs, Reservation]]) -> Verdict:
+def _impossible(ways: list[tuple[Costs, Reservation]], subject: str) -> Verdict:
     for costs, reservation in ways:
         over = _over(costs, whole_cap)
         if all(costs[limit] == UNKNOWN for limit in over):
+            if over[0].name == "costBudgetRef":
+                return Verdict(
+                    Reason.CHARGE_UNKNOWN, f"Under GPUQuota {over[0].quota}, {over[0].gauge.unknown}.", _quotas(over)
+                )
             notes = (charge.missing for bound in reservation.values() for part in bound for charge in part)
+            missing = over[0].gauge.unknown or next(filter(None, notes), "its devices are not described")
             return Verdict(
                 Reason.CHARGE_UNKNOWN,
                 f"GPUQuota {over[0].quota} caps {over[0].name} at {over[0].show(whole_cap(over[0]))}, and how much "
-                f"this needs is unknown: {next(filter(None, notes), 'its devices are not described')}.",
+                f"{subject} needs is unknown: {missing}.",
                 _quotas(over),
             )
     costs = min((costs for costs, _ in ways), key=lambda each: len(_over(each, whole_cap)))
     over = [limit for limit in _over(costs, whole_cap) if costs[limit] != UNKNOWN]
     figures = "; ".join(
         f"GPUQuota {limit.quota} caps {limit.name} at {limit.show(whole_cap(limit))}, "
-        f"and this needs {limit.show(costs[limit])}"
+        f"and {subject} needs {limit.show(costs[limit])}"
         for limit in over
     )
     return Verdict(

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
@@ -11,17 +12,19 @@ from gpuquota.api._config import Config
 from gpuquota.api._dra import CLASS_RESOURCE_PREFIX
 from gpuquota.api._meta import Json
 from gpuquota.api._names import GATE, GROUP, GUARDED_ANNOTATIONS, NAME, NAMESPACE, NARROWED_CLAIMS, USER
+from gpuquota.api._quota import QuotaSpec
 from gpuquota.devices._drivers import gpu_drivers
 from gpuquota.devices._plugins import BUILT_IN_RESOURCES, HAMI_RESOURCES
+from gpuquota.install._scopes import NAMESPACE_NAME, Scope, scopes_of
 from gpuquota.kube import _resources as kinds
 from gpuquota.kube._resources import Resource
 
-GUARD, REACH, FENCE = (f"{NAME}-{name}" for name in ("guard", "reach", "fence"))
+GUARD, REACH, RESIZES, FENCE = (f"{NAME}-{name}" for name in ("guard", "reach", "resizes", "fence"))
 ADMISSION_OBJECTS = {
     kinds.MUTATING_WEBHOOKS: [NAME],
     kinds.VALIDATING_WEBHOOKS: [NAME],
-    kinds.POLICIES: [GUARD, REACH, FENCE],
-    kinds.POLICY_BINDINGS: [GUARD, REACH, FENCE],
+    kinds.POLICIES: [GUARD, REACH, RESIZES, FENCE],
+    kinds.POLICY_BINDINGS: [GUARD, REACH, RESIZES, FENCE],
 }
 # On a dry run of our ConfigMap: the label asks for a revision of the webhooks, and the annotation is their answer.
 PROBE = f"{GROUP}/quota-probe"
@@ -31,6 +34,16 @@ REACHED = "(webhook reached)"
 
 # Anything that a user wrote enters an expression only as a quoted literal.
 _literal = json.dumps
+
+
+# Deleting a namespace, or an object's owner, must still work.
+_IS_CLEANUP = "request.userInfo.username in " + _literal(
+    [
+        "system:kube-controller-manager",
+        "system:serviceaccount:kube-system:namespace-controller",
+        "system:serviceaccount:kube-system:generic-garbage-collector",
+    ]
+)
 
 
 def _has_gate(pod: str) -> str:
@@ -49,15 +62,16 @@ class Webhooks:
     authority: bytes
     # Extended resource names that DeviceClasses serve.
     class_resources: tuple[str, ...] = ()
+    hard: tuple[QuotaSpec, ...] = ()
 
-    @property
+    @cached_property
     def revision(self) -> str:
         return hashlib.sha256(msgspec.json.encode([self._mutating(), self._validating()])).hexdigest()[:16]
 
     def manifests(self) -> list[Json]:
         """The probe goes in last, so an answer from it shows that the rest are in force."""
         probe = self._webhook("probe", _rule(kinds.CONFIG_MAPS, ["UPDATE"])) | {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": NAMESPACE}},
+            "namespaceSelector": {"matchLabels": {NAMESPACE_NAME: NAMESPACE}},
             "objectSelector": {"matchLabels": {PROBE: self.revision}},
             "failurePolicy": "Ignore",
             "timeoutSeconds": 2,
@@ -69,8 +83,10 @@ class Webhooks:
 
     def _mutating(self) -> list[Json]:
         # Called again if a later webhook changes the pod, perhaps by adding a GPU or a label.
-        gate = self._webhook("gate", _rule(kinds.PODS, ["CREATE"]), self._wants_devices())
-        return [gate | {"reinvocationPolicy": "IfNeeded"}]
+        gates = [
+            each | {"reinvocationPolicy": "IfNeeded"} for each in self._for_pods("gate", _rule(kinds.PODS, ["CREATE"]))
+        ]
+        return gates + self._for_pods("resize", _rule(kinds.PODS, ["UPDATE"], "resize"))
 
     def _validating(self) -> list[Json]:
         newly_allocated = (
@@ -80,10 +96,22 @@ class Webhooks:
         )
         allocations = _rule(kinds.CLAIMS, ["UPDATE"], "status") | {"apiVersions": list(kinds.CLAIMS.versions)}
         return [
-            self._webhook(
-                "ungated", _rule(kinds.PODS, ["CREATE"]), f"!{_has_gate('object')} && ({self._wants_devices()})"
-            ),
+            *self._for_pods("ungated", _rule(kinds.PODS, ["CREATE"]), f"!{_has_gate('object')}"),
+            *self._for_pods("growth", _rule(kinds.PODS, ["UPDATE"], "resize")),
             self._webhook("allocation", allocations, newly_allocated),
+        ]
+
+    def _for_pods(self, name: str, rule: Json, condition: str | None = None) -> list[Json]:
+        """One webhook for pods with devices or a gang, and one for each scope of the quotas with `hard`."""
+        gang_labels = _literal([each.label for each in self.config.all_gang_labels])
+        in_gang = f"{gang_labels}.exists(key, key in object.metadata.?labels.orValue({{}}))"
+        ours = f"{self._wants_devices()} || has(object.spec.schedulingGroup) || {in_gang}"
+        return [
+            self._webhook(name, rule, f"{condition} && ({ours})" if condition else ours),
+            *(
+                self._webhook(name, rule, condition, scope) | {"name": f"hard-{index}.{name}.{NAME}.{GROUP}"}
+                for index, scope in enumerate(scopes_of(self.hard))
+            ),
         ]
 
     def _wants_devices(self) -> str:
@@ -96,17 +124,17 @@ class Webhooks:
             f".exists(c, c.?resources.?limits.orValue({{}}).exists(name, name.contains('/') && ({is_device})))"
         )
 
-    def _webhook(self, name: str, rule: Json, condition: str | None = None) -> Json:
+    def _webhook(self, name: str, rule: Json, condition: str | None = None, scope: Scope | None = None) -> Json:
+        scope = scope or Scope()
         target: Json = {"service": {"namespace": NAMESPACE, "name": NAME, "path": f"/{name}", "port": 443}}
-        exempt = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": sorted(self.config.exempt)}
         return {
             "name": f"{name}.{NAME}.{GROUP}",
             "clientConfig": ({"url": f"{self.url}/{name}"} if self.url else target)
             | {"caBundle": base64.b64encode(self.authority).decode()},
             "rules": [rule],
-            "namespaceSelector": {"matchExpressions": [exempt]},
+            **scope.selectors(self.config.exempt),
             "matchConditions": [{"name": "in-scope", "expression": condition}] if condition else [],
-            "failurePolicy": "Ignore" if self.config.fail_open else "Fail",
+            "failurePolicy": "Ignore" if self.config.fail_open or scope.audit else "Fail",
             "sideEffects": "NoneOnDryRun",
             "admissionReviewVersions": ["v1"],
             "timeoutSeconds": 10,
@@ -128,7 +156,7 @@ def _is_us(user: str) -> str:
 
 
 def guard_policy(user: str) -> list[Json]:
-    """Only we, and cluster admins, may lift our gate or write our annotations."""
+    """Only we, and cluster admins, may lift our gate or write our annotations and ResizeRequests."""
     us = _is_us(user)
     trusted = f"{us} || authorizer.group('*').resource('*').check('*').allowed()"
     # A Binding has no old object, and its annotations are copied to the pod.
@@ -154,29 +182,40 @@ def guard_policy(user: str) -> list[Json]:
         _rule(kinds.PODS, ["CREATE"], "binding"),
         _rule(Resource("Binding", "bindings"), ["CREATE"]),
     ]
-    return _policy(GUARD, rules, [{"expression": test, "message": text} for test, text in checks.items()])
+    return _policy(
+        GUARD, rules, [{"expression": test, "message": text} for test, text in checks.items()]
+    ) + _resizes_policy(trusted)
 
 
 def reach_policy() -> list[Json]:
-    """A quota over other namespaces is the cluster's business, wherever it is stored."""
-    local = "[object, oldObject].all(quota, quota == null || quota.spec.?namespaceRef.orValue('') == request.namespace)"
-    # Deleting a namespace, or a quota's owner, must still work.
-    cleaners = [
-        f"system:serviceaccount:kube-system:{name}" for name in ("namespace-controller", "generic-garbage-collector")
-    ]
-    cleanup = f"request.userInfo.username in {_literal([*cleaners, 'system:kube-controller-manager'])}"
+    """A quota that covers other namespaces, or may evict from them, is the cluster's business."""
+    local = (
+        "[object, oldObject].all(quota, quota == null || "
+        "(quota.spec.?namespaceRef.orValue('') == request.namespace && !has(quota.spec.guaranteedGPUCount)))"
+    )
     allowed = f"authorizer.group({_literal(GROUP)}).resource({_literal(kinds.QUOTAS.plural)}).check('create').allowed()"
     message = (
-        "this GPUQuota reaches beyond its own namespace, so only someone who may create GPUQuotas "
-        "cluster-wide may create, change or delete it"
+        "this GPUQuota reaches beyond its own namespace or has a guarantee, so only someone who may create "
+        "GPUQuotas cluster-wide may create, change or delete it"
     )
     rules = [_rule(kinds.QUOTAS, ["CREATE", "UPDATE", "DELETE"])]
-    return _policy(REACH, rules, [{"expression": f"{local} || {cleanup} || {allowed}", "message": message}])
+    return _policy(REACH, rules, [{"expression": f"{local} || {_IS_CLEANUP} || {allowed}", "message": message}])
+
+
+def _resizes_policy(trusted: str) -> list[Json]:
+    rules = [_rule(kinds.RESIZE_REQUESTS, ["CREATE", "UPDATE", "DELETE"], "", "status")]
+    message = "only gpuquota may write a ResizeRequest; to cancel one, resize the pod to its current size"
+    return _policy(RESIZES, rules, [{"expression": f"{_IS_CLEANUP} || {trusted}", "message": message}])
 
 
 def fence_policy(epoch: str) -> list[Json]:
-    """Refuses releases by any earlier leader. A write names its epoch as its field manager."""
-    rules = [_rule(kinds.PODS, ["UPDATE"]), _rule(kinds.CONFIG_MAPS, ["UPDATE"]) | {"resourceNames": [NAME]}]
+    """Refuses releases, grants and checkpoints by any earlier leader. A write names its epoch as its field manager."""
+    rules = [
+        _rule(kinds.PODS, ["UPDATE"], "", "resize"),
+        _rule(kinds.RESIZE_REQUESTS, ["UPDATE"], "status"),
+        _rule(kinds.BUDGETS, ["UPDATE"], "status"),
+        _rule(kinds.CONFIG_MAPS, ["UPDATE"]) | {"resourceNames": [NAME]},
+    ]
     reached = f"object.metadata.?annotations[?{_literal(PROBE)}].hasValue()"
     writer = "request.?options.?fieldManager.orValue('')"
     validation = {

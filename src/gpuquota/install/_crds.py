@@ -4,10 +4,12 @@ import inspect as python_inspect
 
 from msgspec import inspect
 
+from gpuquota.api._budget import CostBudget
 from gpuquota.api._meta import Json, Object
 from gpuquota.api._names import GROUP, VERSION
 from gpuquota.api._quota import GPUQuota
-from gpuquota.kube._resources import CRDS, QUOTAS, Resource
+from gpuquota.api._resize import ResizeRequest
+from gpuquota.kube._resources import BUDGETS, CRDS, QUOTAS, RESIZE_REQUESTS, Resource
 
 
 def crds() -> list[Json]:
@@ -25,6 +27,30 @@ def crds() -> list[Json]:
                 _column("Covers", "string", ".spec.namespaceRef", wide=True),
                 _column("Enforcement", "string", ".spec.enforcement", wide=True),
                 _column("Denials", "integer", ".status.admissionDenials", wide=True),
+            ],
+        ),
+        _crd(
+            BUDGETS,
+            CostBudget,
+            [],
+            [
+                _column("Limit", "string", ".spec.limitUSD"),
+                _column("Spent", "string", ".status.spentUSD"),
+                _column("USD/h", "string", ".status.burnUSDPerHour"),
+                _column("Exhausted", "string", '.status.conditions[?(@.type=="Exhausted")].status'),
+                # As a date, kubectl would show a time in the future as invalid.
+                _column("Runs Out", "string", ".status.projectedExhaustion"),
+                _column("Period Ends", "string", ".status.periodEnd", wide=True),
+            ],
+        ),
+        _crd(
+            RESIZE_REQUESTS,
+            ResizeRequest,
+            [],
+            [
+                _column("Phase", "string", ".status.phase"),
+                _column("Reason", "string", ".status.reason"),
+                _column("Message", "string", ".status.message"),
             ],
         ),
     ]
@@ -47,8 +73,7 @@ def _crd(resource: Resource, shape: type[Object], short_names: list[str], column
         "listKind": f"{resource.kind}List",
         "plural": resource.plural,
         "singular": resource.kind.lower(),
-        "shortNames": short_names,
-    }
+    } | ({"shortNames": short_names} if short_names else {})
     version = {
         "name": VERSION,
         "served": True,

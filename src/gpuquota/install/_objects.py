@@ -62,6 +62,12 @@ def access_objects() -> list[Json]:
         _rule(kinds.PODS, ["patch"]),
         _rule(kinds.PODS, ["patch"], "status"),
         _rule(kinds.QUOTAS, ["patch"], "status"),
+        _rule(kinds.PODS, ["patch", "update"], "resize"),
+        _rule(kinds.PODS, ["create"], "eviction"),
+        _rule(kinds.BUDGETS, ["patch"], "status"),
+        _rule(kinds.RESIZE_REQUESTS, ["create", "update", "patch", "delete"]),
+        _rule(kinds.RESIZE_REQUESTS, ["patch"], "status"),
+        _rule(kinds.CRDS, _READ, names=[f"{kinds.QUOTAS.plural}.{kinds.QUOTAS.group}"]),
         _rule(kinds.EVENTS, ["create"]),
         _rule(kinds.CLAIMS, ["create", "delete"]),
         # Server-side apply checks `create` against the object's name, so these rights reach only our own.
@@ -81,7 +87,9 @@ def access_objects() -> list[Json]:
         return {"apiGroup": resource.group, "kind": resource.kind, "name": NAME}
 
     # Whoever may view a namespace may see its quotas.
-    viewer = kinds.CLUSTER_ROLES.manifest(f"{NAME}-view", rules=[_rule(kinds.QUOTAS, _READ)])
+    viewer = kinds.CLUSTER_ROLES.manifest(
+        f"{NAME}-view", rules=[_rule(each, _READ) for each in (kinds.QUOTAS, kinds.BUDGETS, kinds.RESIZE_REQUESTS)]
+    )
     viewer["metadata"]["labels"] = {f"{kinds.ROLES.group}/aggregate-to-view": "true"}
     return [
         kinds.CLUSTER_ROLES.manifest(NAME, rules=cluster_rules),

@@ -71,6 +71,8 @@ POD_GROUPS = Resource(
     "PodGroup", "podgroups", "scheduling.k8s.io", ("v1", "v1beta1", "v1alpha3", "v1alpha2"), optional=True
 )
 QUOTAS = Resource("GPUQuota", "gpuquotas", GROUP, (VERSION,))
+BUDGETS = Resource("CostBudget", "costbudgets", GROUP, (VERSION,))
+RESIZE_REQUESTS = Resource("ResizeRequest", "resizerequests", GROUP, (VERSION,))
 
 _BY_KIND = {each.kind: each for each in list(globals().values()) if isinstance(each, Resource)}
 

@@ -39,6 +39,9 @@ class WorkQueue:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: dict[str, int] = {}
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._wanted or key in self._timers or key in self._running
+
     def add(self, key: str, delay: float = 0) -> None:
         if key in self._wanted:
             return

@@ -14,8 +14,8 @@ from gpuquota.kube._work import WorkQueue
 from gpuquota.manager._denials import Denials
 from gpuquota.manager._recorder import Recorder
 
-# A claim is generated moments after its pod. That wait is not worth a word.
-_MISSING_OBJECT_GRACE_SECONDS = 1.5
+# A claim, or the rest of a gang, usually comes moments after a pod. That wait is not worth a word.
+_GRACE_SECONDS = {Reason.MISSING_OBJECT: 1.5, Reason.GANG_INCOMPLETE: 1.5}
 _ADMITTED = "Admitted"
 
 
@@ -46,7 +46,7 @@ class Explanations:
                 marked = filter(None, pod.metadata.annotations.get(WAITED_FOR, "").split(","))
                 self._told[uid] = _Told(counted=set(marked))
             self._told[uid].waited_for |= verdict.quotas
-            self._work.add(uid, _MISSING_OBJECT_GRACE_SECONDS if verdict.reason is Reason.MISSING_OBJECT else 0)
+            self._work.add(uid, _GRACE_SECONDS.get(verdict.reason, 0))
         elif uid in self._told or (pod and pod.shown_waiting):
             self._work.add(uid)
 
@@ -76,7 +76,7 @@ class Explanations:
         shown = find_condition(pod.status.conditions, ADMITTED)
         # A new leader has only the pod to tell it what was said before.
         news = told.cause != verdict.cause if told.cause else not (shown and shown.reason == verdict.reason)
-        outdated = told.cause is None and shown is not None and shown.message != verdict.message
+        outdated = (told.cause is None or verdict.live) and shown is not None and shown.message != verdict.message
         waited_for = told.waited_for | told.counted
         if news or outdated or waited_for != told.counted:
             marks = {WAITED_FOR: ",".join(sorted(waited_for))} if waited_for else {}

@@ -30,6 +30,7 @@ from gpuquota.manager._denials import Denials
 from gpuquota.manager._metrics import CONTENT_TYPE, Metrics
 from gpuquota.manager._recorder import Recorder
 from gpuquota.manager._registration import DeposedError, probe
+from gpuquota.manager._resize_reviews import ResizeReviewers
 from gpuquota.manager._reviews import MOST_REVIEW_BYTES, review_handler
 from gpuquota.manager._term import Replica, Term
 from gpuquota.manager._tls import ServingCertificate
@@ -99,6 +100,8 @@ class _Manager:
             self._webhooks,
         )
         self._term: Term | None = None
+        # The term that a shutdown cut short.
+        self._last_term: Term | None = None
         self._ready = False
         self._paused, self._resumed = asyncio.Event(), asyncio.Event()
         self._resumed.set()
@@ -130,12 +133,15 @@ class _Manager:
                 self._ready = False
                 with suppress(KubeError, TimeoutError):
                     async with asyncio.timeout(3):
+                        if self._last_term:
+                            await self._last_term.checkpoints.flush()
                         await replica.elector.release()
                         await replica.denials.flush()
 
     def _webhooks(self) -> Webhooks:
+        state = self._engine.state
         return Webhooks(
-            self._config, self._url, self._certificate.authority, self._engine.state.inventory.resource_names
+            self._config, self._url, self._certificate.authority, state.inventory.resource_names, state.quotas.with_hard
         )
 
     async def _drive(self) -> None:
@@ -161,6 +167,9 @@ class _Manager:
                 if not self._paused.is_set():
                     await race(self._term.run(), elector.hold(), self._paused.wait())
                 _log.warning("stepped down", cause="paused" if self._paused.is_set() else "lost the lease")
+            except asyncio.CancelledError:
+                self._last_term = self._term if self._term.has_decided else None
+                raise
             except (DeposedError, KubeError) as error:
                 _log.warning("stepped down", cause=str(error) or "the fence was changed")
                 self._term = None
@@ -190,7 +199,12 @@ class _Manager:
 
     def _webhook_app(self) -> web.Application:
         app = web.Application(client_max_size=MOST_REVIEW_BYTES)
-        for name, reviewer in Reviewers(self._engine, self._feed, self._replica.denials).by_name().items():
+        replica = self._replica
+        resizes = ResizeReviewers(
+            self._client, replica.user, self._engine, self._feed, replica.denials, replica.recorder
+        )
+        reviewers = Reviewers(self._engine, self._feed, replica.denials).by_name()
+        for name, reviewer in (reviewers | {"resize": resizes.resize, "growth": resizes.growth}).items():
             app.router.add_post(f"/{name}", review_handler(name, reviewer, self._metrics))
         return app
 
@@ -204,6 +218,7 @@ class _Manager:
         async def metrics(_: web.Request) -> web.Response:
             leading = bool(self._term and self._term.deciding)
             self._metrics.leader.set(leading)
+            self._metrics.pruned.set(len(self._feed.pruned.restored))
             self._metrics.paused.set(self._paused.is_set())
             self._metrics.certificate_expiry.set(self._certificate.expires)
             self._metrics.unreadable.set(sum(len(each.undecodable) for each in self._feed.informers.values()))

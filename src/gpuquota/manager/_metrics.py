@@ -1,6 +1,7 @@
 """Prometheus metrics. Figures about quotas are read from the engine at each scrape."""
 
 import asyncio
+import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -59,6 +60,11 @@ class Metrics:
         self.audited = Counter(
             "gpuquota_audit_findings", "Pods that a quota in Audit would have stopped.", registry=registry
         )
+        self.evictions = Counter("gpuquota_evictions", "Pods evicted.", ["reason"], registry=registry)
+        self.drift = Counter("gpuquota_recount_drift", "Charges that a recount had to correct.", registry=registry)
+        self.pruned = Gauge(
+            "gpuquota_quotas_with_lost_fields", "Quotas enforced with fields that the CRD dropped.", registry=registry
+        )
         self.leader = Gauge("gpuquota_leader", "1 on the replica that decides.", registry=registry)
         self.paused = Gauge("gpuquota_paused", "1 while gating is paused.", registry=registry)
         self.certificate_expiry = Gauge(
@@ -68,7 +74,7 @@ class Metrics:
 
     async def render(self, engine: Engine | None) -> bytes:
         """Only the leader passes its engine, so that a sum over replicas counts each quota once."""
-        snapshot = _Snapshot(list(_quota_series(engine)) if engine else [])
+        snapshot = _Snapshot([*_quota_series(engine), *_budget_series(engine)] if engine else [])
         # Thousands of series take long enough to stall the webhooks.
         return await asyncio.to_thread(lambda: generate_latest(self._registry) + generate_latest(snapshot))
 
@@ -98,3 +104,19 @@ def _quota_series(engine: Engine) -> Iterator[_Series]:
         ),
     ):
         yield _Series(name, text, labels, [(key, float(value)) for (key, _), value in zip(quotas, values, strict=True)])
+
+
+def _budget_series(engine: Engine) -> Iterator[_Series]:
+    meters = {
+        (each.budget.metadata.name, each.budget.metadata.namespace): each for each in engine.budgets.meters.values()
+    }
+    engine.settle(now := time.time())
+    for meter in meters.values():
+        meter.advance(now)
+    for name, text, field in (
+        ("gpuquota_budget_spent_usd", "Spend in this period.", "spent"),
+        ("gpuquota_budget_limit_usd", "The limit on spend in a period.", "limit"),
+        ("gpuquota_budget_burn_usd_per_hour", "What running pods cost each hour.", "burn"),
+    ):
+        values = ((key, getattr(meter, field)) for key, meter in meters.items())
+        yield _Series(name, text, ("costbudget", "namespace"), [(k, float(v)) for k, v in values if v is not None])

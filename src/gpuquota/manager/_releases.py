@@ -10,14 +10,14 @@ import structlog
 
 from gpuquota.api._core import Pod
 from gpuquota.api._dra import ResourceClaim
-from gpuquota.api._names import RESERVATION
+from gpuquota.api._names import GANG_RELEASE, RESERVATION
 from gpuquota.charges._reservation import encode_reservation, same_reservation
 from gpuquota.cluster._feed import Feed
 from gpuquota.engine._decisions import Release
 from gpuquota.engine._engine import Engine
 from gpuquota.install._admission import FENCED
 from gpuquota.kube._client import ApiError, Client, KubeError, Patch
-from gpuquota.kube._patches import annotate, apply_pin, lift_gate, unchanged_since
+from gpuquota.kube._patches import annotate, apply_pin, lift_gate, operation, unchanged_since
 from gpuquota.kube._resources import PODS
 from gpuquota.manager._claim_swap import swap_claim
 from gpuquota.manager._metrics import Metrics
@@ -102,6 +102,11 @@ class Releases:
         patch = [
             *unchanged_since(pod),
             *annotate(latest, RESERVATION, encode_reservation(pod, release.reservation)),
+            *(
+                [operation("add", ["metadata", "annotations", GANG_RELEASE], mark)]
+                if (mark := release.gang_mark)
+                else ()
+            ),
             *apply_pin(pod, release.pin),
             *lift_gate(pod),
         ]

@@ -32,11 +32,11 @@ def stamped(conditions: tuple[Condition, ...], stored: tuple[Condition, ...], ge
     return tuple(map(stamp, conditions))
 
 
-def announce(recorder: Recorder, subject: Object, new: tuple[Condition, ...], old: tuple[Condition, ...]) -> None:
+def _announce(recorder: Recorder, subject: Object, new: tuple[Condition, ...], old: tuple[Condition, ...]) -> None:
     """Post an Event for each warning that has just come on."""
     for condition in new:
         before = find_condition(old, condition.type)
-        if condition.type != "Ready" and condition.status == "True" and not (before and before.status == "True"):
+        if condition.type != "Ready" and before is None:
             recorder.record(subject, condition.reason, condition.message, warning=True)
 
 
@@ -99,4 +99,4 @@ class Statuses:
             return
         patience = min(last.patience * 4, _LONGEST_INTERVAL_SECONDS) if last and repeat else _INTERVAL_SECONDS
         self._written[key] = _Written(counted, time.monotonic(), patience)
-        announce(self._recorder, source, counted.conditions, last.status.conditions if last else stored.conditions)
+        _announce(self._recorder, source, counted.conditions, last.status.conditions if last else stored.conditions)

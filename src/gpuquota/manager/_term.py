@@ -1,5 +1,6 @@
 """One term as leader: put up the fence, catch up with the cluster, then decide and write."""
 
+import asyncio
 import time
 import uuid
 from collections.abc import Callable
@@ -10,19 +11,22 @@ import structlog
 
 from gpuquota.api._dra import ResourceClaim
 from gpuquota.cluster._feed import Feed
-from gpuquota.engine._decisions import ClaimLost, Release, Remark
+from gpuquota.engine._decisions import ClaimLost, Eviction, Release, Remark
 from gpuquota.engine._engine import Decision, Engine
 from gpuquota.install._admission import EPOCH_PREFIX, Webhooks
 from gpuquota.kube._client import Client, KubeError
 from gpuquota.kube._lease import Elector
 from gpuquota.kube._work import Tasks, race
+from gpuquota.manager._checkpoints import Checkpoints
 from gpuquota.manager._claim_swap import unpin_lost_claim
 from gpuquota.manager._denials import Denials
+from gpuquota.manager._evictions import Evictions
 from gpuquota.manager._explanations import Explanations
 from gpuquota.manager._metrics import Metrics
 from gpuquota.manager._recorder import Recorder
 from gpuquota.manager._registration import Registration
 from gpuquota.manager._releases import Releases, until_answered
+from gpuquota.manager._resize_writer import ResizeWriter
 from gpuquota.manager._statuses import Statuses
 
 _log = structlog.get_logger()
@@ -52,15 +56,19 @@ class Term:
         self._releases = Releases(client, engine, replica.feed, self._epoch, recorder, replica.metrics)
         self._explanations = Explanations(client, engine, replica.denials, recorder)
         self._statuses = Statuses(client, engine, recorder)
+        self._resizes = ResizeWriter(client, engine, replica.feed, self._epoch, replica.denials, recorder)
+        self._evictions = Evictions(client, engine, replica.feed, recorder, replica.metrics)
+        self.checkpoints = Checkpoints(client, engine, self._epoch, recorder)
         self._tasks = Tasks()
-        self.deciding = False
+        self.deciding = self.has_decided = False
         self.webhooks_in_force = False
 
     async def run(self) -> None:
         await self._registration.establish()
         await self._replica.feed.refresh()
-        self._engine.take_over()
-        self.deciding = True
+        self._engine.set_hard_in_force(())
+        self._engine.take_over(time.time())
+        self.deciding = self.has_decided = True
         self._replica.feed.changed.set()
         _log.info("leading", epoch=self._epoch)
         try:
@@ -69,6 +77,9 @@ class Term:
                 self._registration.maintain(self._on_webhooks_in_force),
                 self._explanations.run(),
                 self._statuses.run(),
+                self._resizes.work.run(),
+                self.checkpoints.work.run(),
+                self._recount(),
             )
         finally:
             self.deciding = False
@@ -86,12 +97,31 @@ class Term:
             self._explanations.notice(uid)
         for key in self._engine.take_changed_quotas():
             self._statuses.notice(key)
+        for uid in self._engine.resizes.changed:
+            self._resizes.work.add(uid)
+        for key in self._engine.budgets.changed:
+            self.checkpoints.notice(key)
+        self._engine.resizes.changed.clear()
+        self._engine.budgets.changed.clear()
         self._registration.check()
+
+    async def _recount(self) -> None:
+        """Work every charge out again, a little at a time so that webhooks are not kept waiting."""
+        while True:
+            await asyncio.sleep(self._engine.state.config.recount_seconds)
+            for drift in self._engine.recount(time.time):
+                if drift:
+                    _log.error("a recount corrected charges; this is a bug", count=drift)
+                    self._replica.metrics.drift.inc(drift)
+                self._replica.feed.changed.set()
+                await asyncio.sleep(0.01)
 
     def _carry_out(self, decision: Decision) -> None:
         match decision:
             case Release(covered=True):
                 self._tasks.start(self._releases.write(decision))
+            case Eviction():
+                self._tasks.start(self._evictions.carry_out(decision))
             case Remark():
                 self._replica.recorder.record(decision.pod, decision.reason, decision.message, warning=True)
             case ClaimLost():
@@ -108,3 +138,5 @@ class Term:
 
     def _on_webhooks_in_force(self, webhooks: Webhooks) -> None:
         self.webhooks_in_force = True
+        self._engine.set_hard_in_force(webhooks.hard)
+        self._replica.feed.changed.set()

@@ -2,7 +2,7 @@
 
 import time
 
-from gpuquota.api._core import Pod
+from gpuquota.api._core import MIRROR, Pod
 from gpuquota.api._dra import ResourceClaim
 from gpuquota.api._meta import Object
 from gpuquota.api._names import GATE
@@ -13,13 +13,11 @@ from gpuquota.kube._patches import add_gate, drop_our_annotations, node_name_to_
 from gpuquota.manager._denials import Denials
 from gpuquota.manager._reviews import Answer, Request, Reviewer
 
-_MIRROR = "kubernetes.io/config.mirror"
-
 
 def _is_mirror(pod: Pod, request: Request) -> bool:
     """A static pod runs whatever we say, and refusing its mirror would only hide it."""
     trusted = {"system:nodes", "system:masters"}.intersection(request.user_info.groups)
-    return _MIRROR in pod.metadata.annotations and bool(trusted)
+    return pod.is_mirror and bool(trusted)
 
 
 class Reviewers:
@@ -45,10 +43,10 @@ class Reviewers:
         if preview.audit:
             warnings.append(f"{name} is let through by a quota in Audit: {preview.audit.message}")
         if node := pod.spec.node_name:
-            if not await self._enforced(pod):
+            if not self._engine.is_in_gang(pod) and not await self._enforced(pod):
                 return Answer(patch, warnings)
-            if _MIRROR in pod.metadata.annotations:
-                return Answer.refuse(f"only a kubelet may create a mirror pod under a GPUQuota; remove {_MIRROR}")
+            if pod.is_mirror:
+                return Answer.refuse(f"only a kubelet may create a mirror pod under a GPUQuota; remove {MIRROR}")
             host = self._engine.state.fleet.hosts.get(node)
             patch += node_name_to_affinity(pod, host.taints if host else ())
             warnings.append(
@@ -61,7 +59,7 @@ class Reviewers:
         if pod.gated or _is_mirror(pod, request) or not await self._enforced(pod):
             return Answer()
         if not request.dry_run:
-            self._denials.count(quota.key for quota in self._engine.state.coverage(pod.metadata).enforcing)
+            self._denials.count(quota.key for quota in self._engine.state.concerned(pod).enforcing)
         return Answer.refuse(
             f"a GPUQuota covers this pod, but it arrived without the {GATE} scheduling gate; "
             "another admission webhook removed the gate, or added a GPU after gpuquota had looked"
@@ -76,4 +74,4 @@ class Reviewers:
         return Answer([operation("add", ["metadata", "annotations"], annotations)] if request.dry_run else [])
 
     async def _enforced(self, pod: Pod) -> bool:
-        return bool(self._engine.state.coverage(pod.metadata).enforcing) or any(await self._feed.covered_in_fact([pod]))
+        return bool(self._engine.state.concerned(pod).enforcing) or any(await self._feed.covered_in_fact([pod]))

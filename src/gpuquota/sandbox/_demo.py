@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuquota.api._errors import UserError
 from gpuquota.api._meta import Json
-from gpuquota.kube._resources import CLAIMS, EVENTS, PODS, QUOTAS, Resource
+from gpuquota.kube._resources import BUDGETS, CLAIMS, EVENTS, PODS, QUOTAS, RESIZE_REQUESTS, Resource
 from gpuquota.sandbox._sandbox import Sandbox
 
 # A wheel carries the examples inside the package; a checkout has them at its root.
@@ -18,7 +18,7 @@ if not EXAMPLES.is_dir():
     EXAMPLES = Path(__file__).parents[3] / "examples"
 
 _PATIENCE_SECONDS = 60
-_READING_SECONDS = 2.5
+_READING_SECONDS = 2
 
 # Called with the kind of text (heading, command, warning or output), and the text.
 Show = Callable[[str, str], None]
@@ -70,7 +70,7 @@ class _Stage:
 
 async def play(sandbox: Sandbox, show: Show) -> None:
     stage = _Stage(sandbox, show)
-    for chapter in (_queueing, _steering, _fallback):
+    for chapter in (_queueing, _steering, _fallback, _resizing, _spending, _sharing):
         await chapter(stage)
     await stage.say("That is the end. To try it yourself, run `gpuquota sandbox`.")
 
@@ -122,3 +122,52 @@ async def _fallback(stage: _Stage) -> None:
         "kubectl -n vision get resourceclaims -o custom-columns=POD:.status.reservedFor[0].name,"
         "GOT:.status.allocation.devices.results[0].request"
     )
+
+
+async def _resizing(stage: _Stage) -> None:
+    await stage.say(
+        "Two pods hold all 8 of a team's CPUs. One asks to grow in place: the resize is held, and the pod runs on."
+    )
+    await stage.run("kubectl apply -f examples/resize-quota.yaml")
+    await stage.run("kubectl -n web wait gq/web --for=condition=Ready")
+    await stage.run("kubectl apply -f examples/resize-pods.yaml")
+    await stage.pods("web", running=2)
+    grow = '{"spec":{"containers":[{"name":"main","resources":{"requests":{"cpu":"6"}}}]}}'
+    await stage.run(f"kubectl -n web patch pod api --subresource resize -p '{grow}'")
+    await stage.run("kubectl -n web get resizerequests")
+
+    await stage.say("The other pod ends, and the resize is applied by itself.")
+    await stage.run("kubectl -n web delete pod batch")
+    await stage.until(RESIZE_REQUESTS, "web", "the resize to land", lambda requests: not requests)
+    await stage.run(
+        "kubectl -n web get pods -o custom-columns=NAME:.metadata.name,CPU:.spec.containers[0].resources.requests.cpu"
+    )
+
+
+async def _spending(stage: _Stage) -> None:
+    await stage.say(
+        "A team has $2 to spend, and for this story a GPU costs $1 a second. Once that is gone, new pods wait."
+    )
+    await stage.run("kubectl apply -f examples/budget.yaml")
+    await stage.status(BUDGETS, "lab", warnedPercent=100)
+    await stage.run("kubectl -n lab scale deployment/experiment --replicas=2")
+    await stage.pods("lab", running=1, waiting=1)
+    await stage.run("kubectl -n lab get costbudgets")
+
+    await stage.say("The limit is raised, and the pod starts.")
+    await stage.run("""kubectl -n lab patch costbudget lab --type merge -p '{"spec":{"limitUSD":5000}}'""")
+    await stage.pods("lab", running=2)
+    await stage.run("gpuquota report -n lab")
+
+
+async def _sharing(stage: _Stage) -> None:
+    await stage.say("Red and blue share 4 GPUs, and each is guaranteed 2. While blue is idle, red borrows all 4.")
+    await stage.run("kubectl apply -f examples/borrowing.yaml")
+    await stage.pods("red", running=4)
+
+    await stage.say("Blue starts a gang of 2. Red's two borrowers are evicted, and the gang starts whole.")
+    await stage.run("kubectl apply -f examples/gang.yaml")
+    await stage.pods("blue", running=2)
+    await stage.pods("red", running=2, waiting=2)
+    await stage.run("kubectl -n blue get pods")
+    await stage.run("kubectl -n red get pods")

@@ -1,0 +1,62 @@
+"""Tells the budgets what each account and claim holds. A device is billed from binding to release."""
+
+from gpuquota.charges._arithmetic import pod_compute
+from gpuquota.charges._charge import Bound, Charge, exactly
+from gpuquota.engine._accounts import Account, Accounts
+from gpuquota.engine._budgets import Budgets, bound_at, finished_at
+from gpuquota.engine._limits import claim_holder, pod_holder
+from gpuquota.engine._state import State
+
+
+class Billing:
+    def __init__(self, state: State, accounts: Accounts, budgets: Budgets) -> None:
+        self._state, self._accounts, self._budgets = state, accounts, budgets
+
+    def bill_pod(self, account: Account, now: float) -> None:
+        pod = account.pod
+        if pod.spec.node_name:
+            holder, quotas = pod_holder(pod.metadata.uid), account.coverage.quotas
+            self._budgets.bill(holder, quotas, pod.metadata, self._held_by(account), bound_at(pod), now)
+
+    def bill_claim(self, key: str, now: float) -> None:
+        claim, holder = self._state.claims.get(key), claim_holder(key)
+        users = self._accounts.users_of(key, claim)
+        bound = [user.pod for user in users if user.pod.spec.node_name]
+        if not claim or not claim.status.allocation or any(user.extended_claim == key for user in users):
+            self._budgets.stop(holder, now, gone=True)
+        elif bound or not users or self._budgets.has_seen(holder):
+            meta = min((user.pod.metadata for user in users), key=lambda each: each.created, default=claim.metadata)
+            quotas = [quota for user in users for quota in user.coverage.quotas]
+            # Its CPU and memory are billed with its pods.
+            gpus = tuple(tuple(Charge(each.gpus) for each in part) for part in self._accounts.allocated(claim))
+            # The time of a finished pod's own claim is billed with that pod.
+            since = min(map(bound_at, bound), default=now if self._is_for_pods(key) else claim.metadata.created + 1)
+            self._budgets.bill(holder, quotas if users else self._state.coverage(meta).quotas, meta, gpus, since, now)
+
+    def end_pod(self, uid: str, now: float) -> None:
+        pod, holder = self._state.pods.get(uid), pod_holder(uid)
+        if (
+            pod
+            and pod.finished
+            and pod.spec.node_name
+            and not self._budgets.has_seen(holder)
+            and self._state.wants_devices(pod)
+        ):
+            # It ran while nobody watched. Its own claims are gone by now, so its reservation stands in for them.
+            account = self._accounts.account_for(pod, self._state.coverage(pod.metadata))
+            own = (self._state.claim_key(pod, each) for each in self._state.own_entries(pod))
+            account.own += tuple(part for key in own for part in account.claims.get(key or "", ()))
+            quotas = account.coverage.quotas
+            self._budgets.bill_past(
+                holder, quotas, pod.metadata, self._held_by(account), bound_at(pod), finished_at(pod), now
+            )
+        self._budgets.stop(holder, now, gone=pod is None)
+
+    def _is_for_pods(self, key: str) -> bool:
+        return any(each.resource == "pods" for each in self._state.claims[key].status.reserved_for)
+
+    def _held_by(self, account: Account) -> Bound:
+        if not account.coverage.has_budget or not self._accounts.holds_gpus(account):
+            return ()
+        gpus = tuple(tuple(Charge(each.gpus) for each in part) for part in account.own)
+        return gpus + exactly(Charge(compute=pod_compute(account.pod, account.claimed)))

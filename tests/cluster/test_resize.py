@@ -1,0 +1,235 @@
+import json
+
+import pytest
+
+from gpuquota.api._names import NAME, RESIZE_REVIEWED
+from gpuquota.kube._client import Patch
+from gpuquota.kube._resources import MUTATING_WEBHOOKS, PODS, QUOTAS, RESIZE_REQUESTS, Resource
+from gpuquota.sandbox._kubelet import RESIZE
+from tests.builders import cpu_pod, pod, quota
+from tests.cluster.harness import eventually, gated, in_parallel
+
+
+def cores(each):
+    return int(each["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+
+
+def to(cpu):
+    return {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": str(cpu)}}}]}}
+
+
+async def resize(cluster, name, cpu, *flags):
+    return await cluster.kubectl("patch", "pod", name, "--subresource=resize", "-p", json.dumps(to(cpu)), *flags)
+
+
+async def cpu_of(cluster, name):
+    return cores(await cluster.pod(name))
+
+
+async def uses(cluster, cpu):
+    await cluster.shows(used={"gpuCount": "0", "vramBytes": "0", "requests.cpu": str(cpu)})
+
+
+@pytest.fixture
+async def two(cluster):
+    """Two running pods of 4 CPUs each, under a cap of 10."""
+    await cluster.enforce(quota(0, hard={"requests.cpu": 10}))
+    await cluster.create(cpu_pod("a", 4), cpu_pod("b", 4))
+    await cluster.settles("ab")
+    return cluster
+
+
+async def test_cpu_only_pods_reach_the_webhook_only_under_hard(cluster):
+    other = await cluster.new_namespace({"capped": cluster.ns})
+    plain = await cluster.new_namespace()
+    hard = {"requests.cpu": 1.5}
+    await cluster.enforce(
+        quota(0, "by-pod", selector={"matchLabels": {"capped": cluster.ns}}, hard=hard),
+        quota(
+            0, "by-namespace", selector={"matchLabels": {"capped": cluster.ns}}, selectorTarget="Namespaces", hard=hard
+        ),
+        quota(0, "unmatchable", selector={"matchLabels": {"not a": "valid label"}}, hard=hard),
+    )
+    await cluster.create(
+        cpu_pod("labelled", 2, labels={"capped": cluster.ns}),
+        cpu_pod("inside", 2, ns=other),
+        cpu_pod("free", 2, ns=plain),
+    )
+    await cluster.settles((), {"labelled": "NeverFits"})
+    await cluster.settles((), {"inside": "NeverFits"}, ns=other)
+    assert "annotations" not in (await cluster.pod("free", plain))["metadata"]
+
+    await cluster.client.delete(cluster.path(QUOTAS))
+
+    async def webhooks():
+        return [each["name"].partition(".")[0] for each in (await cluster.get(MUTATING_WEBHOOKS, NAME))["webhooks"]]
+
+    await eventually(webhooks, ["gate", "resize", "probe"])
+
+
+async def test_one_fits_and_one_is_held_until_there_is_room(two):
+    # A second scope over the same pods, so that each resize goes to two of our webhooks.
+    await two.enforce(
+        quota(
+            9,
+            "second",
+            selector={"matchLabels": {"kubernetes.io/metadata.name": two.ns}},
+            selectorTarget="Namespaces",
+            hard={"cpu": 99},
+        )
+    )
+    assert ((await resize(two, "a", 6)).err, await cpu_of(two, "a")) == ("", 6)
+    assert RESIZE_REVIEWED not in (await two.pod("a"))["metadata"]["annotations"]
+    held = await resize(two, "b", 6)
+    assert (held.code, "10 of requests.cpu 10 in use, and this needs 2" in held.err, await cpu_of(two, "b")) == (
+        0,
+        True,
+        4,
+    )
+    assert "QuotaExceeded" in (await two.kubectl("get", "resizerequests", "b")).out
+
+    first = await two.get(RESIZE_REQUESTS, "b")
+    for _ in range(3):
+        assert "held" in (await resize(two, "b", 6)).err
+    assert (await two.get(RESIZE_REQUESTS, "b"))["metadata"]["generation"] == first["metadata"]["generation"]
+    await two.shows(admissionDenials=1)
+    await eventually(lambda: two.events("b"), ["ResizeHeld"])
+
+    async with two.manager_down():
+        await two.delete("a")
+    await eventually(lambda: cpu_of(two, "b"), 6)
+    await eventually(lambda: two.list(RESIZE_REQUESTS), [])
+    await uses(two, 6)
+    await eventually(lambda: two.events("b"), ["ResizeApplied", "ResizeHeld"])
+
+
+async def test_50_resizes_and_some_new_pods_at_once_with_room_for_10(cluster):
+    await cluster.enforce(quota(0, hard={"requests.cpu": 60}))
+    names = [f"pod-{index}" for index in range(50)]
+    await in_parallel(cluster.create(cpu_pod(name, 1)) for name in names)
+    await cluster.settles(50)
+
+    def charged(each):
+        return 0 if gated(each) else cores(each)
+
+    async def total():
+        return sum(map(charged, await cluster.list(PODS)))
+
+    async with cluster.peak_of(charged) as peak:
+        calls = [
+            cluster.client.patch(cluster.path(PODS, name, subresource="resize"), to(2), Patch.STRATEGIC)
+            for name in names
+        ]
+        await in_parallel([*calls, *(cluster.create(cpu_pod(f"new-{index}", 1)) for index in range(5))], 55)
+        await eventually(total, 60)
+    assert peak == [60]
+    await cluster.edit(QUOTAS, "quota", spec={"hard": {"requests.cpu": 105}})
+    await eventually(total, 105)
+
+
+async def test_a_held_resize_is_cancelled_replaced_or_goes_with_its_pod(two):
+    await resize(two, "a", 9)
+    await resize(two, "a", 4)
+    await eventually(lambda: two.list(RESIZE_REQUESTS), [])
+    await resize(two, "a", 9)
+    await resize(two, "a", 5)
+    assert await cpu_of(two, "a") == 5
+    await eventually(lambda: two.list(RESIZE_REQUESTS), [])
+
+    await resize(two, "b", 9)
+    async with two.tenant() as tenant:
+        stored = await two.get(RESIZE_REQUESTS, "b")
+        for attempt in (
+            tenant.patch(two.path(RESIZE_REQUESTS, "b", subresource="status"), {"status": {"phase": "Granted"}}),
+            tenant.patch(two.path(RESIZE_REQUESTS, "b"), {"spec": {"held": False}}),
+            tenant.delete(two.path(RESIZE_REQUESTS, "b")),
+            two.create(RESIZE_REQUESTS.manifest("a", spec=stored["spec"]), client=tenant),
+        ):
+            assert "only gpuquota may write" in str(await two.refusal(attempt))
+        skip = to(9) | {"metadata": {"annotations": {RESIZE_REVIEWED: "true"}}}
+        assert "none was granted" in str(
+            await two.refusal(tenant.patch(two.path(PODS, "a", subresource="resize"), skip, Patch.STRATEGIC))
+        )
+    await two.delete("b")
+    await eventually(lambda: two.list(RESIZE_REQUESTS), [])
+
+
+@pytest.mark.parametrize("kubelet", ["delay", "defer"])
+async def test_a_shrink_frees_room_only_once_the_kubelet_confirms(two, kubelet):
+    await two.edit(PODS, "a", metadata={"annotations": {RESIZE: kubelet}})
+    await resize(two, "a", 1)
+    assert "held" in (await resize(two, "b", 9)).err
+    await two.edit(PODS, "a", metadata={"annotations": {RESIZE: None}})
+    await eventually(lambda: cpu_of(two, "b"), 9)
+
+
+async def test_an_infeasible_size_is_not_charged_nor_a_way_in(two):
+    await two.edit(PODS, "a", metadata={"annotations": {RESIZE: "refuse"}})
+    await resize(two, "a", 6)
+    await two.create(cpu_pod("c", 2))
+    await two.settles("abc")
+    assert "held" in (await resize(two, "a", 5)).err
+
+
+async def test_invalid_resizes_dry_runs_and_every_way_of_writing(two):
+    invalid = await two.kubectl(
+        "patch",
+        "pod",
+        "a",
+        "--subresource=resize",
+        "-p",
+        json.dumps(
+            {
+                "spec": {
+                    "containers": [{"name": "main", "resources": {"requests": {"cpu": "9"}, "limits": {"cpu": "5"}}}]
+                }
+            }
+        ),
+    )
+    assert (invalid.code, "must be less than or equal to cpu limit" in invalid.err) == (1, True)
+    assert "held" in (await resize(two, "a", 9, "--dry-run=server")).err
+    assert (await resize(two, "a", 5, "--dry-run=server")).err == ""
+    assert await two.list(RESIZE_REQUESTS) == []
+
+    await two.edit(QUOTAS, "quota", spec={"hard": {"requests.cpu": 12}})
+    await two.until_ready()
+    path = two.path(PODS, "a", subresource="resize")
+    containers = lambda cpu: [{"name": "main", "image": "app", "resources": {"requests": {"cpu": str(cpu)}}}]  # noqa: E731
+    bare = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}}
+    await two.client.patch(
+        path, [{"op": "replace", "path": "/spec/containers/0/resources/requests/cpu", "value": "5"}], Patch.JSON
+    )
+    await two.client.patch(path, {"spec": {"containers": containers(6)}})
+    await two.client.patch(path, bare | to(7), Patch.APPLY, fieldManager="test", force="true")
+    assert await cpu_of(two, "a") == 7
+    for cpu in (8, 9):
+        await two.client.request(
+            "PUT", path, bare | {"spec": (await two.pod("a"))["spec"] | {"containers": containers(cpu)}}
+        )
+    assert (await cpu_of(two, "a"), (await two.get(RESIZE_REQUESTS, "a"))["spec"]["held"]) == (8, True)
+
+
+async def test_reject_and_audit(two):
+    await two.edit(QUOTAS, "quota", spec={"enforcement": "Reject"})
+    await two.until_ready()
+    refusal = await two.refusal(two.client.patch(two.path(PODS, "a", subresource="resize"), to(9), Patch.STRATEGIC))
+    assert (refusal.code, await two.list(RESIZE_REQUESTS)) == (403, [])
+    await two.edit(QUOTAS, "quota", spec={"enforcement": "Audit"})
+    await two.until_ready()
+    assert ("Audit" in (await resize(two, "a", 9)).err, await cpu_of(two, "a")) == (True, 9)
+
+
+async def test_a_held_resize_that_cannot_be_applied_ends_with_an_event(two):
+    await resize(two, "a", 9)
+    limits = Resource("LimitRange", "limitranges")
+    await two.client.request(
+        "POST", limits.path(two.ns), limits.manifest("max", spec={"limits": [{"type": "Pod", "max": {"cpu": "5"}}]})
+    )
+
+    async def in_force():
+        return (await two.kubectl("create", "--dry-run=server", "-f", "-", manifests=[pod("probe", 0)])).code
+
+    await eventually(in_force)
+    await two.delete("b")
+    await eventually(lambda: two.events("a"), ["ResizeFailed", "ResizeHeld"])
+    assert await cpu_of(two, "a") == 4

@@ -1,0 +1,241 @@
+import pytest
+
+from gpuquota.api._names import GANG, GANG_SIZE
+from tests.builders import GI, gang, manifest, mixed_fleet, namespace, pod, quota
+from tests.world import World
+
+
+def names(pods):
+    return {each["metadata"]["name"] for each in pods}
+
+
+def test_interleaved_gangs_start_one_at_a_time():
+    a, b = gang("a", 4), gang("b", 4)
+    world = World(*mixed_fleet(), quota(6, backfillSeconds=0))
+    for first, second in zip(a[:3], b, strict=False):
+        world.add(first)
+        world.add(second)
+    assert "lacks 1" in world.verdict("a-0").message
+    world.add(pod("alone"))
+    world.add(a[3], b[3])
+    assert world.started == names(a) | {"alone"}
+    assert "gang of 4 needs 4" in world.verdict("b-3").message
+    world.delete("a-0", "a-1", "a-2")
+    assert world.started == names(b) | {"a-3", "alone"}
+
+
+def test_cpu_only_members_count_and_wait_too():
+    launcher = pod("launcher", 0, labels={GANG: "g"})
+    world = World(*mixed_fleet(), quota(1), launcher, *gang("g", 3, members=2))
+    assert world.verdict("launcher").reason == "NeverFits"
+    world.edit("GPUQuota", "quota", spec={"gpuCount": 2})
+    assert len(world.started) == 3
+
+
+def test_a_gang_takes_smaller_cards_if_only_those_fit():
+    world = World(*mixed_fleet(), quota(8, vramBytes=100 * GI), *gang("g", 4))
+    assert [world.pinned_to(f"g-{index}") for index in range(4)] == [{"l4"}] * 4
+
+
+@pytest.mark.parametrize("size", ["", "many", "0", "9" * 5000], ids=lambda text: text[:9])
+def test_a_bad_size_is_explained(size):
+    world = World(quota(4), pod("p", labels={GANG: "g"}, annotations={GANG_SIZE: size}))
+    assert GANG_SIZE in world.verdict("p").message
+
+
+def test_pod_groups_and_configured_labels_form_gangs():
+    pairs = [{"label": "lws/group", "sizeAnnotation": "lws/size"}]
+    world = World(*mixed_fleet(), quota(8), gangLabels=pairs)
+    world.add(
+        pod("lws-0", labels={"lws/group": "x"}, annotations={"lws/size": "2"}),
+        pod("pg-0", schedulingGroup={"podGroupName": "pg"}),
+    )
+    assert "does not exist" in world.verdict("pg-0").message
+    world.add(
+        manifest("scheduling.k8s.io/v1beta1", "PodGroup", "pg", spec={"schedulingPolicy": {"gang": {"minCount": 2}}})
+    )
+    assert not world.started
+    world.add(
+        pod("lws-1", labels={"lws/group": "x"}),
+        *(pod(f"pg-{n}", schedulingGroup={"podGroupName": "pg"}) for n in (1, 2)),
+    )
+    assert len(world.started) == 5
+
+
+def test_a_replacement_needs_no_new_gang_but_a_restarted_job_does():
+    world = World(*mixed_fleet(), quota(3), *gang("g", 3))
+    for name in ("g-0", "g-1"):
+        world.edit("Pod", name, status={"phase": "Succeeded"})
+    assert world.used()[0] == "1"
+    world.advance(5)
+    again = [
+        each | {"metadata": each["metadata"] | {"name": f"again-{index}"}} for index, each in enumerate(gang("g", 3))
+    ]
+    world.add(again[0])
+    assert "again-0" in world.started
+    world.delete("g-2", "again-0")
+    world.add(*again[:2])
+    assert world.verdict("again-0").reason == "GangIncomplete"
+    world.add(again[2], pod("other", 2))
+    assert (world.used()[0], world.verdict("other").reason) == ("3", "QuotaExceeded")
+
+
+def test_a_release_cut_short_is_finished_first():
+    world = World(*mixed_fleet(), quota(0), *gang("g", 4))
+    world.objects["GPUQuota", "quota"]["spec"]["gpuCount"] = 4
+    world.store(world.objects["GPUQuota", "quota"])
+    world.carry_out(world.engine.decide(world.now)[0])
+    urgent = pod(
+        "urgent",
+        ns="team",
+        priority=10**6,
+        priorityClassName="top",
+        schedulingGates=[{"name": "inference.llmkube.dev/gpu-quota"}],
+    )
+    world.objects["Pod", "urgent"] = urgent | {"metadata": urgent["metadata"] | {"uid": "urgent"}}
+    world.restart()
+    assert world.started == names(gang("g", 4))
+
+
+def test_audit_does_not_hold_an_incomplete_gang():
+    assert World(quota(0, enforcement="Audit"), *gang("g", 3, members=1)).started == {"g-0"}
+
+
+def test_caps_for_each_namespace_and_label_value():
+    world = World(
+        *mixed_fleet(), quota(10, selector={}, perNamespace={"gpuCount": 3}, perLabel={"key": "user", "gpuCount": 2})
+    )
+    world.add(*(pod(f"ann-{n}", labels={"user": "a"}) for n in range(3)), pod("bare-0"), pod("bare-1"))
+    world.add(namespace("new"), pod("newcomer", ns="new"), pod("third-bare", ns="new"))
+    assert world.started == {"ann-0", "ann-1", "bare-0", "newcomer"}
+    for name, full in {
+        "ann-2": "perLabel[user=a]",
+        "bare-1": "perNamespace[team]",
+        "third-bare": "perLabel[no user]",
+    }.items():
+        assert full in world.verdict(name).message
+
+
+def pool(gpus, **guarantees):
+    teams = [
+        each
+        for name, count in guarantees.items()
+        for each in (namespace(name), quota(gpus, name, ns=name, guaranteedGPUCount=count))
+    ]
+    return World(*mixed_fleet(), quota(gpus, "pool", selector={}, backfillSeconds=0), *teams)
+
+
+def run(world, *pods):
+    for each in pods:
+        world.advance(1)
+        world.add(each)
+        if each["metadata"]["name"] in world.started:
+            world.bind(each["metadata"]["name"], "l4")
+
+
+def team_pods(team, count, first=0, **fields):
+    return [pod(f"{team}-{index}", ns=team, **fields) for index in range(first, first + count)]
+
+
+def test_spare_room_is_shared_evenly_however_long_the_queues():
+    world = pool(9, a=1, b=2, c=0)
+    world.add(pod("filler", 9))
+    world.add(*team_pods("a", 50), *team_pods("b", 10), *team_pods("c", 10))
+    world.delete("filler")
+    assert [world.used(team)[0] for team in "abc"] == ["3", "4", "2"]
+    assert world.evicted == []
+
+
+def test_guarantees_above_the_pool_are_flagged():
+    assert "guaranteed 5" in pool(4, a=2, b=3).warnings("pool")["GuaranteesOversubscribed"]
+    assert pool(4, a=2, b=2).warnings("pool") == {}
+
+
+def test_reclaim_takes_the_lowest_then_the_youngest_and_keeps_the_room():
+    world = pool(4, a=1, b=3)
+    run(world, pod("low", ns="a", priority=1, priorityClassName="low"), *team_pods("a", 3))
+    world.add(*team_pods("b", 2))
+    assert world.evicted == ["low", "a-2"]
+    world.advance(20)
+    world.restart()
+    world.add(pod("a-again", ns="a", priority=10**6, priorityClassName="top"))
+    assert not world.started & {"b-0", "b-1"}
+    world.delete("low")
+    world.delete("a-2")
+    assert (world.started, world.evicted) == ({"a-0", "a-1", "b-0", "b-1"}, ["low", "a-2"])
+
+
+@pytest.mark.parametrize(
+    ("holders", "claimant"),
+    [
+        (team_pods("a", 4), pod("p", 3, ns="b")),
+        (team_pods("a", 4), pod("p", ns="b", preemptionPolicy="Never")),
+        (team_pods("a", 4), pod("p")),
+        ([*team_pods("a", 2), pod("teamless", 2)], pod("p", ns="b")),
+        ([*team_pods("a", 3), pod("teamless")], pod("p", 2, ns="b")),
+    ],
+    ids=["beyond its guarantee", "preemptionPolicy", "no team", "no borrower", "would not be enough"],
+)
+def test_nothing_is_evicted(holders, claimant):
+    world = pool(4, a=2, b=2)
+    run(world, *holders, claimant)
+    world.advance(60)
+    assert (world.evicted, world.verdict("p").reason) == ([], "QuotaExceeded")
+
+
+def test_no_more_than_needed_and_partial_borrowers_last():
+    world = pool(8, a=1, b=4, c=2)
+    run(
+        world,
+        pod("old", ns="a"),
+        pod("big", 3, ns="a"),
+        pod("small", ns="a"),
+        pod("partly", 3, ns="c"),
+        pod("p", 3, ns="b"),
+    )
+    assert world.evicted == ["big"]
+
+
+def test_a_gang_is_evicted_whole():
+    world = pool(4, a=2, b=2)
+    members = gang("g", 4, ns="a")
+    world.add(*members)
+    run(world, pod("p", ns="b"))
+    assert set(world.evicted) == names(members)
+
+
+def test_a_protected_borrower_is_passed_over_and_tried_again():
+    world = pool(3, a=1, b=2)
+    run(world, *team_pods("a", 3))
+    world.protected = {"a-0", "a-1", "a-2"}
+    run(world, pod("p", ns="b"))
+    assert world.evicted == []
+    world.protected = {"a-2"}
+    world.advance(20)
+    assert world.evicted == ["a-1"]
+
+
+def test_a_borrower_never_holds_back_a_guaranteed_pod():
+    world = pool(6, a=4, b=1)
+    run(world, pod("teamless", 3), pod("borrower", 5, ns="a"), pod("guaranteed", ns="b"))
+    assert "guaranteed" in world.started
+
+
+@pytest.mark.parametrize(("preemption", "evicted"), [("Never", []), ("LowerPriority", ["low"])])
+def test_preemption_by_priority(preemption, evicted):
+    world = World(*mixed_fleet(), quota(2, preemption=preemption))
+    run(world, pod("low", priority=1, priorityClassName="low"), pod("equal"), pod("p"), pod("q"))
+    assert world.evicted == evicted
+
+
+@pytest.mark.parametrize(("timeout", "evicted"), [(0, []), (60, ["g-0", "g-1"])])
+def test_an_unschedulable_pod_is_flagged_and_can_time_out_with_its_gang(timeout, evicted):
+    world = World(*mixed_fleet(), quota(2), *gang("g", 2), unschedulableTimeoutSeconds=timeout)
+    world.bind("g-0", "l4")
+    world.edit(
+        "Pod", "g-1", status={"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+    )
+    world.advance(59)
+    assert ("team/g-1" in world.warnings()["UnschedulablePods"], world.evicted) == (True, [])
+    world.advance(1)
+    assert world.evicted == evicted
