@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import re
 import time
 from contextlib import aclosing, asynccontextmanager
 from copy import deepcopy
@@ -50,6 +51,13 @@ async def in_parallel(calls, connections=16):
             return await call
 
     return await asyncio.gather(*map(limited, calls))
+
+
+async def writes(client):
+    """How many writes to pods, Events and our kinds the API server has served, dry runs aside."""
+    lines = (await client.request("GET", "/metrics")).decode().splitlines()
+    wanted = re.compile(r'dry_run="".*resource="(pods|events|gpuquotas|resizerequests|costbudgets)".*verb="(POST|PUT|PATCH|DELETE)"')
+    return sum(int(line.rpartition(" ")[2]) for line in lines if line.startswith("apiserver_request_total{") and wanted.search(line))
 
 
 def gated(pod):

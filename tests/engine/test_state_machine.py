@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import count
 
 import msgspec
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
@@ -30,11 +30,12 @@ class Checked(World):
         return {name: each for (of, name), each in self.objects.items() if of == kind}
 
     def holding(self):
-        return {
-            name: each
-            for name, each in self.manifests().items()
-            if name in self.started and each.get("status", {}).get("phase") != "Succeeded"
-        }
+        def ended(each):
+            unbound_and_deleted = "deletionTimestamp" in each["metadata"] and "nodeName" not in each["spec"]
+            return unbound_and_deleted or each.get("status", {}).get("phase") == "Succeeded"
+
+        started = self.started
+        return {name: each for name, each in self.manifests().items() if name in started and not ended(each)}
 
     def nodes_for(self, name):
         bound = self.objects["Pod", name]["spec"].get("nodeName")
@@ -219,7 +220,8 @@ class Machine(RuleBasedStateMachine):
     def every_waiting_pod_has_a_reason_and_one_that_fits_waits_only_for_its_turn(self):
         world = self.world
         totals = world.totals()
-        waiting = {name: each for name, each in world.manifests().items() if name not in world.started}
+        started = world.started
+        waiting = {name: each for name, each in world.manifests().items() if name not in started}
         for name, each in waiting.items():
             reason = world.verdict(name).reason
             fits = any(
@@ -252,5 +254,5 @@ class Machine(RuleBasedStateMachine):
 
 TestEngine = Machine.TestCase
 TestEngine.settings = settings(
-    max_examples=60, stateful_step_count=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+    max_examples=60, stateful_step_count=40, deadline=None, derandomize=True, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
 )

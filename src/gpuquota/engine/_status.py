@@ -93,7 +93,7 @@ def _ready(quota: Quota, state: State, pending: bool) -> Condition:
 
 def _selector_mismatch(quota: Quota, state: State) -> str | None:
     selector = quota.spec.selector
-    if selector is None or quota.spec.selector_target != "Pods" or quota.members:
+    if selector is None or selector.matches({}) or quota.spec.selector_target != "Pods" or quota.members:
         return None
     name = min((name for name, labels in state.namespaces.items() if selector.matches(labels)), default=None)
     return name and (

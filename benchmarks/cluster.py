@@ -1,0 +1,221 @@
+"""Throughput, cost and latency on a real API server, beside that server's own limit. Linux only.
+
+Run with `python -m benchmarks.cluster [SCENARIO...]`. Only etcd, kube-apiserver and the manager run.
+"""
+
+import asyncio
+import os
+import re
+import statistics
+import sys
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import uvloop
+
+from gpuquota.api._core import Pod
+from gpuquota.api._names import GATE
+from gpuquota.kube._client import Patch
+from gpuquota.kube._informer import Informer
+from gpuquota.kube._resources import PODS
+from gpuquota.sandbox._binaries import find_binaries
+from gpuquota.sandbox._fleet import H100, nvidia_class, plugin_node
+from gpuquota.sandbox._sandbox import open_sandbox
+from tests.builders import ask, claim, claim_pod, cpu_pod, dra_node, pod, quota
+from tests.cluster.harness import Cluster, eventually, in_parallel, writes
+
+BURST, QUOTAS, WAITING, HANDOVERS = 2000, 20, 1000, 100
+LIFT = [{"op": "remove", "path": "/spec/schedulingGates"}]
+
+
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def memory_mib(process):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) // 1024
+
+
+class Bench(Cluster):
+    def watch(self, done):
+        """Collects the pods for which `done` has come true."""
+        self.done, self.progress = {}, asyncio.Event()
+
+        def on_change(each, present):
+            if present and done(each) and each.key not in self.done:
+                self.done[each.key] = each
+                self.progress.set()
+
+        self.pods = Informer(self.client, PODS, Pod, on_change)
+        self.watcher = asyncio.create_task(self.pods.run())
+        return self.pods.synced()
+
+    async def until_done(self, count):
+        while len(self.done) < count:
+            self.progress.clear()
+            await asyncio.wait_for(self.progress.wait(), 60)
+
+    async def start_manager(self):
+        await self.sandbox.install()
+        self.manager = await self.sandbox.manager()
+        await self.manager.start_and_wait()
+
+
+@asynccontextmanager
+async def bench():
+    async with open_sandbox(await find_binaries(), controllers=False) as sandbox:
+        cluster = Bench(sandbox)
+        for _ in range(QUOTAS):
+            await cluster.new_namespace()
+        await cluster.create(nvidia_class(), plugin_node("plugin", H100, 8), *dra_node("dra", *[H100] * 8))
+        # An API server's first requests are slow, for the baseline as for us.
+        await in_parallel(cluster.create(pod(f"warm-{index}"), dryRun="All") for index in range(300))
+        yield cluster
+        cluster.watcher.cancel()
+
+
+def released(each):
+    return not each.gated
+
+
+async def limit():
+    """Pods created gated, and one patch each, with no webhook."""
+    async with bench() as cluster:
+        await cluster.watch(released)
+
+        async def one(index):
+            ns = cluster.namespaces[index % QUOTAS]
+            await cluster.create(pod(f"pod-{index}", ns=ns, schedulingGates=[{"name": GATE}]))
+            await cluster.client.patch(PODS.path(ns, f"pod-{index}"), LIFT, Patch.JSON)
+
+        began = time.perf_counter()
+        await in_parallel(map(one, range(BURST)))
+        await cluster.until_done(BURST)
+        rate = BURST / (time.perf_counter() - began)
+        print(f"limit: {rate:.0f} pods/s")
+        return rate
+
+
+async def timed_burst(name, cluster, calls, baseline):
+    before = await writes(cluster.client), cpu_seconds(cluster.manager), cpu_seconds(cluster.sandbox.plane.api_server)
+    began = time.perf_counter()
+    await in_parallel(calls)
+    await cluster.until_done(BURST)
+    rate = BURST / (time.perf_counter() - began)
+    await asyncio.sleep(1.5)  # for the last status writes, which are part of the cost
+    after = await writes(cluster.client), cpu_seconds(cluster.manager), cpu_seconds(cluster.sandbox.plane.api_server)
+    written, ours, theirs = ((b - a) / BURST for a, b in zip(before, after, strict=True))
+    print(
+        f"{name} burst: {rate:.0f}/s ({rate / baseline:.0%} of the limit), {written:.2f} writes, {1e3 * ours:.2f} ms manager CPU "
+        f"and {1e3 * theirs:.2f} ms API server CPU each, {memory_mib(cluster.manager)} MiB"
+    )
+
+
+async def timed_handover(name, cluster, free):
+    times = []
+    for _ in range(HANDOVERS):
+        count, began = len(cluster.done), time.perf_counter()
+        await free(next(reversed(cluster.done.values())))
+        await cluster.until_done(count + 1)
+        times.append(time.perf_counter() - began)
+        await asyncio.sleep(0.05)
+    print(f"{name} handover: median {1e3 * statistics.median(times):.1f} ms, p95 {1e3 * sorted(times)[95]:.1f} ms, {memory_mib(cluster.manager)} MiB")
+
+
+async def quiet(cluster):
+    """Wait until the manager has explained every waiting pod."""
+    while True:
+        before = await writes(cluster.client)
+        await asyncio.sleep(1)
+        if await writes(cluster.client) - before < 3:
+            return
+
+
+async def pods(name, baseline):
+    async with bench() as cluster:
+        await cluster.start_manager()
+        await asyncio.gather(*(cluster.enforce(quota(BURST, ns=ns)) for ns in cluster.namespaces))
+        await cluster.watch(released)
+
+        async def prepare(places):
+            if name == "DRA":  # No claim controller runs, so each pod names a claim that exists already.
+                await in_parallel(cluster.create(claim(each, ask(), ns=ns)) for each, ns in places)
+            return [cluster.create(claim_pod(each, claim=each, ns=ns) if name == "DRA" else pod(each, ns=ns)) for each, ns in places]
+
+        await timed_burst(name, cluster, await prepare([(f"pod-{n}", cluster.namespaces[n % QUOTAS]) for n in range(BURST)]), baseline)
+
+        full = await cluster.new_namespace()
+        await cluster.enforce(quota(1, ns=full))
+        await in_parallel(await prepare([(f"pod-{n}", full) for n in range(WAITING + 1)]))
+        await quiet(cluster)
+        await timed_handover(name, cluster, lambda holder: cluster.client.delete(PODS.path_of(holder), gracePeriodSeconds=0))
+
+
+async def resizes(baseline):
+    async with bench() as cluster:
+        full = await cluster.new_namespace()
+        spread = [(f"pod-{n}", cluster.namespaces[n % QUOTAS]) for n in range(BURST)]
+        waiting = [(f"pod-{n}", full) for n in range(WAITING + 1)]
+        # Unbound pods, so that no kubelet's writes are counted. Those that wait grow from nothing to the whole cap.
+        await in_parallel(cluster.create(cpu_pod(each, 0 if ns == full else 1, ns=ns, limits={"memory": "1Gi"})) for each, ns in spread + waiting)
+        await cluster.start_manager()
+        await asyncio.gather(*(cluster.enforce(quota(0, ns=ns, hard={"cpu": 2 if ns == full else BURST})) for ns in cluster.namespaces))
+        await cluster.watch(lambda each: each.spec.containers[0].resources.requests["cpu"] == "2")
+
+        def grow(places):
+            patch = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "2"}}}]}}
+            return (cluster.client.patch(PODS.path(ns, each, "resize"), patch, Patch.STRATEGIC) for each, ns in places)
+
+        await timed_burst("resize", cluster, grow(spread), baseline)
+        await in_parallel(grow(waiting))
+        await quiet(cluster)
+        await timed_handover("resize", cluster, lambda holder: cluster.client.delete(PODS.path_of(holder), gracePeriodSeconds=0))
+
+
+async def large():
+    """20,000 pods: time to ready, memory, and a GPU pod's creation while the manager relists, recounts and is scraped."""
+    async with bench() as cluster:
+        await in_parallel(cluster.create(pod(f"pod-{n}", int(n % 4 == 0), ns=cluster.namespaces[n % QUOTAS])) for n in range(20_000))
+        await cluster.sandbox.install()
+        await cluster.create(*(quota(BURST, ns=ns) for ns in cluster.namespaces))
+        config = cluster.sandbox.plane.folder / "config.yaml"
+        config.write_text("recountSeconds: 3")
+        cluster.manager, began = await cluster.sandbox.manager(config), time.perf_counter()
+        await cluster.manager.start_and_wait()
+        print(f"20,000 pods: ready in {time.perf_counter() - began:.1f} s, {memory_mib(cluster.manager)} MiB")
+        cluster.watcher = asyncio.create_task(disturb(cluster))
+        before, times = cluster.manager.log.read_text().count('"leading"'), []
+        while not cluster.watcher.done():
+            began = time.perf_counter()
+            await cluster.create(pod("probe"), dryRun="All")
+            times.append(time.perf_counter() - began)
+            await asyncio.sleep(0.01)
+        assert cluster.watcher.result() > before
+        times.sort()
+        print(
+            f"  {len(times)} creations, with the API server's own time: median {1e3 * statistics.median(times):.1f} ms, "
+            f"p99 {1e3 * times[len(times) * 99 // 100]:.1f} ms, worst {1e3 * times[-1]:.0f} ms; {memory_mib(cluster.manager)} MiB"
+        )
+
+
+async def disturb(cluster):
+    """Deleting the fence starts a new term, and with it a full relist. Returns the number of terms."""
+    await cluster.client.delete("/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies/gpuquota-fence")
+    await eventually(lambda: cluster.manager.log.read_text().count('"leading"') > 1)
+    for _ in range(10):
+        assert await cluster.manager.get("/metrics")
+        await asyncio.sleep(1)
+    return cluster.manager.log.read_text().count('"leading"')
+
+
+async def main(chosen):
+    baseline = await limit() if chosen != ["large"] else 0
+    scenarios = {"plugin": lambda: pods("plugin", baseline), "dra": lambda: pods("DRA", baseline), "resize": lambda: resizes(baseline), "large": large}
+    for name in chosen or scenarios:
+        await scenarios[name]()
+
+
+if __name__ == "__main__":
+    uvloop.run(main(sys.argv[1:]))
