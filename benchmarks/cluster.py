@@ -121,7 +121,9 @@ async def timed_handover(name, cluster, free):
         await cluster.until_done(count + 1)
         times.append(time.perf_counter() - began)
         await asyncio.sleep(0.05)
-    print(f"{name} handover: median {1e3 * statistics.median(times):.1f} ms, p95 {1e3 * sorted(times)[95]:.1f} ms, {memory_mib(cluster.manager)} MiB")
+    print(
+        f"{name} handover: median {1e3 * statistics.median(times):.1f} ms, p95 {1e3 * sorted(times)[95]:.1f} ms, {memory_mib(cluster.manager)} MiB"
+    )
 
 
 async def quiet(cluster):
@@ -142,15 +144,22 @@ async def pods(name, baseline):
         async def prepare(places):
             if name == "DRA":  # No claim controller runs, so each pod names a claim that exists already.
                 await in_parallel(cluster.create(claim(each, ask(), ns=ns)) for each, ns in places)
-            return [cluster.create(claim_pod(each, claim=each, ns=ns) if name == "DRA" else pod(each, ns=ns)) for each, ns in places]
+            return [
+                cluster.create(claim_pod(each, claim=each, ns=ns) if name == "DRA" else pod(each, ns=ns))
+                for each, ns in places
+            ]
 
-        await timed_burst(name, cluster, await prepare([(f"pod-{n}", cluster.namespaces[n % QUOTAS]) for n in range(BURST)]), baseline)
+        await timed_burst(
+            name, cluster, await prepare([(f"pod-{n}", cluster.namespaces[n % QUOTAS]) for n in range(BURST)]), baseline
+        )
 
         full = await cluster.new_namespace()
         await cluster.enforce(quota(1, ns=full))
         await in_parallel(await prepare([(f"pod-{n}", full) for n in range(WAITING + 1)]))
         await quiet(cluster)
-        await timed_handover(name, cluster, lambda holder: cluster.client.delete(PODS.path_of(holder), gracePeriodSeconds=0))
+        await timed_handover(
+            name, cluster, lambda holder: cluster.client.delete(PODS.path_of(holder), gracePeriodSeconds=0)
+        )
 
 
 async def resizes(baseline):
@@ -159,9 +168,14 @@ async def resizes(baseline):
         spread = [(f"pod-{n}", cluster.namespaces[n % QUOTAS]) for n in range(BURST)]
         waiting = [(f"pod-{n}", full) for n in range(WAITING + 1)]
         # Unbound pods, so that no kubelet's writes are counted. Those that wait grow from nothing to the whole cap.
-        await in_parallel(cluster.create(cpu_pod(each, 0 if ns == full else 1, ns=ns, limits={"memory": "1Gi"})) for each, ns in spread + waiting)
+        await in_parallel(
+            cluster.create(cpu_pod(each, 0 if ns == full else 1, ns=ns, limits={"memory": "1Gi"}))
+            for each, ns in spread + waiting
+        )
         await cluster.start_manager()
-        await asyncio.gather(*(cluster.enforce(quota(0, ns=ns, hard={"cpu": 2 if ns == full else BURST})) for ns in cluster.namespaces))
+        await asyncio.gather(
+            *(cluster.enforce(quota(0, ns=ns, hard={"cpu": 2 if ns == full else BURST})) for ns in cluster.namespaces)
+        )
         await cluster.watch(lambda each: each.spec.containers[0].resources.requests["cpu"] == "2")
 
         def grow(places):
@@ -171,13 +185,17 @@ async def resizes(baseline):
         await timed_burst("resize", cluster, grow(spread), baseline)
         await in_parallel(grow(waiting))
         await quiet(cluster)
-        await timed_handover("resize", cluster, lambda holder: cluster.client.delete(PODS.path_of(holder), gracePeriodSeconds=0))
+        await timed_handover(
+            "resize", cluster, lambda holder: cluster.client.delete(PODS.path_of(holder), gracePeriodSeconds=0)
+        )
 
 
 async def large():
     """20,000 pods: time to ready, memory, and a GPU pod's creation while the manager relists, recounts and is scraped."""
     async with bench() as cluster:
-        await in_parallel(cluster.create(pod(f"pod-{n}", int(n % 4 == 0), ns=cluster.namespaces[n % QUOTAS])) for n in range(20_000))
+        await in_parallel(
+            cluster.create(pod(f"pod-{n}", int(n % 4 == 0), ns=cluster.namespaces[n % QUOTAS])) for n in range(20_000)
+        )
         await cluster.sandbox.install()
         await cluster.create(*(quota(BURST, ns=ns) for ns in cluster.namespaces))
         config = cluster.sandbox.plane.folder / "config.yaml"
@@ -212,7 +230,12 @@ async def disturb(cluster):
 
 async def main(chosen):
     baseline = await limit() if chosen != ["large"] else 0
-    scenarios = {"plugin": lambda: pods("plugin", baseline), "dra": lambda: pods("DRA", baseline), "resize": lambda: resizes(baseline), "large": large}
+    scenarios = {
+        "plugin": lambda: pods("plugin", baseline),
+        "dra": lambda: pods("DRA", baseline),
+        "resize": lambda: resizes(baseline),
+        "large": large,
+    }
     for name in chosen or scenarios:
         await scenarios[name]()
 

@@ -39,27 +39,50 @@ def generate(scale):
         yield quota(held[index] * (1 + department % 2), ns=team, namespaceRef=team, vramBytes=8000 * GI)
         if index % (TEAMS_IN_DEPARTMENT - 1) == 0:
             selector = {"matchLabels": {"department": f"d{index // (TEAMS_IN_DEPARTMENT - 1)}"}}
-            yield quota(sum(held[index : index + TEAMS_IN_DEPARTMENT - 1]) * (2 - department % 2), "department", team, selector=selector, selectorTarget="Namespaces")
+            yield quota(
+                sum(held[index : index + TEAMS_IN_DEPARTMENT - 1]) * (2 - department % 2),
+                "department",
+                team,
+                selector=selector,
+                selectorTarget="Namespaces",
+            )
     for index in range(nodes):
         yield plugin_node(f"node-{index}", (H100, A100, L4)[index % 3], 8)
     for index in range(nodes * 30):
         gpus = index < nodes * 12
-        made = pod(f"pod-{index}", int(gpus), teams[index % len(teams)], {"app": f"app-{index % 5000}"}, requests={"cpu": "500m", "memory": "1Gi"})
+        made = pod(
+            f"pod-{index}",
+            int(gpus),
+            teams[index % len(teams)],
+            {"app": f"app-{index % 5000}"},
+            requests={"cpu": "500m", "memory": "1Gi"},
+        )
         if gpus and index >= nodes * 8:
             made["spec"]["schedulingGates"] = [{"name": GATE}]
             made["status"] = {"phase": "Pending"}
         else:
             made["spec"]["nodeName"] = f"node-{index // 8 % nodes}"
-            conditions = [{"type": kind, "status": "True", "lastTransitionTime": timestamp(START)} for kind in ("Initialized", "Ready", "ContainersReady", "PodScheduled")]
+            conditions = [
+                {"type": kind, "status": "True", "lastTransitionTime": timestamp(START)}
+                for kind in ("Initialized", "Ready", "ContainersReady", "PodScheduled")
+            ]
             sizes = made["spec"]["containers"][0]["resources"]
-            made["status"] = {"phase": "Running", "conditions": conditions, "containerStatuses": [{"name": "main", "resources": sizes, "allocatedResources": sizes["requests"]}]}
+            made["status"] = {
+                "phase": "Running",
+                "conditions": conditions,
+                "containerStatuses": [{"name": "main", "resources": sizes, "allocatedResources": sizes["requests"]}],
+            }
         yield made
 
 
 def measure(scale):
     lines = []
     for index, manifest in enumerate(generate(scale)):
-        manifest["metadata"] |= {"uid": f"{index:036}", "creationTimestamp": timestamp(START + index // 100), "generation": 1}
+        manifest["metadata"] |= {
+            "uid": f"{index:036}",
+            "creationTimestamp": timestamp(START + index // 100),
+            "generation": 1,
+        }
         lines.append((manifest["kind"], msgspec.json.encode(manifest)))
     decoders = {kind: msgspec.json.Decoder(shape) for kind, shape in SHAPES.items()}
     now, engine = START + 3600, Engine(Config())
@@ -73,8 +96,12 @@ def measure(scale):
     loaded = time.process_time() - started
     gc.freeze()
     pods = engine.state.pods
-    print(f"scale {scale}: {len(engine.state.fleet.hosts)} nodes, {len(pods)} pods, {len(engine.state.quotas.by_key)} quotas, {len(engine.queue.waiters)} waiting")
-    print(f"  loaded in {loaded:.1f} s, peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
+    print(
+        f"scale {scale}: {len(engine.state.fleet.hosts)} nodes, {len(pods)} pods, {len(engine.state.quotas.by_key)} quotas, {len(engine.queue.waiters)} waiting"
+    )
+    print(
+        f"  loaded in {loaded:.1f} s, peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB"
+    )
 
     costs = {}
 
@@ -90,13 +117,19 @@ def measure(scale):
     replace, rng = msgspec.structs.replace, random.Random(1)
     running = [each for each in pods.values() if each.spec.node_name and engine.state.wants_devices(each)]
     for index, gone in enumerate(rng.sample(running, ROUNDS)):
-        (release,) = (each for each in event("pod deleted, next released", engine.discard, gone) if isinstance(each, Release))
+        (release,) = (
+            each for each in event("pod deleted, next released", engine.discard, gone) if isinstance(each, Release)
+        )
         waiting = release.pod
         meta = replace(waiting.metadata, annotations={RESERVATION: encode_reservation(waiting, release.reservation)})
         released = replace(waiting, metadata=meta, spec=replace(waiting.spec, scheduling_gates=()))
         event("release seen", engine.store, released)
         event("pod bound", engine.store, replace(released, spec=replace(released.spec, node_name=gone.spec.node_name)))
-        event("pod created, waits", engine.store, replace(waiting, metadata=replace(waiting.metadata, uid=f"new-{index}", creation_timestamp=timestamp(now))))
+        event(
+            "pod created, waits",
+            engine.store,
+            replace(waiting, metadata=replace(waiting.metadata, uid=f"new-{index}", creation_timestamp=timestamp(now))),
+        )
     costs["all pod events"] = [cost for each in costs.values() for cost in each]
     for index in range(500):
         heartbeat = msgspec.json.encode(plugin_node(f"node-{index}", (H100, A100, L4)[index % 3], 8))
@@ -105,7 +138,9 @@ def measure(scale):
         event("node joins", engine.store, msgspec.convert(plugin_node(f"new-{index}", L4, 8), SHAPES["Node"]))
     for name, times in costs.items():
         times.sort()
-        print(f"  {name:28} mean {1e3 * sum(times) / len(times):7.3f} ms   p99 {1e3 * times[len(times) * 99 // 100]:7.3f} ms")
+        print(
+            f"  {name:28} mean {1e3 * sum(times) / len(times):7.3f} ms   p99 {1e3 * times[len(times) * 99 // 100]:7.3f} ms"
+        )
 
 
 if __name__ == "__main__":

@@ -24,14 +24,20 @@ def arrivals(seed, seconds):
     for team in TEAMS:
         moment = 0
         while (moment := moment + rng.expovariate(1 / (8 * HOUR))) < seconds:
-            jobs += [(moment, team, rng.choice([1, 1, 2, 4]), rng.lognormvariate(1, 0.6) * HOUR) for _ in range(rng.randint(4, 24))]
+            jobs += [
+                (moment, team, rng.choice([1, 1, 2, 4]), rng.lognormvariate(1, 0.6) * HOUR)
+                for _ in range(rng.randint(4, 24))
+            ]
     return sorted(jobs)
 
 
 def simulate(*, borrowing, seed=1, seconds=WEEK):
     """An evicted job loses its work and queues again. Returns figures by name."""
     total = SHARE * len(TEAMS)
-    teams = [quota(total, name, ns=name, guaranteedGPUCount=SHARE) if borrowing else quota(SHARE, name, ns=name) for name in TEAMS]
+    teams = [
+        quota(total, name, ns=name, guaranteedGPUCount=SHARE) if borrowing else quota(SHARE, name, ns=name)
+        for name in TEAMS
+    ]
     world = World(plugin_node("node", H100, total), *map(namespace, TEAMS), quota(total, "pool", selector={}), *teams)
     serials = count()
     events = [(START + job[0], next(serials), "submit", job) for job in arrivals(seed, seconds)]

@@ -28,8 +28,9 @@ async def bare(shared_sandbox):
     cluster = Cluster(*shared_sandbox)
     await cluster.new_namespace()
     yield cluster
+    for process in (cluster.manager, cluster.sandbox.plane.scheduler, cluster.sandbox.plane.controllers):
+        assert process.running, process.log.read_text()[-6000:]
     await cluster.clean()
-    assert cluster.manager.running, cluster.manager.log.read_text()[-3000:]
     assert await cluster.metric("gpuquota_recount_drift_total") == 0
 
 

@@ -56,8 +56,14 @@ async def in_parallel(calls, connections=16):
 async def writes(client):
     """How many writes to pods, Events and our kinds the API server has served, dry runs aside."""
     lines = (await client.request("GET", "/metrics")).decode().splitlines()
-    wanted = re.compile(r'dry_run="".*resource="(pods|events|gpuquotas|resizerequests|costbudgets)".*verb="(POST|PUT|PATCH|DELETE)"')
-    return sum(int(line.rpartition(" ")[2]) for line in lines if line.startswith("apiserver_request_total{") and wanted.search(line))
+    wanted = re.compile(
+        r'dry_run="".*resource="(pods|events|gpuquotas|resizerequests|costbudgets)".*verb="(POST|PUT|PATCH|DELETE)"'
+    )
+    return sum(
+        int(line.rpartition(" ")[2])
+        for line in lines
+        if line.startswith("apiserver_request_total{") and wanted.search(line)
+    )
 
 
 def gated(pod):

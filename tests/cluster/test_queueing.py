@@ -1,10 +1,11 @@
 import asyncio
 
 from gpuquota.api._names import ADMITTED, GATE
-from gpuquota.kube._resources import DEPLOYMENTS, NAMESPACES, NODES, PODS, QUOTAS
+from gpuquota.kube._client import Patch
+from gpuquota.kube._resources import CRDS, DEPLOYMENTS, LEASES, NAMESPACES, NODES, PODS, QUOTAS
 from gpuquota.sandbox._kubelet import RUN_SECONDS, TERMINATE
 from tests.builders import GI, ON_L4, pod, priority_class, quota, workload
-from tests.cluster.harness import JOBS, condition, eventually, gated, in_parallel
+from tests.cluster.harness import JOBS, condition, eventually, gated, in_parallel, writes
 
 FULL = "QuotaExceeded"
 
@@ -238,3 +239,51 @@ async def test_audit_only_reports(cluster):
     assert "affinity" not in (await cluster.pod("over"))["spec"]
     await eventually(lambda: cluster.events("over"), ["QuotaAudit"])
     await cluster.shows(usedGPUCount=1, admissionDenials=0)
+
+
+async def test_a_pod_that_fits_costs_one_write_and_an_idle_manager_none(bare):
+    await bare.enforce(quota(200))
+    before = await writes(bare.client)
+    await in_parallel(bare.create(pod(f"pod-{index}", schedulerName="nobody")) for index in range(200))
+    await bare.shows(usedGPUCount=200, waitingPods=0)
+    await eventually(lambda: bare.waiting(), {})
+    busy = await writes(bare.client)
+    assert busy - before <= 2.1 * 200
+
+    async def renewal():
+        return (await bare.get(LEASES, "gpuquota", "gpuquota-system"))["spec"]["renewTime"]
+
+    for _ in range(2):
+        last = await renewal()
+        await eventually(lambda last=last: _differs(renewal(), last))
+    assert await writes(bare.client) == busy
+
+
+async def _differs(reading, earlier):
+    return await reading != earlier
+
+
+async def test_fields_that_a_foreign_crd_drops_stay_in_force(cluster):
+    await cluster.enforce(quota(0, enforcement="Audit"))
+    path = CRDS.path(name="gpuquotas.inference.llmkube.dev")
+    field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/enforcement"
+    await cluster.client.patch(path, [{"op": "remove", "path": field}], Patch.JSON)
+    try:
+
+        async def dropped():
+            return "enforcement" not in (await cluster.get(QUOTAS, "quota"))["spec"]
+
+        await eventually(dropped)
+        await eventually(lambda: "has lost gpuquota's fields" in cluster.manager.log.read_text())
+        await cluster.edit(QUOTAS, "quota", spec={"gpuCount": 1})
+        await eventually(lambda: cluster.metric("gpuquota_quotas_with_lost_fields"), 1)
+        await cluster.create(pod("audited", 2))
+        await cluster.settles({"audited"})
+    finally:
+        await cluster.sandbox.install()
+
+    async def restored():
+        probe = quota(0, "probe", enforcement="Audit")
+        return (await cluster.kubectl("create", "--dry-run=server", "-f", "-", manifests=[probe])).code == 0
+
+    await eventually(restored)

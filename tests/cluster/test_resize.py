@@ -213,7 +213,7 @@ async def test_reject_and_audit(two):
     await two.edit(QUOTAS, "quota", spec={"enforcement": "Reject"})
     await two.until_ready()
     refusal = await two.refusal(two.client.patch(two.path(PODS, "a", subresource="resize"), to(9), Patch.STRATEGIC))
-    assert (refusal.code, await two.list(RESIZE_REQUESTS)) == (403, [])
+    assert (refusal.code, "VPA" in str(refusal), await two.list(RESIZE_REQUESTS)) == (403, True, [])
     await two.edit(QUOTAS, "quota", spec={"enforcement": "Audit"})
     await two.until_ready()
     assert ("Audit" in (await resize(two, "a", 9)).err, await cpu_of(two, "a")) == (True, 9)

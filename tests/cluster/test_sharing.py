@@ -73,13 +73,9 @@ async def test_a_guarantee_is_taken_back_and_no_more(shared):
 async def test_a_disruption_budget_delays_a_guarantee(shared):
     protection = {"minAvailable": 4, "selector": {"matchLabels": {"app": "greedy"}}}
     await shared.create(DISRUPTION_BUDGETS.manifest("all", shared.borrower, spec=protection))
+    await shared.shows("all", shared.borrower, DISRUPTION_BUDGETS, currentHealthy=4)
     await shared.create(pod("owed"))
-    await eventually(
-        lambda: (
-            shared.manager.log.read_text().count(f'"name":"{shared.borrower}/greedy')
-            and "eviction refused" in shared.manager.log.read_text()
-        )
-    )
+    await eventually(lambda: "violate the pod's disruption budget" in shared.manager.log.read_text())
     await shared.settles((), {"owed": "QuotaExceeded"})
     await shared.delete("all", kind=DISRUPTION_BUDGETS, ns=shared.borrower)
     await shared.settles({"owed"})

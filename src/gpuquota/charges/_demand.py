@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from gpuquota.api._core import NodeSelectorTerm
 from gpuquota.api._dra import ResourceClaim
 from gpuquota.charges._charge import Bound, Charge
 from gpuquota.devices._fleet import Host
@@ -44,14 +45,26 @@ class Option(msgspec.Struct, frozen=True):
     stock: tuple[tuple[str, int], ...] = ()
 
 
-class Demand(msgspec.Struct, frozen=True, eq=False):
-    """Pods that ask alike share one Demand, so its identity stands for its content."""
+class Demand(msgspec.Struct, eq=False):
+    """Pods that ask alike share one Demand, so its identity stands for its content.
+
+    Only its options' hosts ever change, when nodes come and go without altering what anything costs.
+    """
 
     needs: tuple[Need, ...]
     options: tuple[Option, ...]
     uses_gpus: bool
     # Whether a device plugin may serve it. Nothing checks that choice afterwards, so it needs a pin.
     uses_plugins: bool
+    # For each choice of options, the terms that select their hosts.
+    pins: dict[frozenset[int], list[NodeSelectorTerm]] = {}
+
+    def costs_the_same_as(self, other: "Demand") -> bool:
+        def shape(demand: Demand) -> object:
+            options = [(bool(each.hosts), each.identity, each.outcomes, each.stock) for each in demand.options]
+            return demand.needs, demand.uses_plugins, options
+
+        return shape(self) == shape(other)
 
 
 NO_DEMAND = Demand((), (Option((), (), ()),), uses_gpus=False, uses_plugins=False)

@@ -1,7 +1,7 @@
 """Works out a pod's options from the nodes, the slices, its own selectors and the configured pools."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import islice, product
 
 import msgspec
@@ -17,7 +17,6 @@ from gpuquota.devices._fleet import Fleet, Host
 from gpuquota.devices._inventory import Inventory
 from gpuquota.devices._plugins import MODEL_LABELS, NVIDIA_GPU, is_gpu_resource, read_unit
 
-_MOST_CACHED = 4096
 _MOST_IMAGINED_HOSTS = 64
 _UNLABELLED = (
     "some nodes do not say which GPU they have or how large it is; label them (nvidia.com/gpu.product, "
@@ -30,32 +29,48 @@ _NO_NODE = (
 
 
 class Estimator:
-    """Pods that ask alike share one result, until `forget` says that the hardware has changed."""
+    """Pods that ask alike share one result."""
 
     def __init__(self, fleet: Fleet, inventory: Inventory, config: Config) -> None:
         self.fleet, self.inventory, self.config = fleet, inventory, config
-        self._demands: dict[Hashable, Demand] = {}
+        self._demands: dict[Hashable, tuple[Demand, PodSpec, Sequence[ClaimUse]]] = {}
+        # Looking at one pod asks for its resources many times over.
+        self._latest: tuple[PodSpec | None, dict[str, int]] = None, {}
 
-    def forget(self) -> None:
-        self._demands.clear()
+    def __len__(self) -> int:
+        return len(self._demands)
+
+    def forget(self, keep: Callable[[Demand], object] = lambda _: False) -> None:
+        self._demands = {key: entry for key, entry in self._demands.items() if keep(entry[0])}
+        self._latest = None, {}
+
+    def refresh(self) -> Iterator[Demand]:
+        """After a change of hardware. Yields the demands that no longer hold."""
+        for key, (demand, spec, claims) in list(self._demands.items()):
+            fresh = _Survey(self, spec, claims).demand()
+            if demand.costs_the_same_as(fresh):
+                demand.options, demand.pins = fresh.options, {}
+            else:
+                self._demands[key] = fresh, spec, claims
+                yield demand
 
     def resources(self, spec: PodSpec) -> dict[str, int]:
         """The pod's extended resources that are GPUs, or that DRA could serve with one."""
-        return {
-            name: count
-            for name, count in extended_resources(spec).items()
-            if is_gpu_resource(name, self.config) or self.inventory.class_name_for(name)
-        }
+        if spec is not self._latest[0]:
+            counts = extended_resources(spec).items()
+            self._latest = (
+                spec,
+                {n: c for n, c in counts if is_gpu_resource(n, self.config) or self.inventory.class_name_for(n)},
+            )
+        return self._latest[1]
 
     def demand(self, spec: PodSpec, claims: Sequence[ClaimUse]) -> Demand:
         if not claims and not self.resources(spec):
             return NO_DEMAND
         key = _signature(spec, claims)
         if key not in self._demands:
-            if len(self._demands) >= _MOST_CACHED:
-                self.forget()
-            self._demands[key] = _Survey(self, spec, claims).demand()
-        return self._demands[key]
+            self._demands[key] = _Survey(self, spec, claims).demand(), spec, claims
+        return self._demands[key][0]
 
     def plugin_charge(self, spec: PodSpec, resources: Sequence[str], host: Host) -> Charge:
         """What these resources cost on this node."""

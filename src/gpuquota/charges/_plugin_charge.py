@@ -20,6 +20,8 @@ def extended_resources(spec: PodSpec) -> dict[str, int]:
         for name in (*container.resources.limits, *container.resources.requests)
         if "/" in name
     }
+    if not names:
+        return {}
     counts = {name: peak(spec, lambda each: _devices(each, name)) for name in sorted(names)}  # noqa: B023
     return {name: count for name, count in counts.items() if count > 0}
 

@@ -7,7 +7,7 @@ import msgspec
 
 from gpuquota.api._core import NodeSelectorTerm, Pod
 from gpuquota.api._meta import Json, Requirement
-from gpuquota.charges._demand import Need, Option, Pick
+from gpuquota.charges._demand import Demand, Need, Option, Pick
 from gpuquota.devices._plugins import MODEL_LABELS
 
 _HOSTNAME = "kubernetes.io/hostname"
@@ -23,12 +23,16 @@ class Pin(msgspec.Struct, frozen=True):
     every_term: NodeSelectorTerm | None = None
 
 
-def pin_to(pod: Pod, kept: Sequence[Option], excluded: Sequence[Option]) -> Pin:
-    """Confine a pod to the kept options, or to some of them where its own affinity leaves no better way."""
-    if not all(option.hosts for option in kept):
+def pin_to(pod: Pod, demand: Demand, chosen: frozenset[int]) -> Pin:
+    """Confine a pod to the chosen options, or to some of them where its own affinity leaves no better way."""
+    if chosen not in demand.pins:
+        kept = sorted((demand.options[index] for index in sorted(chosen)), key=lambda option: -len(option.hosts))
+        excluded = [option for index, option in enumerate(demand.options) if index not in chosen]
+        known = all(option.hosts for option in kept)
+        demand.pins[chosen] = [term for option in kept for term in _terms(option, excluded)] if known else []
+    alone = demand.pins[chosen]
+    if not alone:
         return Pin()
-    by_size = sorted(kept, key=lambda option: -len(option.hosts))
-    alone = [term for option in by_size for term in _terms(option, excluded)]
     terms = _merge(alone)
     if _already_confined(pod, terms):
         return Pin()

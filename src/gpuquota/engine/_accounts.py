@@ -1,6 +1,6 @@
 """Keeps the ledger equal to what pods and claims hold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuquota.api._core import Pod
@@ -19,6 +19,8 @@ from gpuquota.engine._limits import Costs, Holder, Limit, claim_holder, compute_
 from gpuquota.engine._quotas import Coverage
 from gpuquota.engine._state import State
 
+_NO_CLAIMS: Mapping[str, Bound] = {}
+
 
 @dataclass(slots=True)
 class Account:
@@ -29,7 +31,7 @@ class Account:
     # What it holds by itself: its extended resources, and entries whose claim does not exist yet.
     own: Bound = ()
     # By claim, what was reserved for it.
-    claims: dict[str, Bound] = field(default_factory=dict)
+    claims: Mapping[str, Bound] = field(default_factory=lambda: _NO_CLAIMS)
     # The claim that the scheduler made for its extended resources, which `own` already pays for.
     extended_claim: str | None = None
     # CPU and memory that come with its devices.
@@ -80,7 +82,10 @@ class Accounts:
             if key is None:
                 account.own += reserved.get(entry.name, ())
             elif key:
-                account.claims[key] = reserved.get(entry.name) or self._estimate(pod, entry.name, key)
+                account.claims = {
+                    **account.claims,
+                    key: reserved.get(entry.name) or self._estimate(pod, entry.name, key),
+                }
         if coverage.compute_limits or coverage.has_budget:
             account.claimed = claimed_compute(pod) or most_compute(self._bounds(account))
         return account

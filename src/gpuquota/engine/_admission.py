@@ -137,7 +137,6 @@ class Admission:
     def release(self, ask: Ask, choice: Choice) -> Release:
         pod, demand = ask.pod, ask.demand
         coverage = self._state.concerned(pod)
-        kept = [each for index, each in enumerate(demand.options) if index in choice.options]
         excluded = [each for index, each in enumerate(demand.options) if index not in choice.options]
 
         # A larger node may join before the pod is bound, so a device plugin's pod is pinned even
@@ -146,7 +145,7 @@ class Admission:
         if any(allowed(option, choice.picks) for option in excluded) or (
             demand.uses_plugins and any(limit.gauge.varies_by_card for limit in ask.limits)
         ):
-            pin = pin_to(pod, kept, excluded)
+            pin = pin_to(pod, demand, choice.options)
 
         narrowings: tuple[Narrowing, ...] = ()
         if choice.picks is not None:

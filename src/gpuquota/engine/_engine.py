@@ -14,6 +14,7 @@ from gpuquota.api._dra import ResourceClaim
 from gpuquota.api._meta import Object
 from gpuquota.api._names import NARROWED_CLAIMS
 from gpuquota.api._quota import QuotaSpec, QuotaStatus
+from gpuquota.charges._demand import NO_DEMAND, Demand
 from gpuquota.charges._reservation import merged, read_reservation, same_reservation
 from gpuquota.engine._accounts import Account, Accounts
 from gpuquota.engine._admission import Admission
@@ -25,6 +26,7 @@ from gpuquota.engine._census import Census
 from gpuquota.engine._decisions import ClaimLost, Eviction, Preview, Release, Remark
 from gpuquota.engine._fit import Choice
 from gpuquota.engine._gangs import Gangs, release_mark
+from gpuquota.engine._index import Index
 from gpuquota.engine._kept_room import KeptRoom, server_of
 from gpuquota.engine._ledger import Ledger
 from gpuquota.engine._limits import add_costs
@@ -42,6 +44,7 @@ Decision = Release | Eviction | Remark | ClaimLost
 
 _RETRY_SECONDS = 5
 _RECOUNT_STEP = 200
+_MOST_UNUSED_DEMANDS = 1000
 
 
 class Engine:
@@ -63,7 +66,8 @@ class Engine:
 
         self._leading = True
         self._failures: dict[str, tuple[float, Verdict]] = {}
-        # Pods whose options, or estimated charge, depend on the hardware.
+        self._waiting_with: Index[Demand, str] = Index()
+        # Released pods with devices and no node yet. What they may cost depends on the hardware.
         self._unbound: set[str] = set()
         self._lost_claims: dict[str, ClaimLost] = {}
         # The quotas with `hard` whose CPU-only pods are known to reach the webhooks. None stands for all.
@@ -197,9 +201,13 @@ class Engine:
         self.queue.expire(now)
         self.budgets.sync(now, leading=self._leading)
         self.budgets.check(now)
+        if state.hardware_changed or len(state.estimator) > len(self._waiting_with) + _MOST_UNUSED_DEMANDS:
+            state.estimator.forget(keep=lambda demand: self._waiting_with[demand])
         if state.hardware_changed:
             state.hardware_changed = False
             state.touch(self._unbound)
+            for demand in (NO_DEMAND, *state.estimator.refresh()):
+                state.touch(self._waiting_with[demand])
         while state.stale_pods or state.stale_claims:
             pods, state.stale_pods = state.stale_pods, {}
             for uid in pods:
@@ -245,7 +253,6 @@ class Engine:
         if assumed is not None and not pod.gated and same_reservation(pod, assumed):
             del self.accounts.assumed[uid]
             assumed = None
-        (self._unbound.add if wants_devices and not pod.spec.node_name else self._unbound.discard)(uid)
         if NARROWED_CLAIMS in pod.metadata.annotations and not pod.spec.node_name:
             for key in state.pods_naming_claim.keys_of(uid):
                 if key not in state.claims:
@@ -254,10 +261,13 @@ class Engine:
         concerned = coverage if wants_devices else coverage.without_devices
         if pod.gated and assumed is None:
             self.accounts.close(uid)
+            self._unbound.discard(uid)
             self.census.record(uid, coverage, waits_for=concerned.enforcing)
             self._line_up(pod, concerned, now)
             return
 
+        (self._unbound.add if wants_devices and not pod.spec.node_name else self._unbound.discard)(uid)
+        self._waiting_with.file(uid, ())
         account = self.accounts.charge(pod, coverage, wants_devices=wants_devices)
         self._gangs.record(uid, pod)
         stalled = self._upkeep.look_after(account, concerned, now)
@@ -279,6 +289,8 @@ class Engine:
         uid = pod.metadata.uid
         arrival = self.lineup.arrival(uid)
         ask = self._failed_lately(uid, now) or self._admission.ask(pod, coverage)
+        # A verdict can depend on the hardware too, which tells whether a claim is for GPUs.
+        self._waiting_with.file(uid, (NO_DEMAND if isinstance(ask, Verdict) else ask.demand,))
         if self._gangs.record(uid, pod, ask):
             return
         if isinstance(ask, Verdict):
@@ -317,6 +329,7 @@ class Engine:
         self.accounts.close(uid)
         self.census.record(uid, UNCOVERED)
         self._unbound.discard(uid)
+        self._waiting_with.file(uid, ())
         for store in (self.accounts.assumed, self.accounts.grants, self._failures):
             store.pop(uid, None)
 

@@ -16,7 +16,7 @@ from gpuquota.charges._charge import Charge, Compute, exactly, most_compute
 from gpuquota.charges._demand import Demand, Option, Outcome, Pick
 from gpuquota.charges._reservation import Reservation, merged
 from gpuquota.engine._ledger import Ledger
-from gpuquota.engine._limits import UNKNOWN, Cost, Costs, Holder, Limit, compute_holder, costs_of
+from gpuquota.engine._limits import UNKNOWN, Cost, Costs, Gauge, Holder, Limit, compute_holder, costs_of
 
 Room = Callable[[Limit], Cost]
 
@@ -40,11 +40,13 @@ class Ask:
     # CPU and memory from devices that it holds already.
     claimed: Compute | None = None
 
-    def costs(self, reservation: Reservation) -> dict[Holder, Costs]:
-        reservation = merged(self.reserved, reservation)
+    def costs(self, choice: "Choice") -> dict[Holder, Costs]:
+        if self.reserved:
+            choice = Choice(choice.options, choice.picks, merged(self.reserved, choice.reservation))
+        reservation = choice.reservation
         costs = {
-            self.holders[entry]: costs_of(bound, self.limits + self.shared_limits.get(entry, ()))
-            for entry, bound in reservation.items()
+            self.holders[entry]: choice.costs(entry, self.limits + self.shared_limits.get(entry, ()))
+            for entry in reservation
         }
         if self.compute_limits:
             compute = pod_compute(self.pod, self.claimed or most_compute(reservation.values()))
@@ -61,6 +63,18 @@ class Choice:
     # None allows every pick.
     picks: frozenset[Pick] | None
     reservation: Reservation
+    # Choices are shared between alike pods, and gauges between alike limits.
+    _readings: dict[tuple[str, Gauge], Cost] = field(default_factory=dict, compare=False)
+
+    def costs(self, entry: str, limits: tuple[Limit, ...]) -> Costs:
+        costs = {}
+        for limit in limits:
+            cost = self._readings.get((entry, limit.gauge))
+            if cost is None:
+                cost = self._readings[entry, limit.gauge] = limit.cost(self.reservation[entry])
+            if cost:
+                costs[limit] = cost
+        return costs
 
 
 def allowed(option: Option, picks: frozenset[Pick] | None) -> list[list[Outcome]] | None:
@@ -69,6 +83,7 @@ def allowed(option: Option, picks: frozenset[Pick] | None) -> list[list[Outcome]
     return outcomes if all(outcomes) else None
 
 
+@lru_cache(maxsize=4096)
 def _choose(demand: Demand, options: frozenset[int], picks: frozenset[Pick] | None) -> Choice:
     served = [outcomes for index in sorted(options) if (outcomes := allowed(demand.options[index], picks))]
     reservation: Reservation = {}
@@ -119,7 +134,7 @@ class _Trial:
     def extra(self, ask: Ask, choice: Choice) -> Costs:
         """What a choice adds to what its holders have already."""
         extra: Costs = {}
-        for holder, costs in ask.costs(choice.reservation).items():
+        for holder, costs in ask.costs(choice).items():
             held = self._held.get(holder) or self._ledger.held(holder)
             for limit, cost in costs.items():
                 if cost > held.get(limit, 0):
@@ -127,21 +142,23 @@ class _Trial:
         return extra
 
     def fits(self, ask: Ask, choice: Choice) -> bool:
-        extra = self.extra(ask, choice)
+        return self.has_room_for(self.extra(ask, choice))
+
+    def has_room_for(self, extra: Costs) -> bool:
         return all(self.taken.get(limit, 0) + cost <= self._room(limit) for limit, cost in extra.items())
 
     def take(self, ask: Ask, choice: Choice) -> None:
         for limit, cost in self.extra(ask, choice).items():
             self.taken[limit] = self.taken.get(limit, 0) + cost
-        for holder, costs in ask.costs(choice.reservation).items():
+        for holder, costs in ask.costs(choice).items():
             held = self._held.get(holder) or self._ledger.held(holder)
             self._held[holder] = held | {limit: max(cost, held.get(limit, 0)) for limit, cost in costs.items()}
 
-    def cheapest_first(self, ask: Ask) -> list[Choice]:
-        def weight(choice: Choice) -> float:
-            return sum(float(cost) / float(limit.cap or 1) for limit, cost in self.extra(ask, choice).items())
-
-        return sorted(_narrowest(ask.demand), key=weight)
+    def cheapest_first(self, ask: Ask) -> list[tuple[Costs, Choice]]:
+        priced = [(self.extra(ask, choice), choice) for choice in _narrowest(ask.demand)]
+        if len(priced) > 1:
+            priced.sort(key=lambda each: sum(cost / (limit.cap or 1) for limit, cost in each[0].items()))
+        return priced
 
     def widen(self, ask: Ask, choice: Choice) -> Choice:
         for options, picks in _widenings(ask.demand):
@@ -173,7 +190,7 @@ def fit(asks: Sequence[Ask], ledger: Ledger, room: Room) -> list[Choice] | None:
 
     trial, choices = _Trial(ledger, room), []
     for ask in asks:
-        choice = next((each for each in trial.cheapest_first(ask) if trial.fits(ask, each)), None)
+        choice = next((each for extra, each in trial.cheapest_first(ask) if trial.has_room_for(extra)), None)
         if choice is None:
             return None
         trial.take(ask, choice)
@@ -196,11 +213,11 @@ def least_costs(asks: Sequence[Ask], ledger: Ledger) -> list[tuple[Costs, Reserv
     """The room that would be enough, in each of the ways that these pods could be served."""
     trial = _Trial(ledger, whole_cap)
     if len(asks) == 1:
-        return [(trial.extra(asks[0], each), each.reservation) for each in trial.cheapest_first(asks[0])]
+        return [(extra, each.reservation) for extra, each in trial.cheapest_first(asks[0])]
     reserved: Reservation = {}
     for ask in asks:
         choices = trial.cheapest_first(ask)
-        choice = next((each for each in choices if trial.fits(ask, each)), choices[0])
+        choice = next((each for extra, each in choices if trial.has_room_for(extra)), choices[0][1])
         trial.take(ask, choice)
         reserved |= {f"{ask.pod.metadata.uid}/{entry}": bound for entry, bound in choice.reservation.items()}
     return [(trial.taken, reserved)]

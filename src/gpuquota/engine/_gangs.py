@@ -19,6 +19,7 @@ MOST_MEMBERS = 10_000
 class Gangs:
     def __init__(self, state: State, accounts: Accounts, admission: Admission, lineup: Lineup) -> None:
         self._state, self._accounts, self._admission, self._lineup = state, accounts, admission, lineup
+        self._labels = {each.label: each.size_annotation for each in state.config.all_gang_labels}
         self.members: Index[str, str] = Index()
         self._asks: dict[str, Ask | Verdict] = {}
         # The mark of each release that its pod does not show yet.
@@ -31,7 +32,9 @@ class Gangs:
             group = self._state.groups.get(key)
             if group is None or group.spec.scheduling_policy.gang:
                 return f"PodGroup {key}"
-        labels = (each.label for each in self._state.config.all_gang_labels)
+        if self._labels.keys().isdisjoint(meta.labels):
+            return None
+        labels = self._labels
         return next(
             (f"gang {label}={meta.labels[label]} in {meta.namespace}" for label in labels if label in meta.labels), None
         )
@@ -129,9 +132,7 @@ class Gangs:
             group = self._state.groups.get(name.removeprefix("PodGroup "))
             gang = group.spec.scheduling_policy.gang if group else None
             return gang.min_count if gang else f"{name} does not exist; create it."
-        key = next(
-            each.size_annotation for each in self._state.config.all_gang_labels if each.label in pods[0].metadata.labels
-        )
+        key = next(key for label, key in self._labels.items() if label in pods[0].metadata.labels)
         texts = {pod.metadata.annotations[key].strip() for pod in pods if key in pod.metadata.annotations}
         if texts and all(
             text.isascii() and text.isdigit() and len(text) < 9 and 0 < int(text) <= MOST_MEMBERS for text in texts

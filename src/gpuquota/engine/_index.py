@@ -15,15 +15,18 @@ class Index(Generic[_Key, _Item]):
     def __getitem__(self, key: _Key) -> Collection[_Item]:
         return self._items.get(key, ())
 
+    def __len__(self) -> int:
+        return len(self._items)
+
     def keys_of(self, item: _Item) -> tuple[_Key, ...]:
         return self._keys.get(item, ())
 
     def file(self, item: _Item, keys: Iterable[_Key]) -> None:
         """Replace an item's keys. With none, the item is removed."""
-        new, old = tuple(keys), self.keys_of(item)
+        new, old = tuple(keys), self._keys.get(item, ())
         if new == old:
             return
-        for key in set(old).difference(new):
+        for key in set(old).difference(new) if old else ():
             del self._items[key][item]
             if not self._items[key]:
                 del self._items[key]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from gpuquota.api._quantity import Amount, format_bytes, format_number, format_quantity
@@ -34,7 +35,7 @@ def claim_holder(key: str) -> Holder:
     return Holder("claim", key)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Gauge:
     """How to read a charge, and how to write the amount."""
 
@@ -47,6 +48,7 @@ class Gauge:
     unknown: str = ""
 
 
+@lru_cache(maxsize=1024)
 def gpu_gauge(*, fractions: bool, model: str | None = None) -> Gauge:
     def read(charge: Charge) -> Amount | None:
         uses = charge.gpus
@@ -106,9 +108,16 @@ class Limit:
 
     def cost(self, bound: Bound) -> Cost:
         result: Cost = 0
+        read = self.gauge.read
         for part in bound:
-            amounts = [self.gauge.read(charge) for charge in part]
-            result += max((UNKNOWN if amount is None else amount for amount in amounts), default=0)
+            most: Cost = 0
+            for charge in part:
+                amount = read(charge)
+                if amount is None:
+                    return UNKNOWN
+                if amount > most:
+                    most = amount
+            result += most
         return result
 
     def show(self, amount: Cost) -> str:

@@ -78,6 +78,8 @@ class _Lane:
     verdict: Verdict | None = None
     # Whether pods are leaving to make room for its head.
     evicting: bool = False
+    # What last stopped its head, until the head changes.
+    blockage: Blockage | None = None
 
     @property
     def head(self) -> Waiter:
@@ -110,7 +112,8 @@ class Queue:
         return min(kept.until if kept else math.inf, next(iter(self._rethink.values()), math.inf))
 
     def wake_all(self) -> None:
-        self._awake.update(dict.fromkeys(self._lanes.values()))
+        for lane in self._lanes.values():
+            self._retry(lane)
 
     def put(self, waiter: Waiter) -> None:
         """Add a waiter, or update it in its place."""
@@ -118,7 +121,7 @@ class Queue:
         if old and (old.likeness, old.since, old.priority) == (waiter.likeness, waiter.since, waiter.priority):
             old.asks = waiter.asks
             if not all(ask.holders.keys() <= {""} for ask in waiter.asks):
-                self._awake[self._lane_of[waiter.id]] = None  # what its claims hold may have changed
+                self._retry(self._lane_of[waiter.id])  # what its claims hold may have changed
             return
         # An edit to the hardware or to a claim must not cost a blocked pod the room it was gathering.
         lane = self._lane_of.get(waiter.id)
@@ -172,6 +175,8 @@ class Queue:
             if not lane.waiters:
                 continue
             waiter = lane.head
+            if lane.blockage and lane.blockage.still_stands():
+                continue
             if waiter.rank != rank:
                 self._awake[lane] = None
                 continue
@@ -206,8 +211,10 @@ class Queue:
     def _try_evicting(self, lane: _Lane, blockage: Blockage, evictor: Evictor, now: float) -> None:
         was_evicting, lane.evicting, head = lane.evicting, False, lane.head
         self._rethink.pop(lane, None)
+        if head.team:
+            lane.blockage = None  # It may come within its guarantee.
         if blockage.lacks and evictor.may_evict(head):
-            self._rethink[lane] = now + _RETHINK_SECONDS
+            self._rethink[lane], lane.blockage = now + _RETHINK_SECONDS, None
             lane.evicting = was_evicting  # while it is asked what room it would have
             lane.evicting = evictor.make_room(
                 list(lane.waiters.islice(stop=_MOST_EVICTORS_AT_ONCE)),
@@ -256,6 +263,7 @@ class Queue:
         return room, claimant
 
     def _block(self, lane: _Lane, blockage: Blockage) -> None:
+        lane.blockage = blockage
         self._watching.file(lane, blockage.watches)
         lacked = self._lacked.keys_of(lane)
         if blockage.watches and lane.head.holds_others_back:
@@ -274,7 +282,7 @@ class Queue:
         lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(key))
         self._lane_of[waiter.id] = lane
         lane.waiters.add(waiter)
-        self._awake[lane] = None
+        self._retry(lane)  # even behind the head, so that the newcomer is told current figures
         self.explained[waiter.id] = None
         return lane
 
@@ -284,13 +292,17 @@ class Queue:
             # Evictions are made for a whole lane, so the next in it has the same claim on their room.
             if not (lane.evicting and len(lane.waiters) > 1):
                 self._stop_holding(lane)
-            self._awake[lane] = None
+            self._retry(lane)
         lane.waiters.remove(waiter)
         if not lane.waiters:
             del self._lanes[lane.key]
             self._awake.pop(lane, None)
             self._watching.file(lane, ())
             self._rethink.pop(lane, None)
+
+    def _retry(self, lane: _Lane) -> None:
+        lane.blockage = None
+        self._awake[lane] = None
 
     def _stop_holding(self, lane: _Lane) -> None:
         lacked = self._lacked.keys_of(lane)

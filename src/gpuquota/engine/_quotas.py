@@ -137,6 +137,9 @@ class Quotas:
         self.by_key: dict[str, Quota] = {}
         self._index: dict[tuple[str, ...], dict[str, Quota]] = defaultdict(dict)
         self._coverages: WeakValueDictionary[tuple[Limit, ...], Coverage] = WeakValueDictionary()
+        # Until some quota reads pods' labels, all the pods of a namespace are covered alike.
+        self._reading_pods: set[Quota] = set()
+        self._by_namespace: dict[str, Coverage] = {}
         self.reading_namespaces: set[Quota] = set()
         self.naming_budget: Index[str, Quota] = Index()
         self.teams: set[Quota] = set()
@@ -146,7 +149,13 @@ class Quotas:
     def __iter__(self) -> Iterator[Quota]:
         return iter(self.by_key.values())
 
+    def forget_namespace(self, name: str) -> None:
+        self._by_namespace.pop(name, None)
+
     def add(self, quota: Quota) -> None:
+        self._by_namespace.clear()
+        if quota.spec.per_label or (quota.spec.selector and quota.spec.selector_target == "Pods"):
+            self._reading_pods.add(quota)
         self.by_key[quota.key] = self._index[_index_key(quota.spec)][quota.key] = quota
         if quota.spec.selector and quota.spec.selector_target == "Namespaces":
             self.reading_namespaces.add(quota)
@@ -158,6 +167,8 @@ class Quotas:
 
     def remove(self, quota: Quota) -> None:
         del self.by_key[quota.key], self._index[_index_key(quota.spec)][quota.key]
+        self._by_namespace.clear()
+        self._reading_pods.discard(quota)
         self.reading_namespaces.discard(quota)
         self.teams.discard(quota)
         self.naming_budget.file(quota, ())
@@ -165,6 +176,12 @@ class Quotas:
             self.with_hard = tuple(spec for spec in self.with_hard if spec is not quota.spec)
 
     def covering(self, namespace: str, labels: Labels, namespace_labels: Labels) -> Coverage:
+        coverage = self._by_namespace.get(namespace) or self._find(namespace, labels, namespace_labels)
+        if not self._reading_pods:
+            self._by_namespace[namespace] = coverage
+        return coverage
+
+    def _find(self, namespace: str, labels: Labels, namespace_labels: Labels) -> Coverage:
         if namespace in self._exempt:
             return UNCOVERED
         keys = [

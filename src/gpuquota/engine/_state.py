@@ -90,14 +90,15 @@ class State:
             case ResourceSlice():
                 for pool in self.inventory.set_slice(item.key, item if present else None):
                     self.touch_claims(self._claims_in_pool[pool])
-                self._change_hardware()
+                self.hardware_changed = True
             case DeviceClass():
                 self.inventory.set_class(item.key, item if present else None)
                 self.touch_claims(self.claims)
-                self._change_hardware()
+                self.estimator.forget()
+                self.touch(uid for uid, pod in self.pods.items() if not pod.spec.node_name)
             case DeviceTaintRule():
                 _put(self.inventory.taint_rules, item.key, item, present)
-                self._change_hardware()
+                self.hardware_changed = True
             case _:
                 raise TypeError(f"the engine has no use for a {type(item).__name__}")
 
@@ -145,23 +146,18 @@ class State:
             name = next((each.resource_claim_name for each in statuses if each.name == entry.name), None)
         return name and f"{pod.metadata.namespace}/{name}"
 
-    def _change_hardware(self) -> None:
-        self.estimator.forget()
-        self.hardware_changed = True
-
     def _store_pod(self, pod: Pod, present: bool) -> None:
         uid = pod.metadata.uid
         _put(self.pods, uid, pod, present)
         self.stale_pods[uid] = None
-        claims = [self.claim_key(pod, entry) for entry in pod.spec.resource_claims]
-        self.stale_claims.update(self.pods_naming_claim.keys_of(uid))
-        for index, keys in (
-            (self.pods_in_namespace, [pod.metadata.namespace]),
-            (self.pods_on_node, [pod.spec.node_name]),
-            (self.pods_naming_claim, claims),
-            (self.pods_in_group, [self.group_of(pod)]),
-        ):
-            index.file(uid, filter(None, keys) if present else ())
+        self.pods_in_namespace.file(uid, (pod.metadata.namespace,) if present else ())
+        self.pods_on_node.file(uid, (pod.spec.node_name,) if present and pod.spec.node_name else ())
+        if pod.spec.resource_claims:
+            self.stale_claims.update(self.pods_naming_claim.keys_of(uid))
+            keys = (self.claim_key(pod, entry) for entry in pod.spec.resource_claims if present)
+            self.pods_naming_claim.file(uid, filter(None, keys))
+        if group := self.group_of(pod):
+            self.pods_in_group.file(uid, (group,) if present else ())
 
     def _store_node(self, node: Node, present: bool) -> None:
         name = node.metadata.name
@@ -169,7 +165,7 @@ class State:
         if not present:
             self.fleet.remove(name)
         if not present or self.fleet.update(node):
-            self._change_hardware()
+            self.hardware_changed = True
         elif was_ready == node.ready:
             return
         self.touch(self.pods_on_node[name])
@@ -189,6 +185,7 @@ class State:
         if present and self.namespaces.get(name) == labels:
             return
         _put(self.namespaces, name, labels, present)
+        self.quotas.forget_namespace(name)
         self.touch(self.pods_in_namespace[name])
         self.stale_claims.update(self._claims_in_namespace[name])
         self.stale_quotas.update(quota.key for quota in self.quotas if quota.spec.selector)

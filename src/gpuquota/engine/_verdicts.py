@@ -50,6 +50,13 @@ class Blockage(NamedTuple):
     lacks: frozenset[Limit] = frozenset()
     # Limits on which a change could let it start.
     watches: frozenset[Limit] = frozenset()
+    # What it would cost in each way, if lack of free room is the whole story.
+    ways: Sequence[Costs] = ()
+
+    def still_stands(self) -> bool:
+        """A quick test that trying again would give the same answer."""
+        short = [_over(costs, free_room) for costs in self.ways]
+        return bool(short) and all(short) and self.lacks == {limit for limits in short for limit in limits}
 
 
 class Claimant(NamedTuple):
@@ -102,7 +109,12 @@ def diagnose(
         )
         gist = ";".join(f"{limit.quota} {limit.name} {limit.cap} {costs[limit]}" for limit in short)
         message = f"{figures}. There is room once other pods there finish or the limit is raised."
-        return Blockage(Verdict(Reason.QUOTA_EXCEEDED, message, _quotas(short), gist), lacks, watches)
+        return Blockage(
+            Verdict(Reason.QUOTA_EXCEEDED, message, _quotas(short), gist),
+            lacks,
+            watches,
+            possible if watches == lacks else (),
+        )
 
     limit = next(iter(_over(costs, room) or costs))
     reason, description = claimant(limit) or Claimant(Reason.HELD_BACK, "pods that are ahead in the queue")

@@ -24,6 +24,7 @@ from gpuquota.manager._reviews import Answer, Request
 
 _WAIT_SECONDS = 3
 _MOST_CONFLICTS = 10
+_VPA_ADVICE = "VPA in InPlaceOrRecreate mode evicts a pod after this error; use its InPlace mode, or set maxAllowed."
 _NO_ANSWER = "The gpuquota leader has not answered yet."
 
 
@@ -73,7 +74,7 @@ class ResizeReviewers:
             if not request.dry_run:
                 self._denials.count(preview.refusal.quotas)
                 await self._cancel(pod, stored)
-            return Answer.refuse(preview.refusal.message)
+            return Answer.refuse(f"{preview.refusal.message} {_VPA_ADVICE}")
         if request.dry_run:
             return _hold(request, preview.wait.message) if preview.wait else Answer(warnings=warnings)
         if not preview.needs_room:
