@@ -18,6 +18,7 @@ from gpuquota.api._names import GATE, RESERVATION
 from gpuquota.charges._reservation import encode_reservation
 from gpuquota.engine._decisions import Release
 from gpuquota.engine._engine import Engine
+from gpuquota.manager._manager import calm_the_collector
 from gpuquota.sandbox._fleet import A100, H100, L4, plugin_node
 from tests.builders import GI, namespace, pod, quota
 from tests.world import SHAPES, START
@@ -87,6 +88,7 @@ def measure(scale):
     decoders = {kind: msgspec.json.Decoder(shape) for kind, shape in SHAPES.items()}
     now, engine = START + 3600, Engine(Config())
 
+    calm_the_collector()
     started = time.process_time()
     lines.reverse()
     while lines:

@@ -87,6 +87,8 @@ class World:
             self.decisions += decisions
             for decision in decisions:
                 self.carry_out(decision)
+        for fault in self.engine.faults.values():
+            raise fault
 
     def carry_out(self, decision):
         if isinstance(decision, Release):

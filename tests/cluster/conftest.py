@@ -31,7 +31,8 @@ async def bare(shared_sandbox):
     for process in (cluster.manager, cluster.sandbox.plane.scheduler, cluster.sandbox.plane.controllers):
         assert process.running, process.log.read_text()[-6000:]
     await cluster.clean()
-    assert await cluster.metric("gpuquota_recount_drift_total") == 0
+    for bugs in ("gpuquota_recount_drift_total", "gpuquota_engine_faults_total"):
+        assert await cluster.metric(bugs) == 0, cluster.manager.log.read_text()[-6000:]
 
 
 @pytest.fixture

@@ -223,3 +223,29 @@ def test_the_backstop_passes_what_was_reserved_and_nothing_larger():
     assert (check("gpu-0"), check("nic", "nic.io")) == (None, None)
     assert "need 80Gi of vramBytes" in check("gpu-1")
     assert "an unknown amount" in check("unlisted")
+
+
+def twins(count):
+    hardware = [each for index in range(count) for each in dra_node(f"n{index}", L4, H100)]
+    for published in hardware[1::2]:
+        for device in published["spec"]["devices"]:
+            device["attributes"]["uuid"] = {"string": f"{published['spec']['nodeName']}-{device['name']}"}
+    return hardware
+
+
+@pytest.mark.parametrize(
+    ("expression", "used"),
+    [
+        ("device.attributes['gpu.nvidia.com'].uuid == 'n7-gpu-0'", (("1", "24Gi"), True)),
+        ("[1].all(a, [1].all(b, [1].all(c, [1].all(d, true))))", (("1", "80Gi"), True)),
+        (
+            "[1].all(a, [1].all(b, [1].all(c, [1].all(d, has(device.attributes['gpu.nvidia.com'].uuid)))))",
+            (("1", "80Gi"), False),
+        ),
+    ],
+    ids=["one twin", "costly, but once for all twins", "costly on each device"],
+)
+def test_selector_work_is_shared_between_twins_and_bounded(expression, used):
+    world = World(nvidia_class(), *twins(10), quota(1, vramBytes=80 * GI), claim("c", ask(expression)))
+    world.add(claim_pod("p", claim="c", nodeSelector={"kubernetes.io/os": "linux"}))
+    assert (world.used(), world.pinned_to("p") >= {"n7"}) == used

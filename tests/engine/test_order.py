@@ -1,6 +1,7 @@
 import pytest
 
 from gpuquota.engine._decisions import Release
+from gpuquota.engine._limits import pod_holder
 from tests.builders import ON_H100, ON_L4, mixed_fleet, pod, quota
 from tests.world import World
 
@@ -131,3 +132,16 @@ def test_freeing_a_gpu_does_not_touch_the_other_waiting_pods():
 
 def test_exempt_namespaces_are_not_covered():
     assert World(quota(0, selector={}), pod("plugin", ns="kube-system"), pod("held")).started == {"plugin"}
+
+
+def test_a_pod_that_cannot_be_read_waits_alone():
+    world = World(*mixed_fleet(), quota(2))
+    with pytest.raises(ValueError, match="not a quantity"):
+        world.add(pod("strange", "many"), pod("plain"))
+    assert (world.started, "cannot read" in world.verdict("strange").message) == ({"plain"}, True)
+
+
+def test_a_recount_finds_and_heals_drift():
+    world = World(*mixed_fleet(), quota(2), pod("a"))
+    world.engine.ledger.hold(pod_holder(world.uid("a")), {})
+    assert (sum(world.engine.recount(lambda: world.now)), world.used()[0]) == (1, "1")

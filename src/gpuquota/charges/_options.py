@@ -13,11 +13,17 @@ from gpuquota.charges._charge import Charge
 from gpuquota.charges._demand import NO_DEMAND, ClaimUse, Demand, MissingError, Need, Option, Outcome
 from gpuquota.charges._plugin_charge import extended_resources, hami_memory, plugin_use
 from gpuquota.charges._requests import Alternative, Supply
+from gpuquota.devices._drivers import Device
 from gpuquota.devices._fleet import Fleet, Host
 from gpuquota.devices._inventory import Inventory
 from gpuquota.devices._plugins import MODEL_LABELS, NVIDIA_GPU, is_gpu_resource, read_unit
 
+# What one node has: its supply for each alternative, and its devices by kind.
+_Offering = tuple[tuple[Supply, ...], tuple[tuple[str, int], ...]]
+
 _MOST_IMAGINED_HOSTS = 64
+# One pod's selectors must not keep every other pod waiting. This is about half a second of work.
+_MOST_EFFORT = 50_000
 _UNLABELLED = (
     "some nodes do not say which GPU they have or how large it is; label them (nvidia.com/gpu.product, "
     "nvidia.com/gpu.memory), or set cards or defaultVRAM in the gpuquota config"
@@ -112,6 +118,7 @@ class _Survey:
         self._estimator, self._spec = estimator, spec
         self._inventory, self._config = estimator.inventory, estimator.config
         self._resources = estimator.resources(spec)
+        self._effort = 0
         self._backing = {
             resource: Alternative(Need(request=resource), DeviceAsk("", name, count=count), self._inventory)
             for resource, count in self._resources.items()
@@ -178,11 +185,22 @@ class _Survey:
         alternatives = [self._backing[name] for name in by_class]
         alternatives += [each for request in self._requests.values() for each in request]
 
-        alike: dict[tuple[tuple[Supply, ...], tuple[tuple[str, int], ...]], list[Host]] = {}
+        alike: dict[_Offering, list[Host]] = {}
+        hosts_with: dict[Hashable, list[Host]] = {}
+        exact = any(each.reads_identity for each in alternatives)
         for host in filter(self._may_use, group):
             devices = list(self._inventory.reachable_from(host)) if alternatives else []
-            stock = tuple(sorted(Counter(device.kind for device in devices).items()))
-            alike.setdefault((tuple(each.supply(devices) for each in alternatives), stock), []).append(host)
+            twins = tuple(
+                (
+                    each.likeness,
+                    exact and each.content,
+                    tuple(self._inventory.taints(each)) if self._inventory.taint_rules else (),
+                )
+                for each in devices
+            )
+            if twins not in hosts_with:
+                hosts_with[twins] = alike.setdefault(self._offering(alternatives, devices), [])
+            hosts_with[twins].append(host)
 
         for (supplies, stock), hosts in alike.items():
             served = {each: tuple(each.outcomes(supply)) for each, supply in zip(alternatives, supplies, strict=True)}
@@ -193,6 +211,13 @@ class _Survey:
             )
             if all(outcomes):
                 yield Option(tuple(hosts), self._identity(hosts[0]), outcomes, stock)
+
+    def _offering(self, alternatives: list[Alternative], devices: list[Device]) -> _Offering:
+        self._effort += len(devices) * sum(each.effort for each in alternatives)
+        if self._effort > _MOST_EFFORT:
+            return (Supply(failure="it takes too much work to evaluate on this many devices"),) * len(alternatives), ()
+        stock = tuple(sorted(Counter(device.kind for device in devices).items()))
+        return tuple(each.supply(devices) for each in alternatives), stock
 
     def _plugin_outcomes(self, resource: str, host: Host) -> tuple[Outcome, ...]:
         offer = host.offer(resource)

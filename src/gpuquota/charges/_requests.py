@@ -13,8 +13,8 @@ from gpuquota.charges._charge import Charge, Compute, GpuUse
 from gpuquota.charges._demand import MissingError, Need, Outcome, Pick
 from gpuquota.charges._device_charge import consumption, device_charge
 from gpuquota.devices._cards import Unit
-from gpuquota.devices._cel import SelectorError
-from gpuquota.devices._drivers import Device, may_select_gpus
+from gpuquota.devices._cel import SelectorError, effort
+from gpuquota.devices._drivers import Device, may_select_gpus, reads_identity
 from gpuquota.devices._inventory import Inventory
 
 ANY_KIND = "true"
@@ -54,6 +54,8 @@ class Alternative:
         self._class_selectors = device_class.spec.selectors
         self._selectors: tuple[DeviceSelector, ...] = device_class.spec.selectors + ask.selectors
         self._count = None if ask.allocation_mode == "All" else ask.count
+        self.reads_identity = reads_identity(self._selectors)
+        self.effort = 1 + sum(effort(each.cel.expression) for each in self._selectors if each.cel)
 
     def supply(self, devices: list[Device]) -> Supply:
         grades: Counter[_Grade] = Counter()

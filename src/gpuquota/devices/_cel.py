@@ -199,3 +199,9 @@ def selects(expression: str, content: bytes) -> bool:
     if isinstance(result, str):
         raise SelectorError(result)
     return result
+
+
+def effort(expression: str) -> int:
+    """A rough cost of one evaluation. An ordinary selector is 1; loops and growing strings cost far more."""
+    costly = len(re.findall(r"\.\s*(all|exists|exists_one|map|filter|sortBy|range|replace|format)\s*\(", expression))
+    return (1 + len(expression) // 200) * int(10 ** min(costly, 4))

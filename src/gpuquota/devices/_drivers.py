@@ -1,5 +1,6 @@
 """DRA drivers: which devices are GPUs, and how much of which card each one is."""
 
+import hashlib
 import json
 import re
 from collections import defaultdict
@@ -7,6 +8,7 @@ from collections.abc import Container
 from fractions import Fraction
 
 import msgspec
+from msgspec.structs import replace
 
 from gpuquota.api._config import Config, GpuDriver
 from gpuquota.api._dra import CounterSet, DeviceSelector, SliceDevice
@@ -21,6 +23,25 @@ _BUILT_IN = (
     GpuDriver("gaudi.intel.com"),
     GpuDriver("gpu.example.com"),
 )
+
+
+# Attributes that tell one card from its twins.
+_IDENTIFYING = (
+    "uuid",
+    "parentUUID",
+    "serial",
+    "pciBusID",
+    "pcieRoot",
+    "pciAddr",
+    "parentPciAddr",
+    "pciAddress",
+    "pciRoot",
+)
+
+
+def reads_identity(selectors: tuple[DeviceSelector, ...]) -> bool:
+    """Whether these might tell twins apart. If not, nodes with the same kinds of device need only one evaluation."""
+    return any(name in each.cel.expression for each in selectors if each.cel for name in _IDENTIFYING)
 
 
 def gpu_drivers(config: Config) -> dict[str, GpuDriver]:
@@ -41,6 +62,8 @@ class Device(msgspec.Struct, frozen=True):
     # Overlapping partitions share a card, which has only so much memory to give.
     card: str = ""
     card_vram: int | None = None
+    # Equal for devices that differ only in what identifies them.
+    likeness: bytes = b""
 
     def selected_by(self, selectors: tuple[DeviceSelector, ...]) -> bool:
         for selector in selectors:
@@ -54,6 +77,14 @@ class Device(msgspec.Struct, frozen=True):
 def read_device(
     driver: str, pool: str, device: SliceDevice, counter_sets: dict[str, CounterSet], config: Config
 ) -> Device:
+    read = _read(driver, pool, device, counter_sets, config)
+    common = {name: value for name, value in device.attributes.items() if name.rpartition("/")[2] not in _IDENTIFYING}
+    anonymous = replace(device, attributes=common, node_name="", node_selector=None)
+    facts = msgspec.msgpack.encode((driver, anonymous, repr(read.unit), str(read.card_vram)))
+    return replace(read, likeness=hashlib.blake2b(facts, digest_size=16).digest())
+
+
+def _read(driver: str, pool: str, device: SliceDevice, counter_sets: dict[str, CounterSet], config: Config) -> Device:
     content = device_content(driver, device)
     tests = [f"device.driver == {json.dumps(driver)}"]
     described = gpu_drivers(config).get(driver)

@@ -64,6 +64,8 @@ class Engine:
         self._upkeep = Upkeep(state, self.accounts, self.budgets, self._gangs, self._reclaim, self._alarms)
         self.resizes = Resizes(state, self.accounts, self._admission, self.budgets, self.lineup, self._alarms)
 
+        # Errors met while looking at a pod, for the caller to report. Each is a bug.
+        self.faults: dict[str, Exception] = {}
         self._leading = True
         self._failures: dict[str, tuple[float, Verdict]] = {}
         self._waiting_with: Index[Demand, str] = Index()
@@ -211,7 +213,13 @@ class Engine:
         while state.stale_pods or state.stale_claims:
             pods, state.stale_pods = state.stale_pods, {}
             for uid in pods:
-                self._settle_pod(uid, now)
+                try:
+                    self._settle_pod(uid, now)
+                except Exception as error:  # One strange pod must not stop every other. It keeps its last charge.
+                    self.faults[uid] = error
+                    self.lineup.set_aside(
+                        uid, Verdict(Reason.CHARGE_UNKNOWN, f"gpuquota cannot read this pod: {error!r}")
+                    )
             claims, state.stale_claims = state.stale_claims, set()
             for key in claims:
                 self._billing.bill_claim(key, now)

@@ -19,6 +19,7 @@ MOST_PERIODS = 31
 MOST_LINES, MOST_CLOSED_LINES = 500, 100
 COMPUTE, UNKNOWN_MODEL, OTHER = "(cpu and memory)", "(unknown)", "(other)"
 
+_DAY = 86400
 _STORED_PLACES, SHOWN_PLACES = 9, 4
 
 
@@ -97,15 +98,18 @@ class Meter:
         """Go back to the stored checkpoint. The time since then is billed only by `backfill`."""
         status = self.budget.status
         self.warned_percent = status.warned_percent
-        self._checkpoint = (
-            status.billed_until.timestamp() if status.billed_until else self.budget.metadata.created or now
-        )
+
+        def moment(stored: datetime | None, otherwise: float) -> float:
+            """Whoever owns the namespace can write any date into the status."""
+            return min(max(stored.timestamp(), 0), now + _DAY) if stored else otherwise
+
+        created = self.budget.metadata.created or now
+        self._checkpoint = max(moment(status.billed_until, created), created)
         start, end = period_around(self.budget.spec, self._checkpoint)
-        self._period = _Period(
-            status.period_start.timestamp() if status.period_start else start, end, _read(status.lines)
-        )
+        self._period = _Period(moment(status.period_start, start), end, _read(status.lines))
         self._closed = [
-            _Period(each.start.timestamp(), each.end.timestamp(), _read(each.lines)) for each in status.history
+            _Period(moment(each.start, 0), moment(each.end, 0), _read(each.lines))
+            for each in status.history[:MOST_PERIODS]
         ]
         self._clock = self._checkpoint
         rates, self.rates = self.rates, {}
@@ -178,7 +182,7 @@ class Meter:
         if left <= 0:
             return -math.inf
         moment = (round(self._clock * 1000) + math.ceil(left / burn * 3_600_000)) / 1000 if burn else math.inf
-        return moment if moment < min(self._period.end, self._clock + 100 * 365 * 86400) else math.inf
+        return moment if moment < min(self._period.end, self._clock + 100 * 365 * _DAY) else math.inf
 
     def status(self) -> BudgetStatus:
         exhaustion, end = self.reaches(100), self._period.end

@@ -31,7 +31,14 @@ async def forever() -> None:
 class WorkQueue:
     """Level-triggered work by key: repeats merge, a key never runs twice at once, and failures back off."""
 
-    def __init__(self, name: str, handle: Callable[[str], Awaitable[None]], workers: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        handle: Callable[[str], Awaitable[None]],
+        workers: int,
+        before: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._before = before
         self._name, self._handle, self._workers = name, handle, workers
         self._ready: asyncio.Queue[str] = asyncio.Queue()
         self._wanted: set[str] = set()
@@ -67,6 +74,8 @@ class WorkQueue:
     async def _work(self) -> None:
         while True:
             key = await self._ready.get()
+            if self._before:
+                await self._before()
             self._wanted.remove(key)
             self._running.add(key)
             try:

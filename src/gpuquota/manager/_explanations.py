@@ -13,6 +13,7 @@ from gpuquota.kube._resources import PODS
 from gpuquota.kube._work import WorkQueue
 from gpuquota.manager._denials import Denials
 from gpuquota.manager._recorder import Recorder
+from gpuquota.manager._releases import Releases
 
 # A claim, or the rest of a gang, usually comes moments after a pod. That wait is not worth a word.
 _GRACE_SECONDS = {Reason.MISSING_OBJECT: 1.5, Reason.GANG_INCOMPLETE: 1.5}
@@ -30,10 +31,12 @@ class _Told:
 
 
 class Explanations:
-    def __init__(self, client: Client, engine: Engine, denials: Denials, recorder: Recorder) -> None:
+    def __init__(
+        self, client: Client, engine: Engine, denials: Denials, recorder: Recorder, releases: Releases
+    ) -> None:
         self._client, self._engine, self._denials, self._recorder = client, engine, denials, recorder
         self._told: dict[str, _Told] = {}
-        self._work = WorkQueue("explanations", self._explain, workers=4)
+        self._work = WorkQueue("explanations", self._explain, workers=4, before=releases.go_first)
 
     async def run(self) -> None:
         await self._work.run()

@@ -1,6 +1,7 @@
 """The service. Every replica watches the cluster and serves webhooks; the one that holds the Lease decides."""
 
 import asyncio
+import gc
 import socket
 import time
 import uuid
@@ -54,7 +55,13 @@ async def run_manager(client: Client, config: Config, webhook_address: Address |
     loopback = public.host in ("127.0.0.1", "::1", "localhost")
     address = webhook_address or Address(public.host if loopback else "", public.port)
     certificate = ServingCertificate(client, public.host, config.certificate_directory)
+    calm_the_collector()
     await _Manager(client, config, user, url, certificate, address).run(http_address)
+
+
+def calm_the_collector() -> None:
+    """The caches hold millions of objects and hardly any cycles. Scanning them often would stall the webhooks."""
+    gc.set_threshold(20_000, 10, 100)
 
 
 @asynccontextmanager
@@ -123,6 +130,8 @@ class _Manager:
         replica = self._replica
         await self._feed.synced()
         await self._pause.synced()
+        self._engine.observe(time.time())
+        gc.freeze()
         async with _serve(self._webhook_app(), self._address, self._certificate.context):
             _log.info("serving webhooks", address=str(self._address))
             try:
@@ -152,6 +161,10 @@ class _Manager:
                 self._term.step()
             else:
                 self._engine.observe(time.time())
+            while self._engine.faults:
+                uid, fault = self._engine.faults.popitem()
+                self._metrics.faults.inc()
+                _log.error("cannot work out a pod's charge; this is a bug", uid=uid, exc_info=fault)
             # The tick notices what no watch reports, such as a new CA.
             alarm = loop.call_later(min((self._engine.deadline or float("inf")) - time.time(), 1), changed.set)
             await changed.wait()

@@ -62,6 +62,7 @@ class Metrics:
         )
         self.evictions = Counter("gpuquota_evictions", "Pods evicted.", ["reason"], registry=registry)
         self.drift = Counter("gpuquota_recount_drift", "Charges that a recount had to correct.", registry=registry)
+        self.faults = Counter("gpuquota_engine_faults", "Pods whose charge raised an error.", registry=registry)
         self.pruned = Gauge(
             "gpuquota_quotas_with_lost_fields", "Quotas enforced with fields that the CRD dropped.", registry=registry
         )

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -28,6 +29,7 @@ _Result = TypeVar("_Result")
 _log = structlog.get_logger()
 
 _MOST_IN_FLIGHT = 32
+_MOST_DELAY_SECONDS = 0.25
 
 
 async def until_answered(call: Callable[[], Awaitable[_Result]]) -> _Result:
@@ -53,8 +55,17 @@ class Releases:
         self._client, self._engine, self._feed, self._epoch = client, engine, feed, epoch
         self._recorder, self._metrics = recorder, metrics
         self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        self._in_flight = 0
+        self._lull = asyncio.Event()
+        self._lull.set()
         self._one_read = asyncio.Lock()
         self._unconfirmed: list[Release] = []
+
+    async def go_first(self) -> None:
+        """For writes that matter less: wait for a pause in the releases, but not for long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_MOST_DELAY_SECONDS):
+                await self._lull.wait()
 
     async def confirm_uncovered(self, releases: list[Release]) -> list[Release]:
         """Of these, and any that gathered meanwhile, those that a fresh read also finds uncovered."""
@@ -79,8 +90,15 @@ class Releases:
     async def write(self, release: Release) -> None:
         pod = release.pod
         try:
-            async with self._slots:
-                await self._write(release)
+            self._in_flight += 1
+            self._lull.clear()
+            try:
+                async with self._slots:
+                    await self._write(release)
+            finally:
+                self._in_flight -= 1
+                if not self._in_flight:
+                    self._lull.set()
         except ApiError as error:
             await self._recover(release, error)
             return

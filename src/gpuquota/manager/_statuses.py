@@ -14,6 +14,7 @@ from gpuquota.kube._client import ApiError, Client
 from gpuquota.kube._resources import QUOTAS
 from gpuquota.kube._work import WorkQueue
 from gpuquota.manager._recorder import Recorder
+from gpuquota.manager._releases import Releases
 
 _log = structlog.get_logger()
 
@@ -49,10 +50,10 @@ class _Written:
 
 
 class Statuses:
-    def __init__(self, client: Client, engine: Engine, recorder: Recorder) -> None:
+    def __init__(self, client: Client, engine: Engine, recorder: Recorder, releases: Releases) -> None:
         self._client, self._engine, self._recorder = client, engine, recorder
         self._written: dict[str, _Written] = {}
-        self._work = WorkQueue("statuses", self._write, workers=2)
+        self._work = WorkQueue("statuses", self._write, workers=2, before=releases.go_first)
 
     async def run(self) -> None:
         await self._work.run()

@@ -54,8 +54,8 @@ class Term:
         self._epoch = EPOCH_PREFIX + uuid.uuid4().hex[:12]
         self._registration = Registration(client, replica.elector, replica.user, self._epoch, replica.webhooks)
         self._releases = Releases(client, engine, replica.feed, self._epoch, recorder, replica.metrics)
-        self._explanations = Explanations(client, engine, replica.denials, recorder)
-        self._statuses = Statuses(client, engine, recorder)
+        self._explanations = Explanations(client, engine, replica.denials, recorder, self._releases)
+        self._statuses = Statuses(client, engine, recorder, self._releases)
         self._resizes = ResizeWriter(client, engine, replica.feed, self._epoch, replica.denials, recorder)
         self._evictions = Evictions(client, engine, replica.feed, recorder, replica.metrics)
         self.checkpoints = Checkpoints(client, engine, self._epoch, recorder)
