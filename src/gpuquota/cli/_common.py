@@ -54,3 +54,8 @@ def run_async(work: Callable[[], Awaitable[_Result]], *, service: bool = False) 
         return uvloop.run(main())
     except asyncio.CancelledError:
         raise SystemExit(0 if service else 128 + received[0]) from None
+
+
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that nobody's text can move the cursor or reorder a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -2,11 +2,15 @@
 
 import os
 import sys
+from typing import Literal
 
 from cyclopts import App, Parameter
 
 from gpuquota.api._errors import UserError
-from gpuquota.cli import _operate, _report, _try_out
+from gpuquota.cli import _completion, _look, _operate, _plan, _try_out
+from gpuquota.cli._common import printable
+
+_FLAGS_WITH_VALUES = ("-n", "--namespace", "-o", "--output", "--kubeconfig", "--context")
 
 
 def _version() -> str:
@@ -15,28 +19,48 @@ def _version() -> str:
     return version("gpuquota")
 
 
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print a completion script, as in: source <(gpuquota completion bash)"""
+    print(_completion.script(build_app(), shell))
+
+
 def build_app() -> App:
     app = App(
-        name="gpuquota",
+        name="kubectl gpuquota" if os.path.basename(sys.argv[0]) == "kubectl-gpuquota" else "gpuquota",  # noqa: PTH119
         help="Share a Kubernetes cluster's GPUs between teams.",
         version=_version,
         default_parameter=Parameter(negative=()),
         help_format="plaintext",
         help_formatter="plain",
+        error_formatter=lambda error: f"gpuquota: {error}",
     )
-    for command in (*_try_out.COMMANDS, *_operate.COMMANDS, *_report.COMMANDS):
+    for command in (*_look.COMMANDS, *_plan.COMMANDS, *_try_out.COMMANDS, *_operate.COMMANDS, completion):
         app.command(command)
     return app
 
 
+def _command_first(words: list[str]) -> list[str]:
+    """kubectl takes its flags before the command as well as after, and takes -o=json for -o json."""
+    words = [f"{word[:2]}{word[3:]}" if word[:3] in ("-n=", "-o=", "-f=") else word for word in words]
+    index = 0
+    while index < len(words) and words[index].startswith("-"):
+        index += 2 if words[index] in _FLAGS_WITH_VALUES else 1
+    return words[index : index + 1] + words[:index] + words[index + 1 :]
+
+
 def main() -> None:
     try:
-        build_app()()
+        build_app()(_command_first(sys.argv[1:]))
     except UserError as error:
-        sys.exit(f"gpuquota: {error}")
+        sys.exit(f"gpuquota: {printable(str(error))}")
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
         # The reader, such as head, has had enough. Python would complain again while it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
+
+
+def complete_for_kubectl() -> None:
+    """kubectl runs this, as kubectl_complete-gpuquota, when Tab is pressed."""
+    print(_completion.for_kubectl(build_app(), sys.argv[1:]))

@@ -32,33 +32,42 @@ def demo() -> None:
 
 def sandbox(*, config: ConfigFile = None) -> None:
     """Keep a local cluster up, with simulated GPUs and the manager, until Ctrl-C."""
-    from gpuquota.kube._work import forever
+    from gpuquota.cli._access import open_observer
     from gpuquota.manifests._config_file import load_config
     from gpuquota.sandbox._demo import EXAMPLES
+    from gpuquota.web._server import serve
 
     load_config(config)
 
     async def work() -> None:
         async with _started(config) as (cluster, manager):
             programs = f"{cluster.plane.binaries}:{Path(sys.executable).parent}"
-            print(
-                "\nThe sandbox is ready. In another terminal:\n\n"
-                f"  export KUBECONFIG={shlex.quote(str(cluster.plane.kubeconfig))}\n"
-                f"  export PATH={shlex.quote(programs)}:$PATH\n"
-                f"  kubectl apply -f {shlex.quote(str(EXAMPLES / 'teams.yaml'))}\n"
-                "  kubectl get gq -A\n\n"
-                f"Metrics: http://127.0.0.1:{manager.http_port}/metrics\n"
-                f"Logs:    {cluster.plane.folder}\n"
-                "Ctrl-C stops it and deletes everything.",
-                flush=True,
-            )
-            await forever()
+
+            def announce(url: str) -> None:
+                print(
+                    "\nThe sandbox is ready. In another terminal:\n\n"
+                    f"  export KUBECONFIG={shlex.quote(str(cluster.plane.kubeconfig))}\n"
+                    f"  export PATH={shlex.quote(programs)}:$PATH\n"
+                    f"  kubectl apply -f {shlex.quote(str(EXAMPLES / 'teams.yaml'))}\n"
+                    "  gpuquota status -A\n\n"
+                    f"Page:    {url}\n"
+                    f"Metrics: http://127.0.0.1:{manager.http_port}/metrics\n"
+                    f"Logs:    {cluster.plane.folder}\n"
+                    "Ctrl-C stops it and deletes everything.",
+                    flush=True,
+                )
+
+            await serve(await open_observer(cluster.client, None, config), 0, None, announce)
 
     run_async(work, service=True)
 
 
 @asynccontextmanager
 async def _started(config: Path | None) -> AsyncIterator[tuple["Sandbox", "ManagerProcess"]]:
+    from gpuquota.api._names import NAME, NAMESPACE
+    from gpuquota.install._objects import CONFIG_KEY
+    from gpuquota.kube._resources import CONFIG_MAPS
+    from gpuquota.manifests._config_file import checked_config_text
     from gpuquota.sandbox._fleet import add_hardware, demo_fleet
     from gpuquota.sandbox._sandbox import open_sandbox
 
@@ -68,6 +77,9 @@ async def _started(config: Path | None) -> AsyncIterator[tuple["Sandbox", "Manag
         print("Adding simulated H100, A100 and L4 nodes, and starting the manager", flush=True)
         await add_hardware(cluster.client, demo_fleet())
         await cluster.install()
+        if config:  # where status and explain look for it
+            stored = {"data": {CONFIG_KEY: checked_config_text(config)}}
+            await cluster.client.patch(CONFIG_MAPS.path(NAMESPACE, NAME), stored)
         manager = await cluster.manager(config)
         await manager.start_and_wait()
         yield cluster, manager

@@ -12,9 +12,8 @@ import yaml
 from gpuquota.api._errors import UserError
 
 _MOST_DEPTH = 200
-# Aliases may expand a document to this many values for each character of its text.
-_EXPANSION = 10
-_SMALL_DOCUMENT = 100_000
+# How many values aliases may add to one file. Its length earns it nothing, since padding is free.
+_MOST_ALIASED = 500_000
 
 _NULL = re.compile(r"~|null|Null|NULL|")
 _TRUE = re.compile(r"y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON")
@@ -31,10 +30,9 @@ class Document:
     # The line of each key or item, by the identity of the mapping or list that holds it.
     lines: dict[int, dict[str | int, int]]
 
-    def where(self, path: Sequence[str | int] = (), start: Any = None) -> str:
+    def where(self, path: Sequence[str | int] = ()) -> str:
         """`file:line` of the value at this path, or of as much of the path as exists."""
-        value, line = self.value if start is None else start, self.line
-        line = min(self.lines.get(id(value), {}).values(), default=line)
+        value, line = self.value, self.line
         for step in path:
             if step not in self.lines.get(id(value), {}):
                 break
@@ -53,19 +51,24 @@ def decode_text(data: bytes, source: str) -> str:
 
 def read_documents(data: bytes, source: str, *, unique_keys: bool = False) -> Iterator[Document]:
     text = decode_text(data, source)
-    if text.lstrip().startswith("{") and (documents := _json_documents(text, source)) is not None:
+    # The JSON parser is faster, but only the YAML one notices a repeated key.
+    if unique_keys and text.lstrip().startswith("{"):
+        text = text.replace("\t", " ")
+    elif text.lstrip().startswith("{") and (documents := _json_documents(text, source)) is not None:
         yield from documents
         return
     try:
         # Files that were joined with cat carry a BOM at the start of each part.
-        yield from _Builder(source, len(text), unique_keys).documents(text.replace("\n\ufeff", "\n"))
+        yield from _Builder(source, unique_keys).documents(text.replace("\n\ufeff", "\n"))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         tabs = "\t" in "".join(text.splitlines()[line - 1 : line])
         hint = "; indent with spaces, not tabs" if tabs else ""
         raise UserError(f"{source}:{line}: not valid YAML: {error.problem}{hint}") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
+        hint = "; if this is UTF-16, save it with a byte order mark" if not error.character else ""
+        raise UserError(f"{source}:{line}: character {error.character:#04x} is not allowed in YAML{hint}") from None
 
 
 def dump_documents(documents: Sequence[object]) -> str:
@@ -84,8 +87,8 @@ def dump_documents(documents: Sequence[object]) -> str:
 
 def _json_documents(text: str, source: str) -> list[Document] | None:
     """Objects one after another, as jq writes them. None if the text must be YAML after all."""
-    decoder, documents, position, line = json.JSONDecoder(), [], 0, 1
-    while match := re.compile(r"\S").search(text, position):
+    decoder, documents, position, line = json.JSONDecoder(parse_float=_resolve), [], 0, 1
+    while match := re.compile(r"[^\s\ufeff]").search(text, position):
         line += text.count("\n", position, match.start())
         try:
             value, position = decoder.raw_decode(text, match.start())
@@ -100,13 +103,11 @@ def _json_documents(text: str, source: str) -> list[Document] | None:
 class _JsonDocument(Document):
     text: str
 
-    def where(self, path: Sequence[str | int] = (), start: Any = None) -> str:
+    def where(self, path: Sequence[str | int] = ()) -> str:
         """The fast parser keeps no lines, so they are looked up only when there is a mistake to report."""
-        items = self.value.get("items") if start is not None and start is not self.value else None
-        prefix = next((("items", index) for index, item in enumerate(items or ()) if item is start), ())
         try:
             padded = "\n" * (self.line - 1) + self.text.replace("\t", " ")
-            return next(_Builder(self.source, len(padded), False).documents(padded)).where((*prefix, *path))
+            return next(_Builder(self.source, False).documents(padded)).where(path)
         except (yaml.YAMLError, UserError):
             return super().where()
 
@@ -129,10 +130,9 @@ def _resolve(text: str) -> Any:
 class _Builder:
     """Builds values from the parser's events, so that depth and alias expansion are bounded as they grow."""
 
-    def __init__(self, source: str, length: int, unique_keys: bool) -> None:
+    def __init__(self, source: str, unique_keys: bool) -> None:
         self._source, self._unique_keys = source, unique_keys
-        self._budget = max(length * _EXPANSION, _SMALL_DOCUMENT)
-        self._size = 0
+        self._size = self._aliased = 0
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._lines: dict[int, dict[str | int, int]] = {}
         # Held so that no other value can take the identity of one that a merge left behind.
@@ -162,8 +162,9 @@ class _Builder:
                 raise self._fail(event, f"alias *{event.anchor} has no anchor before it")
             value, size = self._anchors[event.anchor]
             self._size += size
-            if self._size > self._budget:
-                raise self._fail(event, f"aliases expand this file to over {self._budget} values")
+            self._aliased += size
+            if self._aliased > _MOST_ALIASED:
+                raise self._fail(event, f"aliases expand this file by over {_MOST_ALIASED} values")
             return value
         if isinstance(event, yaml.ScalarEvent):
             bare = event.implicit[0] or (event.tag or "").rpartition(":")[2] in ("int", "float", "bool", "null")
@@ -186,20 +187,23 @@ class _Builder:
 
     def _mapping(self, events: Iterator[Any], depth: int) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
-        lines = self._lines[id(mapping)] = {}
+        lines: dict[str | int, int] = {}
+        merged_lines: dict[str | int, int] = {}
         while not isinstance(event := next(events), yaml.MappingEndEvent):
             key, value = self._value(event, events, depth + 1), self._value(next(events), events, depth + 1)
             if isinstance(key, dict | list):
                 raise self._fail(event, "a key must be text; is this a template that was not rendered?")
-            if key == "<<":
+            if key == "<<" and isinstance(event, yaml.ScalarEvent) and not event.style:
                 self._merged.append(value)
                 for other in reversed(value) if isinstance(value, list) else [value]:
                     if not isinstance(other, dict):
                         raise self._fail(event, "<< merges only mappings")
                     mapping.update(other)
+                    merged_lines |= self._lines[id(other)]
                 continue
             name = key if isinstance(key, str) else json.dumps(key)
             if self._unique_keys and name in lines:
                 raise self._fail(event, f"{name} is set twice, here and on line {lines[name]}")
             mapping[name], lines[name] = value, event.start_mark.line + 1
+        self._lines[id(mapping)] = merged_lines | lines
         return mapping

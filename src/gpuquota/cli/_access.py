@@ -1,0 +1,46 @@
+"""Opens a view of the cluster for a command."""
+
+from pathlib import Path
+
+import structlog
+
+from gpuquota.api._config import Config
+from gpuquota.api._core import ConfigMap, Pod
+from gpuquota.api._errors import UserError
+from gpuquota.api._names import NAME, NAMESPACE
+from gpuquota.api._quota import GPUQuota
+from gpuquota.cluster._observer import Observer, observe
+from gpuquota.install._objects import CONFIG_KEY
+from gpuquota.kube._client import ApiError, Client
+from gpuquota.kube._resources import CONFIG_MAPS
+from gpuquota.manifests._config_file import load_config, parse_config
+
+
+async def installed_config(client: Client) -> Config | None:
+    """None if the caller may not read it."""
+    try:
+        settings = await client.find(CONFIG_MAPS.path(NAMESPACE, NAME), ConfigMap)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return None
+    text = settings.data.get(CONFIG_KEY, "") if settings else ""
+    return parse_config(text.encode(), f"ConfigMap {NAMESPACE}/{NAME}")
+
+
+async def open_observer(
+    client: Client, namespace: str | None, config: Path | None, *, needs_install: bool = True
+) -> Observer:
+    # A watch that retries would write its log across the screen.
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    namespace = namespace or client.namespace
+    observer = await observe(client, namespace, load_config(config) if config else await installed_config(client))
+    if needs_install and GPUQuota in observer.absent:
+        raise UserError("this cluster has no GPUQuota kind; run gpuquota install")
+    if not (observer.reaches(Pod) or observer.reaches(GPUQuota)):
+        raise UserError(f"you may list neither pods nor GPUQuotas in namespace {namespace}; name yours with -n")
+    return observer
+
+
+def unseen_note(unseen: tuple[str, ...]) -> str:
+    return f"You may not read {', '.join(unseen)}. Figures and reasons are those that the manager last wrote."

@@ -1,0 +1,123 @@
+"""How each view looks in a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from gpuquota.cli._terminal import Lines, age, bar, paragraph, table, text
+from gpuquota.engine._views import DeviceGroup, Explanation, Finding, Plan, QuotaView, Usage, Waiting, counted, some
+
+_Row = Sequence[Text | str | int]
+_LABELS = {"gpuCount": "GPUs", "vramBytes": "VRAM"}
+_COLOURS = {
+    **dict.fromkeys(("ok", "Start", "Bound"), "green"),
+    **dict.fromkeys(("warning", "Wait", "Waiting", "Released"), "yellow"),
+    **dict.fromkeys(("error", "Refuse", "Evict"), "red"),
+}
+_MOST_HOLDERS = 10
+
+
+def _coloured(word: str) -> Text:
+    return text(word, _COLOURS.get(word, ""))
+
+
+def _usage_row(usage: Usage) -> _Row:
+    return _LABELS.get(usage.limit, usage.limit), bar(usage.used, usage.cap), usage.text
+
+
+def quotas_screen(quotas: Sequence[QuotaView]) -> Lines:
+    def rows() -> Iterator[_Row]:
+        for quota in quotas:
+            first, *rest = map(_usage_row, quota.usage)
+            mode = "" if quota.enforcement == "Queue" else f" ({quota.enforcement})"
+            waiting = text(quota.waiting_pods, "yellow" if quota.waiting_pods else "dim")
+            yield text(quota.key + mode, "bold"), *first, waiting
+            yield from (("", *row, "") for row in rest)
+            yield from ([line] for each in quota.warnings for line in paragraph(f"! {each}", style="yellow"))
+
+    return table(("QUOTA", "LIMIT", "USE", "USED", "WAITING"), rows())
+
+
+def queue_screen(queue: Sequence[Waiting], now: float) -> Lines:
+    def rows() -> Iterator[_Row]:
+        for each, following in zip(queue, [*queue[1:], None], strict=True):
+            place = each.position or "-"
+            yield place, each.namespace, each.name, each.priority, age(each.since, now), text(each.reason, "yellow")
+            if following is None or following.message != each.message:
+                yield from ([line] for line in paragraph(each.message, 4, "dim"))
+
+    return table(("#", "NAMESPACE", "POD", "PRIORITY", "WAITED", "REASON"), rows())
+
+
+def devices_screen(groups: Sequence[DeviceGroup], *, wide: bool) -> Lines:
+    def rows() -> Iterator[_Row]:
+        for each in groups:
+            unhealthy = text(each.unhealthy, "red" if each.unhealthy else "dim")
+            yield each.model or "unknown", each.size, each.source, f"{each.held}/{each.total}", unhealthy, len(each.nodes)
+            holders = [f"{one.holder} ({one.amount})" for one in each.holders]
+            for label, names in (("nodes", each.nodes * wide), ("taints", each.taints), ("held by", holders)):
+                if names:
+                    listed = some(names, len(names) if wide else 4)
+                    yield from ([line] for line in paragraph(f"{label}: {listed}", style="dim"))
+
+    return table(("MODEL", "SIZE", "SOURCE", "HELD", "UNHEALTHY", "NODES"), rows())
+
+
+def explanation_screen(case: Explanation, now: float) -> Lines:
+    title = Text.assemble(text(f"pod {case.namespace}/{case.name}: ", "bold"), _coloured(case.state))
+    if case.waiting:
+        title.append_text(text(f" for {age(case.waiting.since, now)} ({case.waiting.reason})"))
+    lines = [title, *paragraph(case.summary)]
+
+    def section(heading: str, messages: Sequence[str]) -> None:
+        if messages:
+            lines.extend([Text(), text(heading, "bold"), *(line for each in messages for line in paragraph(each))])
+
+    section("Asks for", case.asks)
+    section("Charge", case.charge)
+    for verdict in case.quotas:
+        word, style = {True: ("", ""), False: (": no room", "yellow"), None: ("", "")}[verdict.has_room]
+        lines += [Text(), Text.assemble(text(f"GPUQuota {verdict.quota.key}", "bold"), (word, style))]
+        lines += table((), map(_usage_row, verdict.quota.usage), 2)
+        lines += paragraph(verdict.message) if verdict.message != case.summary else []
+        if holders := verdict.holders:
+            lines += [Text("  Held by"), *table((), ((h.holder, h.amount) for h in holders[:_MOST_HOLDERS]), 4)]
+            lines += [Text(f"    and {len(holders) - _MOST_HOLDERS} more")] * (len(holders) > _MOST_HOLDERS)
+    if not case.quotas:
+        section("Quotas", ["No GPUQuota that you can see covers it."])
+    if case.ahead:
+        section("Queue", [f"Place {len(case.ahead) + 1} under its quotas, behind {some(case.ahead, 5)}."])
+    elif case.waiting and case.waiting.position:
+        section("Queue", ["First under its quotas."])
+    section("What would let it start", case.advice)
+    return lines
+
+
+def plan_screen(plan: Plan) -> Lines:
+    def rows() -> Iterator[_Row]:
+        for each in plan.workloads:
+            yield _coloured(each.outcome), each.namespace, each.workload, len(each.pods), each.charge
+            yield from ([line] for line in paragraph(each.message, style="dim"))
+
+    lines = [*table(("OUTCOME", "NAMESPACE", "WORKLOAD", "PODS", "EACH"), rows()), Text()] if plan.workloads else []
+    lines += [*quotas_screen(plan.quotas), Text()] if plan.quotas else []
+    pods: Counter[str] = Counter()
+    for each in plan.workloads:
+        pods[each.outcome] += len(each.pods)
+    summary = f"{counted(pods['Start'], 'pod')} would start, {pods['Wait']} would wait, {pods['Refuse']} would be refused"
+    lines.append(text(summary + (f"; {pods['Running']} already started." if pods["Running"] else "."), "bold"))
+    if plan.skipped:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in plan.skipped.items())
+        lines += paragraph(f"Skipped {counted(sum(plan.skipped.values()), 'object')} of other kinds: {kinds}.", 0)
+    return lines + [line for each in plan.notes for line in paragraph(each, 0)]
+
+
+def findings_screen(findings: Sequence[Finding]) -> Lines:
+    lines = []
+    for each in findings:
+        first, *rest = paragraph(each.message, 23)
+        level = text(each.level.ljust(9), _COLOURS[each.level])
+        lines += [Text.assemble(level, each.check.ljust(14), first.plain.lstrip()), *rest]
+        lines += paragraph(f"Fix: {each.fix}", 23, "dim") if each.fix else []
+    return lines

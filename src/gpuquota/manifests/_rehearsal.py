@@ -1,0 +1,90 @@
+"""Plays the API server and the claim controller to the engine, creating pods in the order of the files."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from gpuquota.api._config import Config
+from gpuquota.api._core import ClaimReference, Named, Pod
+from gpuquota.api._dra import ResourceClaim
+from gpuquota.api._meta import Object, ObjectMeta, OwnerReference, timestamp
+from gpuquota.api._names import GATE
+from gpuquota.engine._engine import Engine
+from gpuquota.engine._outcomes import Outcomes
+from gpuquota.engine._views import Plan, counted
+from gpuquota.manifests._objects import Manifests, PriorityClass
+from gpuquota.manifests._overlay import Overlay
+
+_BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+def rehearse(files: Manifests, config: Config, now: float, live: Sequence[Object] | None = None) -> Plan:
+    overlay = Overlay(files.objects, live or ())
+    stage = _Stage(config, now, offline=live is None)
+    for item in sorted(overlay.existing.values(), key=lambda each: isinstance(each, Pod)):
+        stage.restore(item)
+    stage.decide()
+    new_pods = [stage.create(pod) for pod in overlay.new_pods]
+    mentioned = [overlay.existing[key] for key in overlay.existing if key in overlay.mentioned]
+    notes = [f"{name} would replace or remove {counted(n, 'pod')}, shown as gone." for name, n in overlay.retired.items()]
+    return stage.outcomes.plan([*mentioned, *new_pods], dict(files.skipped), [*notes, *stage.notes])
+
+
+class _Stage:
+    def __init__(self, config: Config, now: float, *, offline: bool) -> None:
+        self._engine, self._now, self._offline = Engine(config), now, offline
+        self._priorities = dict(_BUILT_IN_PRIORITIES)
+        self._default_class = ""
+        self.outcomes = Outcomes(self._engine)
+        self.notes: dict[str, None] = {}
+
+    def restore(self, item: Object) -> None:
+        if isinstance(item, PriorityClass):
+            self._priorities[item.key] = item.value
+            self._default_class = item.key if item.global_default else self._default_class
+        else:
+            self._engine.store(self._with_claims(item) if isinstance(item, Pod) and item.gated else item)
+
+    def decide(self) -> None:
+        self.outcomes.record(self._engine.decide(self._now))
+
+    def create(self, pod: Pod) -> Pod:
+        name = pod.spec.priority_class_name or self._default_class
+        spec = replace(pod.spec, priority_class_name=name, priority=self._priorities.get(name, 0))
+        pod = replace(pod, metadata=replace(pod.metadata, creation_timestamp=timestamp(self._now)), spec=spec)
+        if name and name not in self._priorities:
+            if not self._offline:
+                self.outcomes.refuse(pod, "MissingObject", f"PriorityClass {name} does not exist; create it.")
+                return pod
+            if name not in self._engine.state.config.priority_tiers:
+                self.notes[f"PriorityClass {name} is not in the files, so its pods have priority 0 here."] = None
+        preview = self._engine.preview(pod, self._now)
+        if refusal := preview.refusal:
+            self.outcomes.refuse(pod, refusal.reason.value, refusal.message)
+            return pod
+        if self.outcomes.reaches_webhook(pod):
+            pod = replace(pod, spec=replace(spec, scheduling_gates=(*spec.scheduling_gates, Named(GATE))))
+        pod = self._with_claims(pod)
+        self._engine.store(pod)
+        self.decide()
+        return pod
+
+    def _with_claims(self, pod: Pod) -> Pod:
+        state, meta = self._engine.state, pod.metadata
+        for entry in pod.spec.resource_claims:
+            template = state.templates.get(f"{meta.namespace}/{entry.resource_claim_template_name}")
+            if template is None or state.claim_key(pod, entry) is not None:
+                continue
+            group = state.groups[state.group_of(pod) or ""] if state.is_group_claim(pod, entry) else None
+            owner = (group or pod).metadata
+            name = f"{owner.name}-{entry.name}-{owner.uid}"
+            owners = (OwnerReference("PodGroup" if group else "Pod", owner.name, owner.uid, controller=True),)
+            self._engine.store(
+                ResourceClaim(ObjectMeta(name, meta.namespace, name, owner_references=owners), template.spec.spec)
+            )
+            statuses = (*(group or pod).status.resource_claim_statuses, ClaimReference(entry.name, name))
+            if group:
+                self._engine.store(replace(group, status=replace(group.status, resource_claim_statuses=statuses)))
+            else:
+                pod = replace(pod, status=replace(pod.status, resource_claim_statuses=statuses))
+        return pod
