@@ -107,7 +107,10 @@ async def _leader(client: Client) -> AsyncIterator[Finding]:
     if lease is None or not (lease.spec.holder_identity and lease.spec.renew_time):
         yield Finding("leader", "error", "No manager leads, so no waiting pod is released.", fix)
         return
-    holder, silence = lease.spec.holder_identity, time.time() - datetime.fromisoformat(lease.spec.renew_time).timestamp()
+    holder, silence = (
+        lease.spec.holder_identity,
+        time.time() - datetime.fromisoformat(lease.spec.renew_time).timestamp(),
+    )
     if silence > DURATION_SECONDS + _SKEW_SECONDS:
         yield Finding("leader", "error", f"{holder} last renewed its Lease {silence:.0f} s ago.", fix)
     else:

@@ -162,7 +162,7 @@ def explain(
         if len(pods) > 1:
             waits = [name for message, names in alike.items() if message for name in names]
             listed = f": {some(waits)}" if waits else ""
-            lines += paragraph(f"Of its {counted(len(pods), 'pod')}, {len(waits)} wait for a quota{listed}.", 0)
+            lines += paragraph(f"{counted(len(pods), 'pod')}, {len(waits)} waiting for a quota{listed}.", 0)
         if snapshot.unseen:
             lines += paragraph(unseen_note(snapshot.unseen), 0, "dim")
         show(lines if lines[-1].plain else lines[:-1])

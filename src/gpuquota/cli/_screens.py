@@ -54,7 +54,14 @@ def devices_screen(groups: Sequence[DeviceGroup], *, wide: bool) -> Lines:
     def rows() -> Iterator[_Row]:
         for each in groups:
             unhealthy = text(each.unhealthy, "red" if each.unhealthy else "dim")
-            yield each.model or "unknown", each.size, each.source, f"{each.held}/{each.total}", unhealthy, len(each.nodes)
+            yield (
+                each.model or "unknown",
+                each.size,
+                each.source,
+                f"{each.held}/{each.total}",
+                unhealthy,
+                len(each.nodes),
+            )
             holders = [f"{one.holder} ({one.amount})" for one in each.holders]
             for label, names in (("nodes", each.nodes * wide), ("taints", each.taints), ("held by", holders)):
                 if names:
@@ -105,7 +112,9 @@ def plan_screen(plan: Plan) -> Lines:
     pods: Counter[str] = Counter()
     for each in plan.workloads:
         pods[each.outcome] += len(each.pods)
-    summary = f"{counted(pods['Start'], 'pod')} would start, {pods['Wait']} would wait, {pods['Refuse']} would be refused"
+    summary = (
+        f"{counted(pods['Start'], 'pod')} would start, {pods['Wait']} would wait, {pods['Refuse']} would be refused"
+    )
     lines.append(text(summary + (f"; {pods['Running']} already started." if pods["Running"] else "."), "bold"))
     if plan.skipped:
         kinds = ", ".join(f"{count} {kind}" for kind, count in plan.skipped.items())

@@ -46,7 +46,7 @@ async def workload_of(client: Client, pod: Pod) -> Workload | None:
     kind, name = owner_of(pod)
     resource = next((each for each in WORKLOAD_KINDS if each.kind == kind), None)
     try:
-        return resource and await client.find(resource.path(pod.metadata.namespace, name), Workload)
+        return await client.find(resource.path(pod.metadata.namespace, name), Workload) if resource else None
     except ApiError as error:
         if error.code != 403:
             raise

@@ -67,7 +67,9 @@ def paragraph(message: str, indent: int = 2, style: str = "") -> Lines:
     prose, found, command = printable(message).partition(": kubectl ")
     width = max(min(screen.width, 120), 40) if screen.is_terminal else sys.maxsize
     wrapped = textwrap.wrap(prose + ":" * bool(found), width - indent, break_long_words=False, break_on_hyphens=False)
-    return [Text(margin + each, style) for each in wrapped] + [Text(f"{margin}  kubectl {command}", "cyan")] * bool(found)
+    return [Text(margin + each, style) for each in wrapped] + [Text(f"{margin}  kubectl {command}", "cyan")] * bool(
+        found
+    )
 
 
 def bar(used: float, cap: float | None) -> Text:

@@ -56,7 +56,7 @@ class Observer:
             Informer(self.client, each.resource, each.shape, lambda *_: changed.set(), namespace=each.namespace)
             for each in self.sources
         ]
-        tasks = [asyncio.create_task(each.run()) for each in informers]
+        tasks: list[asyncio.Task[object]] = [asyncio.create_task(each.run()) for each in informers]
         try:
             for informer in informers:
                 await informer.synced()

@@ -180,8 +180,8 @@ class _Case:
             if owner.may_be_unavailable:
                 patch = patch.replace(":1}", f":{owner.spec.replicas - len(running) + 1}}}")
             yield (
-                f"This rolling update waits on its own predecessor: {some(older)} will stop only once the new pod is "
-                "ready, and holds the room that it needs. Set maxSurge to 0, so that an old pod stops first: "
+                f"This rolling update waits on its own predecessor: the room is held by {some(older)}, and no old pod "
+                "stops until a new one is ready. Set maxSurge to 0, so that an old pod stops first: "
                 f"kubectl -n {pod.metadata.namespace} patch deployment {owner.metadata.name} -p '{patch}'"
             )
 

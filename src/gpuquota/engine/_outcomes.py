@@ -16,7 +16,7 @@ from gpuquota.engine._findings import looks_like_uncounted_gpu
 from gpuquota.engine._fit import widest
 from gpuquota.engine._snapshot import quota_view
 from gpuquota.engine._views import Outcome, Plan, Planned
-from gpuquota.engine._wording import bound_text, flatten
+from gpuquota.engine._wording import brief_text, flatten
 from gpuquota.engine._workloads import owner_of
 
 
@@ -45,7 +45,9 @@ class Outcomes:
         quotas = {state.quotas.by_key[each.key]: None for each in subjects if isinstance(each, GPUQuota)}
         pods = {each.metadata.uid: each for each in subjects if isinstance(each, Pod)}
         for uid, pod in state.pods.items():
-            if pod.gated and (uid in self._releases or any(each in quotas for each in state.coverage(pod.metadata).quotas)):
+            if pod.gated and (
+                uid in self._releases or any(each in quotas for each in state.coverage(pod.metadata).quotas)
+            ):
                 pods.setdefault(uid, pod)
         alike: dict[tuple[str, str, Outcome, str, str, str], list[str]] = defaultdict(list)
         for pod in pods.values():
@@ -72,11 +74,11 @@ class Outcomes:
                 return "Start", charge, "QuotaAudit", f"Let through by a quota in Audit: {release.audit.message}"
             return "Start" if release or not pod.status.phase else "Running", charge, "", ""
         verdict = engine.verdict(uid)
-        return verdict and ("Wait", self._text(self._wanted(pod)), verdict.reason.value, verdict.message)
+        return ("Wait", self._text(self._wanted(pod)), verdict.reason.value, verdict.message) if verdict else None
 
     @staticmethod
     def _text(bound: Bound | None) -> str:
-        return "unknown" if bound is None else bound_text(bound)
+        return "unknown" if bound is None else brief_text(bound)
 
     def _wanted(self, pod: Pod) -> Bound | None:
         try:

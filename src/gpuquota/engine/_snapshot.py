@@ -118,10 +118,16 @@ def _usage(limit: Limit, reported: str | None) -> Usage:
     # The ledger counts CPU in thousandths, where a status and the JSON output count cores.
     unit = parse(limit.gauge.exact(1))
     used: Amount = limit.used if reported is None else simplify(Fraction(parse(reported)) / unit)
-    text = limit.show(used) + ("+?" if limit.unknown and reported is None else "")
+    text = limit.show(used)
+    if limit.unknown and reported is None:
+        text = f"over {text}" if used else "unknown"
     if limit.cap is None:
-        return Usage(limit.name, float(used * unit), None, text)
-    return Usage(limit.name, float(used * unit), float(limit.cap * unit), f"{text} / {limit.show(limit.cap)}")
+        return Usage(limit.name, _number(used * unit), None, text)
+    return Usage(limit.name, _number(used * unit), _number(limit.cap * unit), f"{text} / {limit.show(limit.cap)}")
+
+
+def _number(amount: Amount) -> float:
+    return int(amount) if amount.denominator == 1 else float(amount)
 
 
 def _scope(spec: QuotaSpec) -> str:

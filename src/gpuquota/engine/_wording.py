@@ -7,6 +7,7 @@ from gpuquota.api._dra import DeviceAsk
 from gpuquota.api._quantity import format_bytes, format_number
 from gpuquota.charges._charge import Bound, Charge, GpuUse
 from gpuquota.engine._state import State
+from gpuquota.engine._views import counted
 
 
 def bound_text(bound: Iterable[tuple[Charge, ...]]) -> str:
@@ -18,6 +19,20 @@ def bound_text(bound: Iterable[tuple[Charge, ...]]) -> str:
     texts = [" or ".join(each) for each in parts]
     if len(parts) > 1:
         texts = [f"({text})" if len(each) > 1 else text for text, each in zip(texts, parts, strict=True)]
+    return " + ".join(texts) or "no GPU"
+
+
+def brief_text(bound: Bound) -> str:
+    """For a table's cell: a choice of cards is given as a range of sizes."""
+    texts = []
+    for part in bound:
+        uses = [use for charge in part for use in charge.gpus]
+        sizes, counts = [use.vram for use in uses if use.vram is not None], {use.devices for use in uses}
+        if len(set(uses)) > 1 and len(part) == len(uses) == len(sizes) and len(counts) == 1:
+            span = " to ".join(dict.fromkeys(map(format_bytes, (min(sizes), max(sizes)))))
+            texts.append(f"{counted(uses[0].devices or 0, 'GPU')} ({span})")
+        elif uses:
+            texts.append(bound_text([part]))
     return " + ".join(texts) or "no GPU"
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 import msgspec
 from msgspec import inspect
@@ -23,7 +23,7 @@ FieldPath = Sequence[str | int]
 # Of these we know every field. Of the rest we read only some, and so can spot only a near miss.
 _COMPLETE = (OwnShape, LabelSelector, Resources)
 # Fields of Kubernetes that we do not read, and that are spelled much like one that we do.
-_LOOKALIKES = frozenset({"podAffinity", "generateName", "resourceClaimStatuses", "clusterName"})
+_LOOKALIKES = frozenset({"podAffinity", "generateName", "preferredDuringSchedulingIgnoredDuringExecution"})
 _PATTERN_EXAMPLES = (
     ("/)?", "a name such as example.com/name"),
     ("^[a-z0-9]", "a name of lower-case letters, digits and dashes"),
@@ -58,7 +58,7 @@ def mistake(document: Document, path: FieldPath, problem: str) -> UserError:
 
 def convert(document: Document, shape: type[_Shape], base: FieldPath = ()) -> _Shape:
     """Convert the part of a document that lies at `base`."""
-    part, info = document.value, _type_info(shape)
+    part, info = document.value, _type_info(cast(type, shape))
     for step in base:
         part = part[step]
     part = _checked(document, part, info, tuple(base))

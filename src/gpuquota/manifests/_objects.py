@@ -57,7 +57,11 @@ class Manifests:
         if not isinstance(value, dict):
             raise mistake(document, path, "expected a Kubernetes object, with apiVersion and kind")
         version, kind = (_text_field(document, implied | value, path, name) for name in ("apiVersion", "kind"))
-        if kind.endswith("List") and isinstance(value.get("items") or [], list) and (kind == "List" or "items" in value):
+        if (
+            kind.endswith("List")
+            and isinstance(value.get("items") or [], list)
+            and (kind == "List" or "items" in value)
+        ):
             if len(path) > 2:
                 raise mistake(document, path, "lists are nested too deeply")
             if kind == "List" and "items" not in value:

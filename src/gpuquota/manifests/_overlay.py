@@ -119,6 +119,9 @@ def _sizes(spec: PodSpec) -> dict[tuple[str, str, str], object]:
     return {
         (each.name, side, name): parse(amount)
         for each in (*spec.init_containers, *spec.containers)
-        for side, amounts in (("limits", each.resources.limits), ("requests", each.resources.limits | each.resources.requests))
+        for side, amounts in (
+            ("limits", each.resources.limits),
+            ("requests", each.resources.limits | each.resources.requests),
+        )
         for name, amount in amounts.items()
     }

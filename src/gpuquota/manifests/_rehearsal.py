@@ -26,7 +26,9 @@ def rehearse(files: Manifests, config: Config, now: float, live: Sequence[Object
     stage.decide()
     new_pods = [stage.create(pod) for pod in overlay.new_pods]
     mentioned = [overlay.existing[key] for key in overlay.existing if key in overlay.mentioned]
-    notes = [f"{name} would replace or remove {counted(n, 'pod')}, shown as gone." for name, n in overlay.retired.items()]
+    notes = [
+        f"{name} would replace or remove {counted(n, 'pod')}, shown as gone." for name, n in overlay.retired.items()
+    ]
     return stage.outcomes.plan([*mentioned, *new_pods], dict(files.skipped), [*notes, *stage.notes])
 
 
