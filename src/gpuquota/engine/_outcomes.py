@@ -14,6 +14,7 @@ from gpuquota.engine._engine import Decision, Engine
 from gpuquota.engine._explain import cards_held
 from gpuquota.engine._findings import looks_like_uncounted_gpu
 from gpuquota.engine._fit import widest
+from gpuquota.engine._quotas import Quota
 from gpuquota.engine._snapshot import quota_view
 from gpuquota.engine._views import Outcome, Plan, Planned
 from gpuquota.engine._wording import brief_text, flatten
@@ -59,7 +60,7 @@ class Outcomes:
             tuple(Planned(*key[:3], tuple(names), *key[3:]) for key, names in alike.items()),
             tuple(quota_view(self._engine, each) for each in sorted(quotas, key=lambda each: each.key)),
             skipped,
-            (*notes, *dict.fromkeys(self._notes(list(pods.values())))),
+            (*notes, *dict.fromkeys(self._notes(list(pods.values()), quotas))),
         )
 
     def _fate(self, pod: Pod) -> tuple[Outcome, str, str, str] | None:
@@ -86,8 +87,11 @@ class Outcomes:
         except MissingError:
             return None
 
-    def _notes(self, pods: list[Pod]) -> Iterator[str]:
+    def _notes(self, pods: list[Pod], quotas: Iterable[Quota]) -> Iterator[str]:
         state = self._engine.state
+        for quota in quotas:
+            if quota.spec.selector is None and quota.spec.namespace_ref not in state.namespaces:
+                yield f"GPUQuota {quota.key} covers namespace {quota.spec.namespace_ref!r}, and nothing here is in it."
         for pod in pods:
             for name in extended_resources(pod.spec):
                 if looks_like_uncounted_gpu(name, state.config) and not state.inventory.class_name_for(name):

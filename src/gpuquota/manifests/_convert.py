@@ -82,6 +82,8 @@ def _checked(document: Document, value: Any, info: inspect.Type, path: tuple[str
         return result
     if isinstance(info, inspect.DictType) and isinstance(value, dict):
         inner = _bare(info.value_type)
+        if isinstance(inner, inspect.LiteralType | inspect.IntType) and None in value.values():
+            raise mistake(document, (*path, next(key for key in value if value[key] is None)), "has no value")
         return {key: _checked(document, item, inner, (*path, key)) for key, item in value.items() if item is not None}
     if isinstance(info, inspect.VarTupleType) and isinstance(value, list):
         inner = _bare(info.item_type)
@@ -150,10 +152,10 @@ def _problem(error: str, value: Any, expected: inspect.Type) -> str:
     if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
         return f"{missing[1]} is missing"
     if "matching regex" in problem:
-        return "must be " + next((text for mark, text in _PATTERN_EXAMPLES if mark in problem), "a name")
+        return "must be " + next(
+            (text for mark, text in _PATTERN_EXAMPLES if mark in problem), "a name with a Latin letter or digit"
+        )
     problem = problem[0].lower() + problem[1:].replace("`", "").replace(" | null", "")
-    for word, plain in (("str", "text"), ("int", "a whole number"), ("float", "a number"), ("bool", "true or false")):
-        problem = re.sub(rf"\b{word}\b", plain, problem) if problem.startswith("expected") else problem
     if isinstance(expected, inspect.StrType) and isinstance(value, int | float):
         return f"{problem}; put it in quotes"
     if isinstance(expected, inspect.IntType | inspect.BoolType) and isinstance(value, str):

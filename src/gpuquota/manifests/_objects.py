@@ -1,5 +1,6 @@
 """Finds the objects in files, directories and standard input, as `kubectl apply -f` does."""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,8 @@ from gpuquota.manifests._yaml import Document, read_documents
 
 MOST_BYTES = 64 * 2**20
 _SUFFIXES = (".json", ".yaml", ".yml")
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class PriorityClass(Object, frozen=True):
@@ -48,10 +51,14 @@ class Manifests:
     namespace: str
     objects: list[Object] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
+    empty_sources: list[str] = field(default_factory=list)
 
     def add(self, data: bytes, source: str) -> None:
+        document = None
         for document in read_documents(data, source):
             self._add(document, document.value, (), {})
+        if document is None:
+            self.empty_sources.append(source)
 
     def _add(self, document: Document, value: Any, path: FieldPath, implied: dict[str, str]) -> None:
         if not isinstance(value, dict):
@@ -81,6 +88,13 @@ class Manifests:
         prefix = (value.get("metadata") or {}).get("generateName")
         if not meta.name and not (prefix and isinstance(prefix, str)):
             raise mistake(document, (*path, "metadata"), "name is missing")
+        for name, pattern in (
+            ("name", _NAMESPACE if value["kind"] == "Namespace" else _NAME),
+            ("namespace", _NAMESPACE),
+        ):
+            if (given := getattr(meta, name)) and not pattern.fullmatch(given):
+                problem = f"{given[:80]!r} is not a valid name; use lower-case letters, digits and dashes"
+                raise mistake(document, (*path, "metadata", name), problem)
         if isinstance(item, GPUQuota) and (item.spec.selector is None) == (item.spec.namespace_ref is None):
             raise mistake(document, (*path, "spec"), "exactly one of selector or namespaceRef must be set")
         if isinstance(item, Pod) and not item.spec.containers:
@@ -105,6 +119,8 @@ def _shape(document: Document, path: FieldPath, api_version: str, kind: str) -> 
     """None for a kind that has no bearing on quotas."""
     group, _, version = api_version.rpartition("/")
     if kind not in _KINDS:
+        if not (kind.isascii() and kind.replace("-", "").isalnum()):
+            raise mistake(document, (*path, "kind"), f"{kind[:80]!r} is not a kind{suggestion(kind, _KINDS)}")
         siblings = (name for name, (resource, _) in _KINDS.items() if resource.group == group)
         if hint := suggestion(kind, siblings, cutoff=0.8):
             raise mistake(document, (*path, "kind"), f"{api_version} has no kind {kind}{hint}")

@@ -29,6 +29,7 @@ def rehearse(files: Manifests, config: Config, now: float, live: Sequence[Object
     notes = [
         f"{name} would replace or remove {counted(n, 'pod')}, shown as gone." for name, n in overlay.retired.items()
     ]
+    notes += (f"{source} is empty." for source in files.empty_sources)
     return stage.outcomes.plan([*mentioned, *new_pods], dict(files.skipped), [*notes, *stage.notes])
 
 

@@ -20,6 +20,12 @@ _TRUE = re.compile(r"y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON")
 _FALSE = re.compile(r"n|N|no|No|NO|false|False|FALSE|off|Off|OFF")
 _INTEGER = re.compile(r"[-+]?(0[bB][01]+|0[oO]?[0-7]+|0[xX][0-9a-fA-F]+|0|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
+_SLIPS = (
+    (r"^```", "take away the ``` lines"),
+    (r"^ *\t", "indent with spaces, not tabs"),
+    ("\xa0", "replace the no-break space with a plain one"),
+    (r"^\s*//", "comments begin with #, not //"),
+)
 
 
 @dataclass(frozen=True)
@@ -62,13 +68,17 @@ def read_documents(data: bytes, source: str, *, unique_keys: bool = False) -> It
         yield from _Builder(source, unique_keys).documents(text.replace("\n\ufeff", "\n"))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tabs = "\t" in "".join(text.splitlines()[line - 1 : line])
-        hint = "; indent with spaces, not tabs" if tabs else ""
-        raise UserError(f"{source}:{line}: not valid YAML: {error.problem}{hint}") from None
+        raise UserError(f"{source}:{line}: not valid YAML: {error.problem}{_cause(text, line)}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
         hint = "; if this is UTF-16, save it with a byte order mark" if not error.character else ""
         raise UserError(f"{source}:{line}: character {error.character:#04x} is not allowed in YAML{hint}") from None
+
+
+def _cause(text: str, line: int) -> str:
+    """A parser often trips a line after the slip."""
+    nearby = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
+    return next((f"; {advice}" for slip, advice in _SLIPS if re.search(slip, nearby, re.MULTILINE)), "")
 
 
 def dump_documents(documents: Sequence[object]) -> str:
@@ -82,7 +92,7 @@ def dump_documents(documents: Sequence[object]) -> str:
         return dumper.represent_scalar("tag:yaml.org,2002:str", value, style)
 
     Plain.add_representer(str, text)
-    return yaml.dump_all(documents, Dumper=Plain, sort_keys=False, width=120, allow_unicode=True)
+    return yaml.dump_all(documents, Dumper=Plain, sort_keys=False, width=120)
 
 
 def _json_documents(text: str, source: str) -> list[Document] | None:
@@ -145,6 +155,8 @@ class _Builder:
                 self._anchors, self._lines = {}, {}
                 first = next(events)
                 value = self._value(first, events, 0)
+                if isinstance(value, str) and (cause := _cause(value, 1)):
+                    raise self._fail(first, f"not valid YAML{cause}")
                 if value is not None:
                     yield Document(value, self._source, first.start_mark.line + 1, self._lines)
 
@@ -201,6 +213,8 @@ class _Builder:
                     mapping.update(other)
                     merged_lines |= self._lines[id(other)]
                 continue
+            if isinstance(key, str) and key.startswith("//") and event.start_mark.column == 0:
+                raise self._fail(event, f"not valid YAML{_cause(key, 1)}")
             name = key if isinstance(key, str) else json.dumps(key)
             if self._unique_keys and name in lines:
                 raise self._fail(event, f"{name} is set twice, here and on line {lines[name]}")

@@ -1,0 +1,132 @@
+import json
+
+import pytest
+import yaml
+
+from gpuquota.sandbox._fleet import H100, nvidia_class
+from tests.builders import (
+    GI,
+    ON_H100,
+    ask,
+    claim,
+    claim_pod,
+    dra_node,
+    manifest,
+    mixed_fleet,
+    pod,
+    priority_class,
+    quota,
+    template,
+    workload,
+)
+
+
+def team(gpus, **spec):
+    return quota(gpus, namespaceRef="default", **spec)
+
+
+def stream(*manifests):
+    return "\n".join(map(json.dumps, manifests)).encode()
+
+
+@pytest.fixture
+def plan(gpuquota):
+    def run(*manifests):
+        result = gpuquota("plan", "-f", "-", "-o", "json", stdin=stream(*manifests))
+        assert result.code == 0, result.err
+        return json.loads(result.out)
+
+    return run
+
+
+def fates(plan):
+    return {name: each["reason"] or each["outcome"] for each in plan["workloads"] for name in each["pods"]}
+
+
+def test_pods_start_wait_or_are_refused(plan):
+    result = plan(
+        pod("a", 2),
+        pod("b", 2),
+        pod("huge", 9),
+        pod("low", priorityClassName="cheap"),
+        pod("cpu", 0),
+        pod("exempt", 9, ns="kube-system"),
+        pod("gated", schedulingGates=[{"name": "example.com/other"}]),
+        priority_class("cheap", 5),
+        team(3, minPriority="normal"),
+    )
+    assert fates(result) == {
+        "a": "Start",
+        "b": "QuotaExceeded",
+        "huge": "NeverFits",
+        "low": "BelowMinPriority",
+        "cpu": "Start",
+        "exempt": "Start",
+        "gated": "OtherGate",
+    }
+    assert [each["outcome"] for each in result["workloads"][1:4]] == ["Wait", "Wait", "Refuse"]
+
+
+@pytest.mark.parametrize(
+    ("enforcement", "outcome", "code"), [("Queue", "Wait", 3), ("Reject", "Refuse", 3), ("Audit", "Start", 0)]
+)
+def test_the_flag_for_ci_follows_the_outcome(gpuquota, enforcement, outcome, code):
+    files = stream(team(1, enforcement=enforcement), pod("a"), pod("b"))
+    assert gpuquota("plan", "-f", "-", stdin=files).code == 0
+    result = gpuquota("plan", "-f", "-", "--fail-on-wait", "-o", "yaml", stdin=files)
+    last = yaml.safe_load(result.out)["workloads"][-1]
+    assert (result.code, last["outcome"]) == (code, outcome)
+    assert "has 1 of gpuCount 1 in use" in last["message"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec", "count"),
+    [
+        ("Deployment", {}, 1),
+        ("Deployment", {"replicas": 0}, 0),
+        ("StatefulSet", {"replicas": 3}, 3),
+        ("Job", {"parallelism": 4, "completions": 2}, 2),
+        ("Job", {"parallelism": 4, "suspend": True}, 0),
+    ],
+)
+def test_a_workload_makes_the_pods_that_its_controller_would(plan, kind, spec, count):
+    assert len(fates(plan(workload(kind, "w", pod("p"), **spec)))) == count
+
+
+def test_nodes_in_the_files_steer_as_real_ones_do(plan):
+    result = plan(team(8, vramBytes=110 * GI), pod("a", nodeSelector=ON_H100), pod("b"), pod("c"), *mixed_fleet())
+    assert [(each["outcome"], each["charge"]) for each in result["workloads"]] == [
+        ("Start", "1 NVIDIA-H100-80GB-HBM3 (80Gi)"),
+        ("Start", "1 NVIDIA-L4 (24Gi)"),
+        ("Wait", "1 GPU (24Gi to 80Gi)"),
+    ]
+
+
+def test_a_shared_claim_and_a_groups_claim_count_once(plan):
+    entry = {"name": "gpu", "resourceClaimTemplateName": "one"}
+    member = claim_pod("p", template="one", schedulingGroup={"podGroupName": "g"})
+    result = plan(
+        *dra_node("n", *[H100] * 8),
+        nvidia_class(),
+        team(3),
+        claim("shared", ask()),
+        template("one", ask()),
+        manifest("scheduling.k8s.io/v1alpha2", "PodGroup", "g", spec={"resourceClaims": [entry]}),
+        workload("Deployment", "sharers", claim_pod("p", claim="shared"), replicas=3),
+        workload("Deployment", "group", member, replicas=3),
+        workload("Deployment", "own", claim_pod("p", template="one"), replicas=2),
+    )
+    assert {name for name, fate in fates(result).items() if fate != "Start"} == {"own-1"}
+
+
+def test_namespaces_that_the_files_lack_still_have_their_name_as_a_label(plan):
+    selector = {"matchLabels": {"kubernetes.io/metadata.name": "b"}}
+    result = plan(quota(0, selector=selector, selectorTarget="Namespaces"), pod("a", ns="a"), pod("b", ns="b"))
+    assert fates(result) == {"a": "Start", "b": "NeverFits"}
+
+
+def test_it_says_what_it_had_to_assume(plan):
+    notes = " ".join(plan(pod("a", priorityClassName="gold"), pod("b", 0, limits={"nvidia.com/gpus": 1}))["notes"])
+    assert "covers namespace 'taem', and nothing" in plan(quota(1, namespaceRef="taem"))["notes"][0]
+    for phrase in ("PriorityClass gold is not in the files", "No quota counts nvidia.com/gpus", "no nodes here"):
+        assert phrase in notes

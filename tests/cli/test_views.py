@@ -1,0 +1,116 @@
+"""What the views read out of the engine."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from gpuquota.cli._checkup import certificate_finding
+from gpuquota.engine._explain import explain
+from gpuquota.engine._findings import findings
+from gpuquota.engine._fleet_view import fleet
+from gpuquota.engine._snapshot import Snapshot
+from gpuquota.kube._certificates import new_authority
+from gpuquota.sandbox._fleet import A100, H100, L4, node, nvidia_class, plugin_node, resource_slice
+from tests.builders import GPU, ask, claim, claim_pod, dra_node, manifest, mixed_fleet, namespace, pod, quota
+from tests.world import World, typed
+
+
+def look(world):
+    return Snapshot(world.config, map(typed, world.objects.values()), world.now)
+
+
+def test_the_queue_is_in_the_engines_order():
+    world = World(*mixed_fleet(), quota(1), pod("runs"), pod("old"))
+    world.advance(5)
+    world.add(
+        pod("aside", schedulingGates=[{"name": "a/b"}]),
+        pod("new"),
+        pod("urgent", priorityClassName="u", priority=10**6),
+    )
+    assert [(each.position, each.name, each.reason) for each in look(world).queue()] == [
+        (1, "urgent", "QuotaExceeded"),
+        (2, "old", "QuotaExceeded"),
+        (3, "new", "QuotaExceeded"),
+        (None, "aside", "OtherGate"),
+    ]
+
+
+def test_a_pod_that_the_manager_has_not_released_is_not_shown_as_using_anything():
+    world = World(*mixed_fleet(), quota(1), pod("gone"), pod("next"), pod("last"))
+    del world.objects["Pod", "gone"]
+    world.now += 100
+    snapshot = look(world)
+    assert [each.reason for each in snapshot.queue()] == ["Fits", "QuotaExceeded"]
+    assert snapshot.quotas()[0].usage[0].text == "0 / 1"
+    assert "These pods fit, and are still gated: team/next." in [each.message for each in findings(snapshot)]
+
+
+def test_explain_gives_each_quotas_own_verdict_and_only_rivals_as_ahead():
+    everyone = quota(8, "pool", selector={}, selectorTarget="Namespaces")
+    world = World(
+        *mixed_fleet(), namespace("other"), quota(1, "theirs", "other"), pod("x", ns="other"), pod("y", ns="other")
+    )
+    world.add(quota(3), pod("holder", 2), pod("first", 3), pod("mine", 2))
+    mine = typed(world.objects["Pod", "mine"])
+    assert explain(look(world), mine, None).ahead == ("team/first",)
+    world.add(everyone)
+    case = explain(look(world), mine, None)
+    assert [(each.quota.name, each.has_room, [h.holder for h in each.holders]) for each in case.quotas] == [
+        ("pool", True, []),
+        ("quota", False, ["team/holder"]),
+    ]
+    assert case.advice[0] == "Free 1 of gpuCount in GPUQuota team/quota, or raise it to 4."
+    assert [each.name for each in look(world).quotas("other")] == ["theirs", "pool"]
+
+
+def test_the_fleet_shows_taints_health_and_holders():
+    ailing = plugin_node("l4", L4, 4) | {"spec": {"taints": [{"key": "spot", "effect": "NoSchedule"}]}}
+    ailing["status"]["allocatable"] = {GPU: "3"}
+    selection = {"deviceSelector": {"device": "gpu-1"}, "taint": {"key": "xid", "value": "79", "effect": "NoExecute"}}
+    rule = manifest("resource.k8s.io/v1alpha3", "DeviceTaintRule", "rule", spec=selection)
+    world = World(ailing, *dra_node("dra", H100, H100), nvidia_class(), rule, claim("c", ask()), pod("a", 2))
+    world.add(claim_pod("b", claim="c"), claim_pod("c", claim="c"))
+    world.bind("a", "l4")
+    world.allocate("c", "dra", "gpu-0", pods=["b", "c"])
+    assert [
+        (g.size, g.held, g.total, g.unhealthy, g.taints, [h.holder for h in g.holders]) for g in fleet(look(world))
+    ] == [
+        ("80Gi", 1, 2, 0, ("xid=79:NoExecute (1)",), ["team/b", "team/c"]),
+        ("24Gi", 2, 4, 1, ("spot:NoSchedule (4)",), ["team/a"]),
+    ]
+
+
+MIG = "nvidia.com/mig-1g.5gb"
+
+
+@pytest.mark.parametrize(
+    ("objects", "message", "fix"),
+    [
+        ([node("n", resources={GPU: 1})], "size of 1 GPU (nvidia.com/gpu) on n is unknown", "Label the nodes"),
+        ([node("n", {f"{GPU}.product": "Z9"}, {GPU: 1})], "size of 1 GPU (Z9)", "cards: [{model: Z9"),
+        ([node("n", resources={"acme.io/vgpu": 1})], "acme.io/vgpu on n looks like a GPU", "resources: [{name: acme"),
+        ([resource_slice("n", [], "gpu.acme.io")], "driver gpu.acme.io", "drivers: [{name: gpu.acme.io"),
+        ([quota(1, namespaceRef="taem")], "there is no namespace taem", "namespaceRef"),
+        ([quota(1, selector={"matchLabels": {"a": "b"}}, selectorTarget="Namespaces")], "no namespace", "selector"),
+        ([quota(1, selector={"matchLabels": {"a": "b"}}), namespace("n", {"a": "b"})], "no pod", "selectorTarget"),
+        ([quota(9)], "promises 9 GPUs, and the cluster has 8", "Lower gpuCount"),
+        ([quota(1, models=[{"model": "A10", "gpuCount": 1}])], "1 of model A10, and the cluster has 0", "model's name"),
+        ([quota(1), pod("p", 0, limits={MIG: 1})], "counts slices as whole GPUs, for team/p", "counting: Fractions"),
+    ],
+)
+def test_doctor_finds_each_fault_with_its_fix(objects, message, fix):
+    [finding] = [each for each in findings(look(World(plugin_node("a", A100, 8), *objects))) if each.level != "ok"]
+    assert message in finding.message
+    assert fix in finding.fix
+
+
+def test_doctor_leaves_a_sound_cluster_alone():
+    network = node("net", resources={"rdma/hca": 4, "hugepages-1Gi": 1, "intel.com/sriov_input": 1})
+    world = World(*mixed_fleet(), network, quota(4, counting="Fractions"), pod("p", 0, limits={MIG: 1}))
+    assert {each.level for each in findings(look(world))} == {"ok"}
+
+
+@pytest.mark.parametrize(("days", "level"), [(0, "ok"), (20, "warning"), (31, "error")])
+def test_doctor_warns_before_the_certificate_expires(days, level):
+    authority = new_authority("test", timedelta(days=30)).certificate
+    assert certificate_finding(authority, datetime.now(UTC) + timedelta(days=days)).level == level

@@ -1,0 +1,219 @@
+"""The commands that look, run as people run them."""
+
+import asyncio
+import json
+import re
+import shlex
+import sys
+from collections import Counter
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+import pytest
+import yaml
+
+from gpuquota.kube import _resources as kinds
+from gpuquota.manifests._yaml import read_documents
+from gpuquota.sandbox._demo import EXAMPLES
+from gpuquota.sandbox._fleet import demo_fleet
+from tests.builders import GI, ON_L4, pod, quota, workload
+from tests.cluster.harness import eventually, gated
+
+CHARTS = Path(__file__).parents[2] / "charts"
+
+
+async def text_of(cluster, *words, stdin=""):
+    result = await cluster.sandbox.run("gpuquota", *words, stdin=stdin)
+    assert result.code == 0, result.err + result.out
+    return result.out
+
+
+async def data_of(cluster, *words, stdin=""):
+    return json.loads(await text_of(cluster, *words, "-o", "json", stdin=stdin))
+
+
+@asynccontextmanager
+async def started(cluster, *words):
+    command = (sys.executable, "-m", "gpuquota", *words, "--kubeconfig", cluster.sandbox.plane.kubeconfig)
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    try:
+        yield process.stdout
+    finally:
+        process.terminate()
+        code = await process.wait()
+    assert code == 0
+
+
+async def test_an_admin_and_a_tenant_see_the_same_wait(cluster):
+    ns, admins = cluster.ns, await cluster.new_namespace()
+    await cluster.enforce(quota(4, vramBytes=100 * GI), quota(2, "hidden", admins, namespaceRef=ns))
+    await cluster.create(pod("holder", 2, nodeSelector=ON_L4), pod("waiter"))
+    await cluster.settles(["holder"], {"waiter": "QuotaExceeded"})
+    await cluster.shows(usedVRAMBytes=48 * GI, waitingPods=1)
+
+    assert re.search(rf"{admins}/hidden +GPUs +█{{20}} +2 / 2 +1\n", await text_of(cluster, "status", "-n", ns))
+    assert re.search(rf"1 +{ns} +waiter +10000 +\d+s +QuotaExceeded", await text_of(cluster, "queue", "-A"))
+    assert re.search(rf"NVIDIA-L4 +24Gi .* 2/16 .*\n +held by: {ns}/holder \(2\)", await text_of(cluster, "devices"))
+    [case] = (await data_of(cluster, "explain", "waiter", "-n", ns))["pods"]
+    assert case["summary"] == await cluster.why("waiter")
+    assert {each["quota"]["name"]: each["hasRoom"] for each in case["quotas"]} == {"quota": True, "hidden": False}
+
+    async with cluster.tenant():
+        tenant = ("-n", ns, "--kubeconfig", cluster.sandbox.plane.kubeconfig_for(f"tenant-{ns}"))
+        status = await text_of(cluster, "status", *tenant)
+        explained = await text_of(cluster, "explain", "waiter", *tenant)
+        refused = await cluster.sandbox.run("gpuquota", "plan", "--live", "-f", EXAMPLES, *tenant)
+    assert "48Gi / 100Gi" in status
+    assert "hidden" not in status
+    assert case["summary"] in explained
+    assert f"GPUQuota {admins}/hidden, which you cannot see" in explained
+    for output in (status, explained, refused.err):
+        assert f"may not read namespaces other than {ns}, nodes" in output
+
+
+async def test_a_rolling_update_that_waits_on_itself_is_spotted_and_the_fix_works(cluster):
+    await cluster.enforce(quota(1))
+    await cluster.apply(workload("Deployment", "server", pod("p")))
+    await cluster.settles(1)
+    [old] = await cluster.running()
+    await cluster.kubectl("set", "image", "deployment/server", "main=newer")
+    await cluster.settles(1, 1)
+
+    explained = await text_of(cluster, "explain", "deploy/server", "-n", cluster.ns)
+    assert f"waits on its own predecessor: the room is held by {old}" in explained
+    assert (await cluster.sandbox.run(*shlex.split(re.search("kubectl .*", explained)[0]))).code == 0
+    await cluster.settles(1)
+    assert await cluster.running() != {old}
+
+
+async def test_a_jobs_deadline_is_pointed_out(cluster):
+    await cluster.enforce(quota(0))
+    await cluster.create(workload("Job", "train", pod("p"), activeDeadlineSeconds=600))
+    await cluster.settles(0, 1)
+    explained = await text_of(cluster, "explain", "job", "train", "-n", cluster.ns)
+    assert "Waiting uses up the Job's activeDeadlineSeconds of 600" in explained
+    completed = await text_of(cluster, "__complete", "explain", "-n", cluster.ns, "job/")
+    assert "job/train" in completed.split()
+
+
+async def test_watch_and_the_page_follow_the_cluster(cluster):
+    await cluster.enforce(quota(2))
+    async with started(cluster, "status", "-w", "-n", cluster.ns) as watch, started(cluster, "ui", "--port", "0") as ui:
+        url = re.search(r"http://\S+", (await ui.readline()).decode())[0]
+        await watch.readuntil(b"0 / 2")
+        await cluster.create(pod("a", 2), pod("b"))
+        await watch.readuntil(b"2 / 2")
+
+        async def queue():
+            async with aiohttp.request("GET", f"{url}data.json") as response:
+                return [(each["name"], each["reason"]) for each in (await response.json()).get("queue", ())]
+
+        await eventually(queue, [("b", "QuotaExceeded")])
+
+
+def tally(plan):
+    pods = Counter()
+    for each in plan["workloads"]:
+        pods[each["namespace"], each["outcome"]] += len(each["pods"])
+    return pods
+
+
+async def test_plan_agrees_with_the_cluster_on_the_examples(bare):
+    fleet = demo_fleet()
+    documents = [
+        each for path in sorted(EXAMPLES.glob("*.yaml")) for each in yaml.safe_load_all(path.read_text()) if each
+    ]
+    plan = await data_of(bare, "plan", "-f", "-", "-f", EXAMPLES, stdin="".join(map(json.dumps, fleet)))
+    assert {each["outcome"] for each in plan["workloads"]} >= {"Start", "Wait"}
+
+    namespaces = [each for each in documents if each["kind"] == "Namespace"]
+    workloads = [each for each in documents if each["kind"] in ("Pod", "Deployment", "StatefulSet", "Job")]
+    await bare.create(*fleet)
+    await bare.apply(*namespaces)
+    bare.namespaces += (each["metadata"]["name"] for each in namespaces)
+    await bare.create(*(each for each in documents if each not in namespaces and each not in workloads))
+    for each in plan["quotas"]:
+        await bare.until_ready(each["name"], each["namespace"])
+    await bare.create(*workloads)
+
+    async def real():
+        pods = [each for ns in bare.namespaces for each in await bare.list(kinds.PODS, ns)]
+        states = ((p["metadata"]["namespace"], "Wait" if gated(p) else p["status"]["phase"]) for p in pods)
+        return Counter((ns, state.replace("Running", "Start")) for ns, state in states)
+
+    await eventually(real, tally(plan))
+    for each in plan["workloads"]:
+        if each["workload"].startswith("pod/") and each["outcome"] == "Wait":
+            await bare.settles(
+                tally(plan)[each["namespace"], "Start"], tally(plan)[each["namespace"], "Wait"], each["namespace"]
+            )
+            assert (await bare.waiting(each["namespace"]))[each["pods"][0]] == each["reason"]
+
+    # Neither the same files over the cluster, nor a dump of it, count anything twice.
+    settled = Counter({(ns, state.replace("Start", "Running")): n for (ns, state), n in tally(plan).items()})
+    assert tally(await data_of(bare, "plan", "--live", "-f", EXAMPLES)) == settled
+    everything = "ns,gq,costbudgets,nodes,deviceclasses,resourceslices,resourceclaimtemplates,resourceclaims,all"
+    dump = await bare.sandbox.run("kubectl", "get", everything, "-A", "-o", "yaml")
+    assert tally(await data_of(bare, "plan", "-f", "-", stdin=dump.out)) == settled
+
+
+async def test_plan_live_shows_what_a_change_would_do_and_changes_nothing(cluster):
+    await cluster.enforce(quota(2))
+    await cluster.create(workload("Deployment", "web", pod("p"), replicas=3))
+    await cluster.settles(2, 1)
+
+    async def over_cluster(manifest):
+        return await data_of(cluster, "plan", "--live", "-f", "-", stdin=json.dumps(cluster.complete(manifest)))
+
+    assert tally(await over_cluster(quota(3))) == {(cluster.ns, "Start"): 1}
+    assert "2 of gpuCount 1 is in use" in (await over_cluster(quota(1, "new")))["quotas"][0]["warnings"][0]
+    larger = await over_cluster(workload("Deployment", "web", pod("p", 2), replicas=2))
+    assert tally(larger) == {(cluster.ns, "Start"): 1, (cluster.ns, "Wait"): 1}
+    await cluster.settles(2, 1)
+    assert len(await cluster.list(kinds.QUOTAS)) == 1
+
+
+async def test_doctor_tells_a_sound_installation_from_one_without_a_manager(cluster):
+    assert {each["level"] for each in (await data_of(cluster, "doctor"))["findings"]} == {"ok"}
+    async with cluster.manager_down():
+        result = await cluster.sandbox.run("gpuquota", "doctor")
+    assert result.code == 1
+    assert re.search(r"error +webhooks +The API server gets no answer.*\n +Fix: ", result.out)
+
+
+async def test_before_installation_commands_say_to_install(own_cluster):
+    assert "run gpuquota install" in (await own_cluster.sandbox.run("gpuquota", "status")).err
+    result = await own_cluster.sandbox.run("gpuquota", "doctor")
+    assert result.code == 1
+    assert re.search(r"error +installation +CRD .* is missing.*\n +Fix: Run gpuquota install", result.out)
+
+
+SCALARS = (
+    "y n Yes OFF on ~ null 010 0o10 0x1F 0b11 08 1_000 1e3 1.0 .5 -0 +1 1:30 2024-01-02 1.2.3 '1' !!str%201 0.1e-2"
+)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "".join(f"  k{index}: {each.replace('%20', ' ')}\n" for index, each in enumerate(SCALARS.split())),
+        "  a: &a {x: 1, z: 1}\n  b: &b {x: 2, w: 2}\n  c: {<<: [*a, *b], z: 3}\n  d: {z: 3, <<: *a}\n  e: {'<<': 1}\n",
+        "  twice: 1\n  twice: 2\n  1: a\n  on: b\n  text: >-\n    folded\n    lines\n",
+    ],
+    ids=["scalars", "merges", "keys"],
+)
+async def test_yaml_means_what_it_means_to_kubectl(shared_sandbox, body):
+    text = f"apiVersion: example.com/v1\nkind: Sample\nmetadata: {{name: sample}}\nspec:\n{body}"
+    theirs = await shared_sandbox[0].run("kubectl", "label", "--local", "-f", "-", "-o", "json", "a=b", stdin=text)
+    assert next(read_documents(text.encode(), "f")).value["spec"] == json.loads(theirs.out)["spec"]
+
+
+async def test_every_metric_that_the_chart_names_exists(bare):
+    served = set()
+    for name, kind in re.findall(r"^# TYPE (\S+) (\S+)$", await bare.manager.get("/metrics"), re.MULTILINE):
+        served |= {name + end for end in ("_bucket", "_sum", "_count")} if kind == "histogram" else {name}
+    texts = [path.read_text() for path in CHARTS.rglob("*") if path.is_file()]
+    named = {name for text in texts for name in re.findall(r"\b(?:gpuquota|llmkube|process)_[a-z0-9_]+", text)}
+    assert "gpuquota_waiting_pods" in named
+    assert named - served == set()
