@@ -39,7 +39,7 @@ def status(
         scope = None if all_namespaces else namespace or client.namespace
 
         def data(snapshot: "Snapshot") -> object:
-            return {"quotas": snapshot.quotas(scope), "unseen": snapshot.unseen}
+            return {"quotas": snapshot.quotas(scope), "budgets": snapshot.budgets(scope), "unseen": snapshot.unseen}
 
         def screen(snapshot: "Snapshot") -> "Lines":
             quotas = snapshot.quotas(scope)
@@ -72,11 +72,11 @@ def queue(
     async def work(client: "Client") -> None:
         snapshot = await (await open_observer(client, namespace, config)).snapshot()
         scope = None if all_namespaces else namespace or client.namespace
-        pods = snapshot.queue(scope)
+        pods, resizes = snapshot.queue(scope), snapshot.resizes(scope)
         if output:
-            emit({"pods": pods, "unseen": snapshot.unseen}, output)
+            emit({"pods": pods, "resizes": resizes, "unseen": snapshot.unseen}, output)
             return
-        show(queue_screen(pods, snapshot.now) if pods else paragraph(_nothing("pod waits", scope), 0))
+        show(queue_screen([*pods, *resizes], snapshot.now) if pods or resizes else paragraph(_nothing("pod waits", scope), 0))
         if snapshot.unseen:
             note(unseen_note(snapshot.unseen))
 

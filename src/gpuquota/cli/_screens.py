@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from gpuquota.cli._terminal import Lines, age, bar, paragraph, table, text
-from gpuquota.engine._views import DeviceGroup, Explanation, Finding, Plan, QuotaView, Usage, Waiting, counted, some
+from gpuquota.engine._views import DeviceGroup, Explanation, Finding, HeldResize, Plan, QuotaView, Usage, Waiting, counted, some
 
 _Row = Sequence[Text | str | int]
-_LABELS = {"gpuCount": "GPUs", "vramBytes": "VRAM"}
+_LABELS = {"gpuCount": "GPUs", "vramBytes": "VRAM", "requests.cpu": "CPU", "requests.memory": "memory"}
 _COLOURS = {
     **dict.fromkeys(("ok", "Start", "Bound"), "green"),
     **dict.fromkeys(("warning", "Wait", "Waiting", "Released"), "yellow"),
     **dict.fromkeys(("error", "Refuse", "Evict"), "red"),
 }
 _MOST_HOLDERS = 10
+_MOST_PARTS = 5
 
 
 def _coloured(word: str) -> Text:
@@ -29,11 +30,14 @@ def _usage_row(usage: Usage) -> _Row:
 def quotas_screen(quotas: Sequence[QuotaView]) -> Lines:
     def rows() -> Iterator[_Row]:
         for quota in quotas:
-            first, *rest = map(_usage_row, quota.usage)
+            # A cap on each namespace or user has a row for each, the fullest first.
+            left_out = [each.limit for each in quota.usage if each.limit.startswith("per")][_MOST_PARTS:]
+            first, *rest = (_usage_row(each) for each in quota.usage if each.limit not in left_out)
             mode = "" if quota.enforcement == "Queue" else f" ({quota.enforcement})"
             waiting = text(quota.waiting_pods, "yellow" if quota.waiting_pods else "dim")
             yield text(quota.key + mode, "bold"), *first, waiting
             yield from (("", *row, "") for row in rest)
+            yield from [("", f"and {len(left_out)} more", "", "", "")] * bool(left_out)
             yield from ([line] for each in quota.warnings for line in paragraph(f"! {each}", style="yellow"))
 
     return table(("QUOTA", "LIMIT", "USE", "USED", "WAITING"), rows())
@@ -43,8 +47,11 @@ def queue_screen(queue: Sequence[Waiting], now: float) -> Lines:
     def rows() -> Iterator[_Row]:
         for each, following in zip(queue, [*queue[1:], None], strict=True):
             place = each.position or "-"
-            yield place, each.namespace, each.name, each.priority, age(each.since, now), text(each.reason, "yellow")
-            if following is None or following.message != each.message:
+            name = f"{each.name} (resize)" if isinstance(each, HeldResize) else each.name
+            yield place, each.namespace, name, each.priority, age(each.since, now), text(each.reason, "yellow")
+            if isinstance(each, HeldResize):
+                yield from ([line] for line in paragraph(f"{each.change}: {each.message}", 4, "dim"))
+            elif following is None or following.message != each.message:
                 yield from ([line] for line in paragraph(each.message, 4, "dim"))
 
     return table(("#", "NAMESPACE", "POD", "PRIORITY", "WAITED", "REASON"), rows())
@@ -102,12 +109,16 @@ def explanation_screen(case: Explanation, now: float) -> Lines:
 
 
 def plan_screen(plan: Plan) -> Lines:
+    priced = any(each.usd_per_hour for each in plan.workloads)
+    headings = ("OUTCOME", "NAMESPACE", "WORKLOAD", "PODS", "EACH", *["AN HOUR"] * priced)
+
     def rows() -> Iterator[_Row]:
         for each in plan.workloads:
-            yield _coloured(each.outcome), each.namespace, each.workload, len(each.pods), each.charge
+            cost = [f"${each.usd_per_hour}" if each.usd_per_hour else "-"] * priced
+            yield _coloured(each.outcome), each.namespace, each.workload, len(each.pods), each.charge, *cost
             yield from ([line] for line in paragraph(each.message, style="dim"))
 
-    lines = [*table(("OUTCOME", "NAMESPACE", "WORKLOAD", "PODS", "EACH"), rows()), Text()] if plan.workloads else []
+    lines = [*table(headings, rows()), Text()] if plan.workloads else []
     lines += [*quotas_screen(plan.quotas), Text()] if plan.quotas else []
     pods: Counter[str] = Counter()
     for each in plan.workloads:
@@ -115,7 +126,11 @@ def plan_screen(plan: Plan) -> Lines:
     summary = (
         f"{counted(pods['Start'], 'pod')} would start, {pods['Wait']} would wait, {pods['Refuse']} would be refused"
     )
+    summary += f", {pods['Evict']} would be evicted" if pods["Evict"] else ""
     lines.append(text(summary + (f"; {pods['Running']} already started." if pods["Running"] else "."), "bold"))
+    if priced:
+        more = f", and those that wait ${plan.waiting_usd_per_hour} more" if plan.waiting_usd_per_hour else ""
+        lines += paragraph(f"The pods that run would cost up to ${plan.usd_per_hour or '0.00'} an hour{more}.", 0)
     if plan.skipped:
         kinds = ", ".join(f"{count} {kind}" for kind, count in plan.skipped.items())
         lines += paragraph(f"Skipped {counted(sum(plan.skipped.values()), 'object')} of other kinds: {kinds}.", 0)

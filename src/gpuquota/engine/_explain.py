@@ -8,24 +8,25 @@ from gpuquota.api._meta import find_condition, timestamp
 from gpuquota.api._names import WAITED_FOR
 from gpuquota.charges._charge import Bound
 from gpuquota.charges._demand import MissingError
-from gpuquota.engine._accounts import Account, claim_holder, pod_holder
+from gpuquota.engine._accounts import Account
 from gpuquota.engine._engine import Engine
 from gpuquota.engine._fit import Ask, least_costs
-from gpuquota.engine._limits import Costs, Holder, Limit
+from gpuquota.engine._limits import Costs, Limit, claim_holder, compute_holder, pod_holder
 from gpuquota.engine._quotas import Quota
-from gpuquota.engine._snapshot import Snapshot, limits_of
+from gpuquota.engine._snapshot import Snapshot
 from gpuquota.engine._verdicts import Reason
 from gpuquota.engine._views import Explanation, Holding, QuotaVerdict, some
 from gpuquota.engine._wording import bound_text, flatten, request_lines
 from gpuquota.engine._workloads import Workload, owner_of
 
 
-def cards_held(engine: Engine, account: Account) -> Bound:
-    bounds = [account.own]
+def cards_held(engine: Engine, account: Account) -> dict[str, Bound]:
+    """By claim, and under the pod's uid what it holds by itself."""
+    bounds = {account.pod.metadata.uid: account.own}
     for key, reserved in account.claims.items():
         claim = engine.state.claims.get(key)
-        bounds.append(engine.accounts.allocated(claim) if claim and claim.status.allocation else reserved)
-    return flatten(bounds)
+        bounds[key] = engine.accounts.allocated(claim) if claim and claim.status.allocation else reserved
+    return bounds
 
 
 def explain(snapshot: Snapshot, pod: Pod, owner: Workload | None) -> Explanation:
@@ -35,7 +36,7 @@ def explain(snapshot: Snapshot, pod: Pod, owner: Workload | None) -> Explanation
 class _Case:
     def __init__(self, snapshot: Snapshot, pod: Pod, owner: Workload | None) -> None:
         self._snapshot, self._engine, self._pod, self._owner = snapshot, snapshot.engine, pod, owner
-        self._coverage = self._engine.state.coverage(pod.metadata)
+        self._coverage = self._engine.state.concerned(pod)
         self._waiting = snapshot.waiting.get(pod.metadata.uid)
         self._account = self._engine.accounts.open.get(pod.metadata.uid)
         self._ask: Ask | None = None
@@ -54,9 +55,11 @@ class _Case:
             return
         self._ask = engine._admission.ask_for(self._pod, self._coverage, demand)
         if not self._snapshot.unseen:
+            # A member of a gang needs room for all of it.
+            entry = engine.queue.waiters.get(engine.lineup.entry_of(self._pod.metadata.uid))
             ways = [
                 {limit: cost for limit, cost in costs.items() if cost > limit.room}
-                for costs, _ in least_costs([self._ask], engine.ledger)
+                for costs, _ in least_costs(entry.asks if entry else [self._ask], engine.ledger)
             ]
             self._short = min(ways, key=len)
 
@@ -72,10 +75,13 @@ class _Case:
         if self._account is None:
             summary = "It has ended, and is charged nothing."
             return Explanation(meta.namespace, meta.name, "Ended", summary, asks, (), quotas, None, (), ())
-        held = bound_text(cards_held(self._engine, self._account))
+        held = bound_text(flatten(cards_held(self._engine, self._account).values()))
         if node := pod.spec.node_name:
             exact = "at most " if self._snapshot.unseen and held != "no GPU" else ""
             summary, charge = f"It is on node {node}, and waits for no quota.", (f"holds {exact}{held}",)
+            for resize in self._snapshot.resizes(meta.namespace):
+                if resize.name == meta.name:
+                    summary = f"It is on node {node}, and its resize ({resize.change}) is held. {resize.message}"
             return Explanation(meta.namespace, meta.name, "Bound", summary, asks, charge, quotas, None, (), ())
         scheduled = find_condition(pod.status.conditions, "PodScheduled")
         summary = f"It waits for a node, not for a quota. {scheduled.message if scheduled else ''}".strip()
@@ -83,7 +89,9 @@ class _Case:
         return Explanation(meta.namespace, meta.name, "Released", summary, asks, charge, quotas, None, (), ())
 
     def _options(self) -> Iterator[str]:
-        if self._snapshot.unseen:
+        if not self._engine.state.wants_devices(self._pod):
+            yield "no GPU"
+        elif self._snapshot.unseen:
             yield "Which GPUs could serve it depends on objects that you may not read."
         elif self._ask is None:
             yield f"Unknown: {self._missing}."
@@ -98,15 +106,20 @@ class _Case:
                 yield "It is steered to those that fit, and charged the largest of them until it is on a node."
 
     def _verdict(self, quota: Quota) -> QuotaVerdict:
-        view, engine = self._snapshot.quota(quota), self._engine
+        applying = (*self._coverage.gpu_limits, *self._coverage.compute_limits)
+        limits = [each for each in applying if each.quota == quota.key and each.name != "costBudgetRef"]
+        view, engine = self._snapshot.quota(quota, limits), self._engine
         if not self._waiting:
             return QuotaVerdict(view, True, "It counts this pod." if self._account else "", ())
-        holders = self._holders([each for each in limits_of(quota) if each in self._short] or [quota.gpus])
+        short = [each for each in limits if each in self._short]
+        holders = self._holders(short or limits[:1])
         if self._snapshot.unseen or self._ask is None:
             if f"GPUQuota {quota.key} " in self._waiting.message:
                 return QuotaVerdict(view, False, "The pod waits for this quota.", holders)
             return QuotaVerdict(view, None, "The pod's condition does not name this quota.", ())
         verdict = engine._admission.verdict_of([quota], self._ask, self._coverage)
+        if verdict is None and short:
+            return QuotaVerdict(view, False, "It has room for this pod, but not for its whole gang.", holders)
         if verdict is None:
             return QuotaVerdict(view, True, "It has room for this pod.", ())
         if not quota.enforcing:
@@ -115,7 +128,8 @@ class _Case:
 
     def _holders(self, limits: list[Limit]) -> tuple[Holding, ...]:
         engine, rows = self._engine, []
-        names = {pod_holder(uid): account.pod.key for uid, account in engine.accounts.open.items()}
+        pods = [each.pod for each in engine.accounts.open.values()]
+        names = {holder(pod.metadata.uid): pod.key for pod in pods for holder in (pod_holder, compute_holder)}
         for key, claim in engine.state.claims.items():
             users = [each.pod.key for each in engine.accounts.users_of(key, claim)]
             names[claim_holder(key)] = some(users) or f"{key} (claim)"
@@ -189,7 +203,7 @@ class _Case:
         if self._snapshot.unseen:
             return True
         uid = pod.metadata.uid
-        holders: list[Holder] = [pod_holder(uid), *map(claim_holder, self._engine.accounts.open[uid].claims)]
+        holders = [pod_holder(uid), compute_holder(uid), *map(claim_holder, self._engine.accounts.open[uid].claims)]
         return any(limit in self._short for holder in holders for limit in self._engine.ledger.held(holder))
 
     def _job_deadline(self) -> Iterator[str]:

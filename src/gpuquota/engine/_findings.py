@@ -12,6 +12,7 @@ from gpuquota.engine._fleet_view import fleet
 from gpuquota.engine._quotas import Quota, covers
 from gpuquota.engine._snapshot import FITS, Snapshot
 from gpuquota.engine._views import DeviceGroup, Finding, counted, some
+from gpuquota.engine._wording import flatten
 
 _GPU_LIKE = re.compile(r"gpu|cuda|mig-|accel|neuron|gaudi|ascend|\b[tnx]pu|\b[dm][cl]u", re.IGNORECASE)
 _RELEASE_SECONDS = 60
@@ -35,6 +36,10 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
     yield from [each for quota in quotas for each in _quota(snapshot, quota, groups)] or [
         Finding("quotas", "ok", f"{counted(len(quotas), 'GPUQuota')}, with nothing amiss.")
     ]
+    promised = _guaranteed(snapshot)
+    if groups and promised > total and not snapshot.engine.state.fleet.pools:
+        message = f"Quotas guarantee {promised} GPUs in all, and the cluster has {total}."
+        yield Finding("quotas", "warning", message, "Lower some guaranteedGPUCount, or add GPUs.")
     overdue = [
         f"{each.namespace}/{each.name}"
         for each in snapshot.queue()
@@ -43,6 +48,14 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
     if overdue:
         fix = "If they stay gated, read the manager's log and the pods' Events."
         yield Finding("queue", "warning", f"These pods fit, and are still gated: {some(overdue)}.", fix)
+
+
+def _guaranteed(snapshot: Snapshot) -> int:
+    """At least this much: a selector may overlap other scopes, so only separate namespaces are added up."""
+    by_namespace: dict[str | None, int] = defaultdict(int)
+    for spec in (each.spec for each in snapshot.engine.state.quotas.teams):
+        by_namespace[spec.namespace_ref] = max(by_namespace[spec.namespace_ref], spec.guaranteed_gpu_count or 0)
+    return max(by_namespace.pop(None, 0), sum(by_namespace.values()))
 
 
 def _hardware(snapshot: Snapshot, groups: list[DeviceGroup]) -> Iterator[Finding]:
@@ -117,13 +130,15 @@ def _quota(snapshot: Snapshot, quota: Quota, groups: list[DeviceGroup]) -> Itera
         sliced = sorted(
             accounts[uid].pod.key
             for uid in quota.members & accounts.keys()
-            for part in cards_held(snapshot.engine, accounts[uid])
+            for part in flatten(cards_held(snapshot.engine, accounts[uid]).values())
             if any(use.cards and use.devices and use.cards < use.devices for charge in part for use in charge.gpus)
         )
         if sliced:
             fix = "To count each by its share of the card, set counting: Fractions."
             yield warning(f"counts slices as whole GPUs, for {some(sliced)}.", fix)
-    for limit in quota.gpu_limits:
+    if quota.budget_key and quota.budget_key not in state.budgets:
+        yield warning(f"names CostBudget {quota.budget_key}, which does not exist.", "Create it, or remove costBudgetRef.")
+    for limit in quota.limits:
         if limit.cap is not None and limit.used > limit.cap:
             message = f"is over its limit: {limit.show(limit.used)} of {limit.name} {limit.show(limit.cap)} is in use."
             yield warning(message, "Raise the limit or end some pods. Nothing is evicted, and new pods wait.")

@@ -1,6 +1,6 @@
 """An engine of one's own, run over a copy of the cluster. Its decisions are read, never carried out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 
@@ -10,11 +10,13 @@ from gpuquota.api._meta import Object, find_condition, timestamp
 from gpuquota.api._names import ADMITTED
 from gpuquota.api._quantity import Amount, parse, simplify
 from gpuquota.api._quota import QuotaSpec
-from gpuquota.engine._decisions import Release
+from gpuquota.engine._costs import budget_view
 from gpuquota.engine._engine import Engine
 from gpuquota.engine._limits import Limit
 from gpuquota.engine._quotas import Quota, covers, effective_priority
-from gpuquota.engine._views import QuotaView, Usage, Waiting
+from gpuquota.engine._views import BudgetView, HeldResize, QuotaView, Usage, Waiting
+from gpuquota.engine._wording import size_change
+from gpuquota.engine._resizes import RESIZE_PREFIX
 
 FITS = "Fits"
 
@@ -30,36 +32,67 @@ class Snapshot:
             engine.store(item)
             if isinstance(item, Node):
                 self.nodes[item.key] = item
-        releases = [each for each in engine.decide(now) if isinstance(each, Release)]
-        self._verdicts = {uid: engine.verdict(uid) for uid, pod in engine.state.pods.items() if pod.gated}
-        for release in releases:
-            engine.roll_back(release, now)
-        engine.settle(now)
+        decisions = engine.decide(now)
+        self._gated = [pod for pod in engine.state.pods.values() if pod.gated]
+        names = (*(pod.metadata.uid for pod in self._gated), *(RESIZE_PREFIX + uid for uid in engine.state.resize_requests))
+        self._verdicts = {name: engine.verdict(name) for name in names}
+        if decisions or engine.accounts.grants:
+            # Back to what the objects show: only the manager's decisions count.
+            engine.take_over(now)
+            engine.settle(now)
 
     def quotas(self, namespace: str | None = None) -> list[QuotaView]:
         quotas = sorted(self.engine.state.quotas, key=lambda each: each.key)
         return [self.quota(each) for each in quotas if namespace is None or self._concerns(each, namespace)]
 
-    def quota(self, quota: Quota) -> QuotaView:
-        return quota_view(self.engine, quota, stored=bool(self.unseen))
+    def quota(self, quota: Quota, limits: Sequence[Limit] = ()) -> QuotaView:
+        return quota_view(self.engine, quota, self.now, stored=bool(self.unseen), limits=limits)
+
+    def budgets(self, namespace: str | None = None) -> list[BudgetView]:
+        named = {each.budget_key for each in self.engine.state.quotas if namespace and self._concerns(each, namespace)}
+        return [
+            budget_view(meter, self.now, stored=bool(self.unseen))
+            for key, meter in sorted(self.engine.budgets.meters.items())
+            if key in named or namespace in (None, meter.budget.metadata.namespace)
+        ]
+
+    def resizes(self, namespace: str | None = None) -> list[HeldResize]:
+        state, held = self.engine.state, []
+        for uid, request in state.resize_requests.items():
+            pod, size, verdict = state.pods.get(uid), request.spec.size, self._verdicts[RESIZE_PREFIX + uid]
+            if not (pod and size) or namespace not in (None, pod.metadata.namespace):
+                continue
+            why = request.status.reason, request.status.message
+            if verdict and not self.unseen:
+                why = verdict.reason.value, verdict.message
+            elif request.status.phase != "Waiting":
+                continue
+            names = pod.metadata.namespace, pod.metadata.name
+            place, priority = self._places.get(RESIZE_PREFIX + uid), effective_priority(pod, state.config)
+            held.append(HeldResize(place, *names, priority, request.spec.requested_at, *why, size_change(pod, size)))
+        return sorted(held, key=lambda each: (each.position is None, each.position, each.since))
 
     def queue(self, namespace: str | None = None) -> list[Waiting]:
         return [each for each in self.waiting.values() if namespace in (None, each.namespace)]
 
     @cached_property
+    def _places(self) -> dict[str, int]:
+        """By a pod's uid, or a resize's name. None are known if pods that the caller cannot see may be ahead."""
+        waiters = () if self.unseen else sorted(self.engine.queue.waiters.values(), key=lambda each: each.rank)
+        entries = (
+            [each.id] if each.id.startswith(RESIZE_PREFIX) else [a.pod.metadata.uid for a in each.asks if a.pod.gated]
+            for each in waiters
+        )
+        return {name: place for place, names in enumerate(filter(None, entries), 1) for name in names}
+
+    @cached_property
     def waiting(self) -> dict[str, Waiting]:
         """By uid, in the order of the queue, and then those that hold no place in it."""
-        engine, config = self.engine, self.engine.state.config
-        waiters = sorted(engine.queue.waiters.values(), key=lambda each: each.rank)
-        queued = [[ask.pod.metadata.uid for ask in each.asks if ask.pod.gated] for each in waiters]
-        places = {uid: place for place, uids in enumerate(filter(None, queued), 1) for uid in uids}
-        pods = [engine.state.pods[uid] for uid in self._verdicts]
-        pods = [pod for pod in pods if not (pod.finished or pod.metadata.deletion_timestamp)]
-        if self.unseen:
-            places = {}  # Pods that the caller cannot see may be ahead.
+        config, places = self.engine.state.config, self._places
+        pods = [pod for pod in self._gated if not (pod.finished or pod.metadata.deletion_timestamp)]
         pods.sort(
             key=lambda pod: (
-                places.get(pod.metadata.uid, len(waiters) + 1),
+                places.get(pod.metadata.uid, len(places) + 1),
                 -effective_priority(pod, config),
                 pod.metadata.created,
             )
@@ -94,24 +127,23 @@ class Snapshot:
         return covers(quota.spec, namespace, {}, state.namespaces.get(namespace, {}))
 
 
-def quota_view(engine: Engine, quota: Quota, *, stored: bool = False) -> QuotaView:
+def quota_view(engine: Engine, quota: Quota, now: float, *, stored: bool = False, limits: Sequence[Limit] = ()) -> QuotaView:
     status = quota.source.status if stored else engine.status(quota.key)
     warnings = [each.message for each in status.conditions if (each.status == "True") != (each.type == "Ready")]
     if status.observed_generation != quota.source.metadata.generation:
         warnings.append("The manager has not counted this version of the quota yet.")
+    usage = [_usage(each, status.used.get(each.name, "0") if stored else None) for each in limits or quota.limits]
+    if meter := engine.budgets.meters.get(quota.budget_key):
+        usage.append(budget_view(meter, now, stored=stored).usage)
     return QuotaView(
         quota.source.metadata.namespace,
         quota.source.metadata.name,
         _scope(quota.spec),
         quota.spec.enforcement,
-        tuple(_usage(limit, status.used.get(limit.name, "0") if stored else None) for limit in limits_of(quota)),
+        tuple(usage),
         status.waiting_pods or 0,
         tuple(warnings),
     )
-
-
-def limits_of(quota: Quota) -> tuple[Limit, ...]:
-    return quota.gpu_limits
 
 
 def _usage(limit: Limit, reported: str | None) -> Usage:

@@ -44,6 +44,20 @@ class Waiting(View, frozen=True):
     message: str
 
 
+class HeldResize(Waiting, frozen=True):
+    change: str
+
+
+class BudgetView(View, frozen=True):
+    namespace: str
+    name: str
+    period: str
+    usage: Usage
+    burn_usd_per_hour: str
+    runs_out: bool
+    projection: str
+
+
 class Holding(View, frozen=True):
     holder: str
     amount: str
@@ -84,7 +98,7 @@ class Explanation(View, frozen=True):
     advice: tuple[str, ...]
 
 
-Outcome: TypeAlias = Literal["Running", "Start", "Wait", "Refuse"]
+Outcome: TypeAlias = Literal["Running", "Start", "Wait", "Refuse", "Evict"]
 
 
 class Planned(View, frozen=True):
@@ -95,6 +109,8 @@ class Planned(View, frozen=True):
     outcome: Outcome
     pods: tuple[str, ...]
     charge: str
+    # For each pod, at most. None if no budget prices it.
+    usd_per_hour: str | None
     reason: str
     message: str
 
@@ -102,6 +118,9 @@ class Planned(View, frozen=True):
 class Plan(View, frozen=True):
     workloads: tuple[Planned, ...]
     quotas: tuple[QuotaView, ...]
+    # Of the pods that would run, and of those that would wait. A shared claim counts once.
+    usd_per_hour: str | None
+    waiting_usd_per_hour: str | None
     skipped: dict[str, int]
     notes: tuple[str, ...]
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from gpuquota.api._core import Pod
 from gpuquota.api._dra import DeviceAsk
 from gpuquota.api._quantity import format_bytes, format_number
+from gpuquota.api._resize import PodSize, Sizes
 from gpuquota.charges._charge import Bound, Charge, GpuUse
 from gpuquota.engine._state import State
 from gpuquota.engine._views import counted
@@ -61,6 +62,21 @@ def request_lines(pod: Pod, state: State) -> Iterator[str]:
         yield f"claim {entry.name}: {wanted if spec else 'not found'}"
     if pod.spec.node_selector:
         yield f"nodes with {', '.join(f'{key}={value}' for key, value in pod.spec.node_selector.items())}"
+
+
+def size_change(pod: Pod, size: PodSize) -> str:
+    now = PodSize.of(pod)
+    before = {each.name: each for each in (*now.containers, *now.init_containers, now.pod) if each}
+    changes = []
+    for wanted in filter(None, (*size.containers, *size.init_containers, size.pod)):
+        old = before.get(wanted.name, Sizes())
+        for side, was, amounts in (("requests", old.requests, wanted.requests), ("limits", old.limits, wanted.limits)):
+            changes += (
+                f"{wanted.name or 'pod'} {side}.{name} {was.get(name, 'none')} to {amount}"
+                for name, amount in amounts.items()
+                if was.get(name) != amount
+            )
+    return ", ".join(changes)
 
 
 def _ask_text(ask: DeviceAsk) -> str:

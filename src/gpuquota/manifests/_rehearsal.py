@@ -8,7 +8,9 @@ from gpuquota.api._config import Config
 from gpuquota.api._core import ClaimReference, Named, Pod
 from gpuquota.api._dra import ResourceClaim
 from gpuquota.api._meta import Object, ObjectMeta, OwnerReference, timestamp
-from gpuquota.api._names import GATE
+from gpuquota.api._names import GANG_RELEASE, GATE, RESERVATION
+from gpuquota.charges._reservation import encode_reservation
+from gpuquota.engine._decisions import Eviction, Release
 from gpuquota.engine._engine import Engine
 from gpuquota.engine._outcomes import Outcomes
 from gpuquota.engine._views import Plan, counted
@@ -33,12 +35,21 @@ def rehearse(files: Manifests, config: Config, now: float, live: Sequence[Object
     return stage.outcomes.plan([*mentioned, *new_pods], dict(files.skipped), [*notes, *stage.notes])
 
 
+def _released(release: Release) -> Pod:
+    pod = release.pod
+    marks = {RESERVATION: encode_reservation(pod, release.reservation)}
+    marks |= {GANG_RELEASE: release.gang_mark} if release.gang_mark else {}
+    gates = tuple(each for each in pod.spec.scheduling_gates if each.name != GATE)
+    metadata = replace(pod.metadata, annotations=pod.metadata.annotations | marks)
+    return replace(pod, metadata=metadata, spec=replace(pod.spec, scheduling_gates=gates))
+
+
 class _Stage:
     def __init__(self, config: Config, now: float, *, offline: bool) -> None:
         self._engine, self._now, self._offline = Engine(config), now, offline
         self._priorities = dict(_BUILT_IN_PRIORITIES)
         self._default_class = ""
-        self.outcomes = Outcomes(self._engine)
+        self.outcomes = Outcomes(self._engine, now)
         self.notes: dict[str, None] = {}
 
     def restore(self, item: Object) -> None:
@@ -49,7 +60,15 @@ class _Stage:
             self._engine.store(self._with_claims(item) if isinstance(item, Pod) and item.gated else item)
 
     def decide(self) -> None:
-        self.outcomes.record(self._engine.decide(self._now))
+        while decisions := self._engine.decide(self._now):
+            for decision in decisions:
+                self.outcomes.record(decision)
+                if isinstance(decision, Eviction):
+                    for pod in decision.pods:
+                        self._engine.discard(pod)
+                # No claim is swapped here, so such a release stays as the engine assumed it.
+                elif isinstance(decision, Release) and not decision.narrowings:
+                    self._engine.store(_released(decision))
 
     def create(self, pod: Pod) -> Pod:
         name = pod.spec.priority_class_name or self._default_class

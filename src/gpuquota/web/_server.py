@@ -47,6 +47,8 @@ class Page:
             "history": self._history.points,
             "historySeconds": WINDOW_SECONDS,
             "queue": snapshot.queue(self._scope),
+            "resizes": snapshot.resizes(self._scope),
+            "budgets": snapshot.budgets(self._scope),
             "devices": fleet(snapshot),
         }
         self._body = msgspec.json.encode(self._data)

@@ -2,7 +2,7 @@
 
 const POLL_MILLISECONDS = 2000;
 const PAGE_SIZE = 24;
-const LABELS = { gpuCount: "GPUs", vramBytes: "VRAM" };
+const LABELS = { gpuCount: "GPUs", vramBytes: "VRAM", "requests.cpu": "CPU", "requests.memory": "Memory", budget: "Budget" };
 
 const filter = document.getElementById("filter");
 const shown = {};
@@ -63,12 +63,15 @@ function chart(points, cap) {
 }
 
 function quotaCard(quota) {
+  // A cap on each namespace or user has a meter for each, the fullest first.
+  const leftOut = quota.usage.filter(({ limit }) => limit.startsWith("per")).slice(3);
   return element(
     "article",
     "card",
     split(element("h3", "", key(quota)), quota.waitingPods && span(`${quota.waitingPods} waiting`, "warning")),
     muted(quota.covers + (quota.enforcement === "Queue" ? "" : ` · ${quota.enforcement}`)),
-    ...quota.usage.map(meter),
+    ...quota.usage.filter((usage) => !leftOut.includes(usage)).map(meter),
+    leftOut.length && muted(`and ${leftOut.length} more`),
     ...quota.warnings.map((warning) => element("p", "warning", warning)),
     chart(data.history[key(quota)], quota.usage[0].cap),
   );
