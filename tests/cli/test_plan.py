@@ -7,10 +7,14 @@ from gpuquota.sandbox._fleet import H100, nvidia_class
 from tests.builders import (
     GI,
     ON_H100,
+    ON_L4,
     ask,
+    budget,
     claim,
     claim_pod,
+    cpu_pod,
     dra_node,
+    gang,
     manifest,
     mixed_fleet,
     pod,
@@ -117,6 +121,49 @@ def test_a_shared_claim_and_a_groups_claim_count_once(plan):
         workload("Deployment", "own", claim_pod("p", template="one"), replicas=2),
     )
     assert {name for name, fate in fates(result).items() if fate != "Start"} == {"own-1"}
+
+
+def test_cpu_only_pods_wait_under_hard(plan):
+    result = plan(team(0, hard={"cpu": 3}), cpu_pod("a", "2500m"), cpu_pod("b", 1))
+    assert fates(result) == {"a": "Start", "b": "QuotaExceeded"}
+    assert {"limit": "requests.cpu", "used": 2.5, "cap": 3, "text": "2500m / 3"} in result["quotas"][0]["usage"]
+
+
+def test_a_gang_starts_whole_or_not_at_all(plan):
+    result = plan(team(3), *gang("a", 2), *gang("b", 2), *gang("c", 2, members=1))
+    assert list(fates(result).values()) == ["Start", "Start", "QuotaExceeded", "QuotaExceeded", "GangIncomplete"]
+
+
+def test_evictions_are_shown(plan):
+    result = plan(
+        team(2, preemption="LowerPriority"),
+        priority_class("top", 10**6),
+        pod("low", 2),
+        pod("high", priorityClassName="top"),
+    )
+    assert [(each["pods"], each["outcome"]) for each in result["workloads"]] == [
+        (["low"], "Evict"),
+        (["high"], "Start"),
+    ]
+
+
+def test_the_cost_is_that_of_the_dearest_card_and_counts_a_shared_claim_once(gpuquota):
+    rates = [{"model": "H100", "usdPerHour": 4}, {"usdPerHour": "1.10"}]
+    files = stream(
+        *mixed_fleet(),
+        *dra_node("n", H100),
+        nvidia_class(),
+        budget(100, gpuRates=rates, cpuUSDPerHour=0.05),
+        team(4, costBudgetRef="budget"),
+        claim("shared", ask()),
+        workload("Deployment", "sharers", claim_pod("p", claim="shared"), replicas=2),
+        pod("any", requests={"cpu": 2}),
+        workload("Job", "small", pod("p", 2, nodeSelector=ON_L4), parallelism=2),
+        cpu_pod("free", 8),
+    )
+    result = json.loads(gpuquota("plan", "-f", "-", "-o", "json", stdin=files).out)
+    assert [each["usdPerHour"] for each in result["workloads"]] == ["4.00", "4.10", "2.20", "2.20", None]
+    assert "up to $10.30 an hour, and those that wait $2.20 more" in gpuquota("plan", "-f", "-", stdin=files).out
 
 
 def test_namespaces_that_the_files_lack_still_have_their_name_as_a_label(plan):

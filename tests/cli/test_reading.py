@@ -14,7 +14,7 @@ from gpuquota.api._errors import UserError
 from gpuquota.manifests._config_file import parse_config
 from gpuquota.manifests._objects import MOST_BYTES, Manifests
 from gpuquota.manifests._rehearsal import rehearse
-from tests.builders import ask, claim_pod, dra_node, pod, quota, required, template, workload
+from tests.builders import ask, budget, claim_pod, dra_node, pod, quota, required, template, workload
 from tests.world import START
 
 TEXT = """\
@@ -97,6 +97,8 @@ def test_every_way_of_saving_gives_the_same_plan(gpuquota, data):
         ),
         ("namespaceRef: default", "selector: {team: a}", "6: spec.selector.team: no such field"),
         ("  namespaceRef: default\n", "", "5: spec: exactly one of selector or namespaceRef"),
+        ("gpuCount: 3", "gpuCount: 3\n  hard: {request.cpu: 4}", "8: spec.hard.request.cpu: .*mean requests.cpu"),
+        ("namespaceRef: default", "selector: {matchExpressions: [{key: a, operator: in}]}", "6: .*did you mean In"),
         ("kind: GPUQuota", "kind: GpuQuota", "2: kind: .*did you mean GPUQuota"),
         ("llmkube.dev", "llmkube.io", "1: apiVersion: .*use inference.llmkube.dev/v1alpha1"),
         ("apps/v1", "v1", "9: apiVersion: cannot read Deployment in v1; use apps/v1"),
@@ -190,11 +192,18 @@ def _slots(value):
         yield from _slots(value[key])
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(derandomize=True, max_examples=600, deadline=None)
 @given(st.data())
 def test_any_wrong_value_gives_a_plan_or_one_line(data):
     items = [
-        quota(2, namespaceRef="default", models=[{"model": "L4", "gpuCount": 1}]),
+        quota(
+            2,
+            namespaceRef="default",
+            models=[{"model": "L4", "gpuCount": 1}],
+            hard={"requests.cpu": 4},
+            costBudgetRef="budget",
+        ),
+        budget("9.5", gpuRates=[{"model": "L4", "usdPerHour": 1.5}], timeZone="UTC"),
         *dra_node("n", ("L4", 24576)),
         template("t", ask("true")),
         {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": {"name": "gpu.nvidia.com"}},
@@ -204,7 +213,7 @@ def test_any_wrong_value_gives_a_plan_or_one_line(data):
     document = json.loads(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
     slots = list(_slots(document))
     holder, key = slots[data.draw(st.integers(0, len(slots) - 1))]
-    holder[key] = data.draw(st.sampled_from([None, True, -1, 0, 1.5, "", "x\ny", [], [None], {}, {"a": 1}]))
+    holder[key] = data.draw(st.sampled_from([None, True, -1, 0, 1.5, "", "x\ny", "5k", [], [None], {}, {"a": 1}]))
     files = Manifests("default")
     try:
         files.add(json.dumps(document).encode(), "f")

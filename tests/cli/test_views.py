@@ -11,7 +11,21 @@ from gpuquota.engine._fleet_view import fleet
 from gpuquota.engine._snapshot import Snapshot
 from gpuquota.kube._certificates import new_authority
 from gpuquota.sandbox._fleet import A100, H100, L4, node, nvidia_class, plugin_node, resource_slice
-from tests.builders import GPU, ask, claim, claim_pod, dra_node, manifest, mixed_fleet, namespace, pod, quota
+from tests.builders import (
+    GPU,
+    ask,
+    budget,
+    claim,
+    claim_pod,
+    cpu_pod,
+    dra_node,
+    gang,
+    manifest,
+    mixed_fleet,
+    namespace,
+    pod,
+    quota,
+)
 from tests.world import World, typed
 
 
@@ -63,6 +77,45 @@ def test_explain_gives_each_quotas_own_verdict_and_only_rivals_as_ahead():
     assert [each.name for each in look(world).quotas("other")] == ["theirs", "pool"]
 
 
+def test_explain_holds_a_quota_against_the_whole_gang():
+    world = World(*mixed_fleet(), quota(3), pod("holder", 2), *gang("g", 2))
+    case = explain(look(world), typed(world.objects["Pod", "g-1"]), None)
+    assert (case.quotas[0].has_room, case.ahead) == (False, ())
+    assert case.advice == ("Free 1 of gpuCount in GPUQuota team/quota, or raise it to 4.",)
+
+
+def test_a_held_resize_is_listed_and_explained():
+    world = World(*mixed_fleet(), quota(0, hard={"cpu": 5}), cpu_pod("a", 2), cpu_pod("b", 2))
+    world.bind("a", "cpu")
+    world.ask_resize("a", 4)
+    [resize] = look(world).resizes()
+    assert (resize.position, resize.change, resize.reason) == (1, "main requests.cpu 2 to 4", "QuotaExceeded")
+    assert (
+        "resize (main requests.cpu 2 to 4) is held"
+        in explain(look(world), typed(world.objects["Pod", "a"]), None).summary
+    )
+    del world.objects["Pod", "b"]
+    assert look(world).quotas()[0].usage[2].text == "2 / 5"
+
+
+def test_a_budget_is_shown_as_of_now_and_to_a_tenant_as_last_written():
+    world = World(
+        *mixed_fleet(),
+        budget(100, period="Total", gpuRates=[{"usdPerHour": 2}]),
+        quota(2, costBudgetRef="budget"),
+        pod("a"),
+    )
+    world.bind("a", "l4")
+    world.advance(3600)
+    world.checkpoint()
+    world.advance(3600)
+    [shown] = look(world).budgets("team")
+    assert (shown.usage.text, shown.burn_usd_per_hour) == ("$4.00 / $100.00", "2.00")
+    assert f"runs out on {datetime.fromtimestamp(world.now + 48 * 3600, UTC):%Y-%m-%d %H:%M}" in shown.projection
+    partial = Snapshot(world.config, map(typed, world.objects.values()), world.now, ("nodes",))
+    assert partial.quotas()[0].usage[-1].text == "$2.00 / $100.00"
+
+
 def test_the_fleet_shows_taints_health_and_holders():
     ailing = plugin_node("l4", L4, 4) | {"spec": {"taints": [{"key": "spot", "effect": "NoSchedule"}]}}
     ailing["status"]["allocatable"] = {GPU: "3"}
@@ -93,6 +146,8 @@ MIG = "nvidia.com/mig-1g.5gb"
         ([quota(1, namespaceRef="taem")], "there is no namespace taem", "namespaceRef"),
         ([quota(1, selector={"matchLabels": {"a": "b"}}, selectorTarget="Namespaces")], "no namespace", "selector"),
         ([quota(1, selector={"matchLabels": {"a": "b"}}), namespace("n", {"a": "b"})], "no pod", "selectorTarget"),
+        ([quota(1, costBudgetRef="b")], "CostBudget team/b, which does not exist", "Create it"),
+        ([namespace("n"), *(quota(5, n, n, guaranteedGPUCount=5) for n in ("n", "team"))], "guarantee 10", "Lower"),
         ([quota(9)], "promises 9 GPUs, and the cluster has 8", "Lower gpuCount"),
         ([quota(1, models=[{"model": "A10", "gpuCount": 1}])], "1 of model A10, and the cluster has 0", "model's name"),
         ([quota(1), pod("p", 0, limits={MIG: 1})], "counts slices as whole GPUs, for team/p", "counting: Fractions"),

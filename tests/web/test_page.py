@@ -6,7 +6,7 @@ from gpuquota.engine._snapshot import Snapshot
 from gpuquota.sandbox._fleet import plugin_node
 from gpuquota.web._history import History
 from gpuquota.web._server import Page
-from tests.builders import mixed_fleet, pod, quota
+from tests.builders import budget, cpu_pod, mixed_fleet, pod, quota
 from tests.cluster.harness import eventually
 from tests.web.browser import CHROMIUM, chromium
 from tests.world import World, typed
@@ -54,6 +54,20 @@ async def test_the_page_follows_changes_and_says_when_it_cannot(tab, served):
     assert "team/b (1)" in (await tab.texts("#devices .card"))[1]
     assert await tab.texts("#notice") == ["Out of date"]
     assert tab.errors == []
+
+
+async def test_held_resizes_and_budgets_are_shown(tab, served):
+    page, url = served
+    spending = budget(50, period="Total", gpuRates=[{"usdPerHour": 2}])
+    world = World(*mixed_fleet(), spending, quota(1, hard={"cpu": 4}, costBudgetRef="budget"), cpu_pod("a", 2, gpus=1))
+    world.bind("a", "l4")
+    world.ask_resize("a", 6)
+    show(page, world)
+    await tab.open(url)
+    assert "main requests.cpu 2 to 6" in (await tab.texts("#resizes .row"))[0]
+    [card] = await tab.texts("#budgets .card")
+    assert "$2.00 an hour" in card
+    assert "runs out on" in card
 
 
 async def test_names_and_messages_stay_text(tab, served):

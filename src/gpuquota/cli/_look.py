@@ -76,7 +76,11 @@ def queue(
         if output:
             emit({"pods": pods, "resizes": resizes, "unseen": snapshot.unseen}, output)
             return
-        show(queue_screen([*pods, *resizes], snapshot.now) if pods or resizes else paragraph(_nothing("pod waits", scope), 0))
+        show(
+            queue_screen([*pods, *resizes], snapshot.now)
+            if pods or resizes
+            else paragraph(_nothing("pod waits", scope), 0)
+        )
         if snapshot.unseen:
             note(unseen_note(snapshot.unseen))
 

@@ -8,7 +8,7 @@ from typing import Literal
 from cyclopts import App, Parameter
 
 from gpuquota.api._errors import UserError
-from gpuquota.cli import _completion, _look, _operate, _plan, _try_out
+from gpuquota.cli import _completion, _look, _operate, _plan, _report, _try_out
 from gpuquota.cli._common import printable
 
 _FLAGS_WITH_VALUES = ("-n", "--namespace", "-o", "--output", "--kubeconfig", "--context")
@@ -35,8 +35,10 @@ def build_app() -> App:
         help_formatter="plain",
         error_formatter=lambda error: f"gpuquota: {error}",
     )
-    for command in (*_look.COMMANDS, *_plan.COMMANDS, *_try_out.COMMANDS, *_operate.COMMANDS, completion):
-        app.command(command)
+    for module in (_look, _plan, _report, _try_out, _operate):
+        for command in module.COMMANDS:
+            app.command(command)
+    app.command(completion)
     return app
 
 

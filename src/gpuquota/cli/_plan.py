@@ -25,7 +25,8 @@ def plan(
     recursive: Annotated[bool, Parameter(alias="-R", help="Read subdirectories too.", show_default=False)] = False,
     live: Annotated[bool, Parameter(help="Lay the files over the current cluster.", show_default=False)] = False,
     fail_on_wait: Annotated[
-        bool, Parameter(help=f"Exit with {_WOULD_WAIT} if a pod would wait, or be refused or evicted.", show_default=False)
+        bool,
+        Parameter(help=f"Exit with {_WOULD_WAIT} if a pod would wait, or be refused or evicted.", show_default=False),
     ] = False,
     namespace: Annotated[Namespace, Parameter(help="The namespace of objects that name none.")] = None,
     output: Output = None,

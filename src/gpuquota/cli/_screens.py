@@ -6,7 +6,18 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from gpuquota.cli._terminal import Lines, age, bar, paragraph, table, text
-from gpuquota.engine._views import DeviceGroup, Explanation, Finding, HeldResize, Plan, QuotaView, Usage, Waiting, counted, some
+from gpuquota.engine._views import (
+    DeviceGroup,
+    Explanation,
+    Finding,
+    HeldResize,
+    Plan,
+    QuotaView,
+    Usage,
+    Waiting,
+    counted,
+    some,
+)
 
 _Row = Sequence[Text | str | int]
 _LABELS = {"gpuCount": "GPUs", "vramBytes": "VRAM", "requests.cpu": "CPU", "requests.memory": "memory"}

@@ -137,7 +137,9 @@ def _quota(snapshot: Snapshot, quota: Quota, groups: list[DeviceGroup]) -> Itera
             fix = "To count each by its share of the card, set counting: Fractions."
             yield warning(f"counts slices as whole GPUs, for {some(sliced)}.", fix)
     if quota.budget_key and quota.budget_key not in state.budgets:
-        yield warning(f"names CostBudget {quota.budget_key}, which does not exist.", "Create it, or remove costBudgetRef.")
+        yield warning(
+            f"names CostBudget {quota.budget_key}, which does not exist.", "Create it, or remove costBudgetRef."
+        )
     for limit in quota.limits:
         if limit.cap is not None and limit.used > limit.cap:
             message = f"is over its limit: {limit.show(limit.used)} of {limit.name} {limit.show(limit.cap)} is in use."

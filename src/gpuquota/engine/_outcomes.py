@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpuquota.api._budget import CostBudget
 from gpuquota.api._core import Pod
 from gpuquota.api._meta import Object
@@ -50,8 +52,11 @@ class Outcomes:
         if isinstance(decision, Release) and decision.pod.gated:
             self._releases[decision.pod.metadata.uid] = decision
         elif isinstance(decision, Eviction):
-          for pod in decision.pods:
-            self._ended[pod.metadata.uid] = pod, _Fate("Evict", self._bounds(pod), decision.reason, decision.message)
+            for pod in decision.pods:
+                self._ended[pod.metadata.uid] = (
+                    pod,
+                    _Fate("Evict", self._bounds(pod), decision.reason, decision.message),
+                )
 
     def refuse(self, pod: Pod, reason: str, message: str) -> None:
         self._ended[pod.metadata.uid] = pod, _Fate("Refuse", self._bounds(pod), reason, message)
@@ -60,14 +65,16 @@ class Outcomes:
         """Covers the subjects, the quotas over them, and other pods that they would affect."""
         state = self._engine.state
         quotas = {state.quotas.by_key[each.key] for each in subjects if isinstance(each, GPUQuota)}
-        quotas.update(q for each in subjects if isinstance(each, CostBudget) for q in state.quotas.naming_budget[each.key])
+        quotas.update(
+            q for each in subjects if isinstance(each, CostBudget) for q in state.quotas.naming_budget[each.key]
+        )
         pods = {each.metadata.uid: each for each in subjects if isinstance(each, Pod)}
         for uid, pod in state.pods.items():
             if uid in self._releases or (pod.gated and not quotas.isdisjoint(state.concerned(pod).quotas)):
                 pods.setdefault(uid, pod)
         pods |= {uid: pod for uid, (pod, _) in self._ended.items()}
 
-        alike: dict[tuple[str, str, Outcome, str, str | None, str, str], list[str]] = defaultdict(list)
+        alike: dict[Planned, list[str]] = defaultdict(list)
         costs: dict[Outcome, dict[str, Fraction]] = defaultdict(dict)
         unpriced = False
         for pod in (state.pods.get(uid, pod) for uid, pod in pods.items()):
@@ -78,12 +85,14 @@ class Outcomes:
                 costs[fate.outcome] |= prices or {}
                 kind, name = owner_of(pod)
                 row = pod.metadata.namespace, f"{kind.lower()}/{name}", fate.outcome
-                alike[*row, charge, _total(prices or {}), fate.reason, fate.message].append(pod.metadata.name)
+                alike[Planned(*row, (), charge, _total(prices or {}), fate.reason, fate.message)].append(
+                    pod.metadata.name
+                )
                 quotas.update(state.concerned(pod).quotas)
         running = costs["Start"] | costs["Running"]
         shown = sorted(quotas, key=lambda each: each.key)
         return Plan(
-            tuple(Planned(*key[:3], tuple(names), *key[3:]) for key, names in alike.items()),
+            tuple(replace(row, pods=tuple(names)) for row, names in alike.items()),
             tuple(quota_view(self._engine, each, self._now) for each in shown),
             _total(running),
             _total({key: cost for key, cost in costs["Wait"].items() if key not in running}),

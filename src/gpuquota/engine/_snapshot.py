@@ -14,9 +14,9 @@ from gpuquota.engine._costs import budget_view
 from gpuquota.engine._engine import Engine
 from gpuquota.engine._limits import Limit
 from gpuquota.engine._quotas import Quota, covers, effective_priority
+from gpuquota.engine._resizes import RESIZE_PREFIX
 from gpuquota.engine._views import BudgetView, HeldResize, QuotaView, Usage, Waiting
 from gpuquota.engine._wording import size_change
-from gpuquota.engine._resizes import RESIZE_PREFIX
 
 FITS = "Fits"
 
@@ -34,7 +34,10 @@ class Snapshot:
                 self.nodes[item.key] = item
         decisions = engine.decide(now)
         self._gated = [pod for pod in engine.state.pods.values() if pod.gated]
-        names = (*(pod.metadata.uid for pod in self._gated), *(RESIZE_PREFIX + uid for uid in engine.state.resize_requests))
+        names = (
+            *(pod.metadata.uid for pod in self._gated),
+            *(RESIZE_PREFIX + uid for uid in engine.state.resize_requests),
+        )
         self._verdicts = {name: engine.verdict(name) for name in names}
         if decisions or engine.accounts.grants:
             # Back to what the objects show: only the manager's decisions count.
@@ -127,7 +130,9 @@ class Snapshot:
         return covers(quota.spec, namespace, {}, state.namespaces.get(namespace, {}))
 
 
-def quota_view(engine: Engine, quota: Quota, now: float, *, stored: bool = False, limits: Sequence[Limit] = ()) -> QuotaView:
+def quota_view(
+    engine: Engine, quota: Quota, now: float, *, stored: bool = False, limits: Sequence[Limit] = ()
+) -> QuotaView:
     status = quota.source.status if stored else engine.status(quota.key)
     warnings = [each.message for each in status.conditions if (each.status == "True") != (each.type == "Ready")]
     if status.observed_generation != quota.source.metadata.generation:

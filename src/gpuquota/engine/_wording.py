@@ -67,7 +67,7 @@ def request_lines(pod: Pod, state: State) -> Iterator[str]:
 def size_change(pod: Pod, size: PodSize) -> str:
     now = PodSize.of(pod)
     before = {each.name: each for each in (*now.containers, *now.init_containers, now.pod) if each}
-    changes = []
+    changes: list[str] = []
     for wanted in filter(None, (*size.containers, *size.init_containers, size.pod)):
         old = before.get(wanted.name, Sizes())
         for side, was, amounts in (("requests", old.requests, wanted.requests), ("limits", old.limits, wanted.limits)):

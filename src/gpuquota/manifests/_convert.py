@@ -12,19 +12,22 @@ from msgspec import inspect
 
 from gpuquota.api._core import Container, Resources
 from gpuquota.api._errors import UserError
-from gpuquota.api._meta import LabelSelector
+from gpuquota.api._meta import LabelSelector, Requirement
 from gpuquota.api._quantity import parse
-from gpuquota.api._quota import OwnShape
+from gpuquota.api._quota import Hard, OwnShape
 from gpuquota.manifests._yaml import Document
 
 _Shape = TypeVar("_Shape")
 FieldPath = Sequence[str | int]
 
 # Of these we know every field. Of the rest we read only some, and so can spot only a near miss.
-_COMPLETE = (OwnShape, LabelSelector, Resources)
+_COMPLETE = (OwnShape, Hard, LabelSelector, Resources)
 # Fields of Kubernetes that we do not read, and that are spelled much like one that we do.
 _LOOKALIKES = frozenset({"podAffinity", "generateName", "preferredDuringSchedulingIgnoredDuringExecution"})
+_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
+_DOLLARS = r"[0-9]{1,15}(\.[0-9]{1,12})?"
 _PATTERN_EXAMPLES = (
+    ("^[A-Z]", "a time zone such as Europe/Berlin"),
     ("/)?", "a name such as example.com/name"),
     ("^[a-z0-9]", "a name of lower-case letters, digits and dashes"),
 )
@@ -75,10 +78,16 @@ def _checked(document: Document, value: Any, info: inspect.Type, path: tuple[str
         fields, result = _fields(info), {}
         for key, item in value.items():
             if key in fields:
+                # Money has a quantity's type, but takes no suffix.
+                if isinstance(item, str) and "usd" in key.lower() and not re.fullmatch(_DOLLARS, item):
+                    raise mistake(document, (*path, key), "expected dollars, such as 4.50")
                 if item is not None:
                     result[key] = _checked(document, item, fields[key], (*path, key))
             elif problem := _misspelling(key, info.cls):
                 raise mistake(document, (*path, key), problem)
+        if info.cls is Requirement and (operator := str(result.get("operator", "In"))) not in _OPERATORS:
+            problem = f"must be one of {', '.join(_OPERATORS)}{suggestion(operator, _OPERATORS)}"
+            raise mistake(document, (*path, "operator"), problem)
         return result
     if isinstance(info, inspect.DictType) and isinstance(value, dict):
         inner = _bare(info.value_type)
@@ -88,7 +97,9 @@ def _checked(document: Document, value: Any, info: inspect.Type, path: tuple[str
     if isinstance(info, inspect.VarTupleType) and isinstance(value, list):
         inner = _bare(info.item_type)
         return [_checked(document, item, inner, (*path, index)) for index, item in enumerate(value)]
-    if _is_quantity(info) and isinstance(value, str | int | float):
+    if _is_quantity(info):
+        if not isinstance(value, str | int | float):
+            raise mistake(document, path, "expected one amount, such as 2, 500m or 80Gi")
         value = value.strip() if isinstance(value, str) else value
         try:
             negative = parse(str(value)) < 0

@@ -10,10 +10,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpuquota.api._budget import CostBudget
 from gpuquota.api._core import Pod
 from gpuquota.api._errors import UserError
 from gpuquota.api._meta import Object
 from gpuquota.api._quota import GPUQuota
+from gpuquota.engine._periods import zone_of
 from gpuquota.engine._workloads import Workload
 from gpuquota.kube._kinds import ENGINE_KINDS
 from gpuquota.kube._resources import DEPLOYMENTS, Resource
@@ -97,6 +99,8 @@ class Manifests:
                 raise mistake(document, (*path, "metadata", name), problem)
         if isinstance(item, GPUQuota) and (item.spec.selector is None) == (item.spec.namespace_ref is None):
             raise mistake(document, (*path, "spec"), "exactly one of selector or namespaceRef must be set")
+        if isinstance(item, CostBudget) and not zone_of(item.spec):
+            raise mistake(document, (*path, "spec", "timeZone"), "must be a time zone such as Europe/Berlin")
         if isinstance(item, Pod) and not item.spec.containers:
             raise mistake(document, (*path, "spec"), "containers is missing")
         if isinstance(item, Workload) and not item.spec.template.spec.containers:
