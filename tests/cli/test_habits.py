@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -66,7 +67,12 @@ def test_help_loads_nothing_heavy():
     loaded = {line.rpartition("|")[2].strip() for line in trace.stderr.splitlines()}
     assert "explain" in trace.stdout
     assert "gpuquota.cli._main" in loaded
-    assert not loaded & {"aiohttp", "asyncio", "msgspec", "yaml", "gpuquota.engine", "importlib.metadata"}
+    assert not loaded & {"aiohttp", "asyncio", "msgspec", "yaml", "gpuquota.engine", "importlib.metadata", "rich"}
+
+
+@pytest.mark.parametrize("words", ["plan --help", "-h plan", "help plan", "plan -f x -h"])
+def test_each_command_has_its_help(gpuquota, words):
+    assert re.search(r"-f, --filename FILENAME +A file, a directory", gpuquota(*words.split()).out)
 
 
 def test_bash_completes_commands(gpuquota):

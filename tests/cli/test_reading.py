@@ -136,6 +136,7 @@ def test_a_mistake_in_a_json_list_has_its_line_too(gpuquota):
 def test_real_fields_that_resemble_ours_and_other_projects_kinds_pass(gpuquota):
     affinity = {"podAffinity": {}, "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}}
     ordinary = pod("", affinity=affinity, hostname="h", runtimeClassName="nvidia", schedulerName="other")
+    ordinary["status"] = {"containerStatuses": [{"started": True}]}
     ordinary["metadata"] = {"generateName": "run-"}
     others = [("batch.volcano.sh/v1alpha1", "Job"), ("scheduling.x-k8s.io/v1alpha1", "PodGroup"), ("v1", "Service")]
     documents = [ordinary, ordinary, *({"apiVersion": version, "kind": kind} for version, kind in others)]

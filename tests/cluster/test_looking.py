@@ -13,12 +13,13 @@ import aiohttp
 import pytest
 import yaml
 
+from gpuquota.api._names import ADMITTED
 from gpuquota.kube import _resources as kinds
 from gpuquota.manifests._yaml import read_documents
 from gpuquota.sandbox._demo import EXAMPLES
 from gpuquota.sandbox._fleet import demo_fleet
 from tests.builders import GI, ON_L4, pod, quota, workload
-from tests.cluster.harness import eventually, gated
+from tests.cluster.harness import condition, eventually, gated
 
 CHARTS = Path(__file__).parents[2] / "charts"
 
@@ -115,7 +116,8 @@ async def test_watch_and_the_page_follow_the_cluster(cluster):
 def tally(plan):
     pods = Counter()
     for each in plan["workloads"]:
-        pods[each["namespace"], each["outcome"]] += len(each["pods"])
+        if each["outcome"] != "Evict":  # Those are gone, and their replacements are counted.
+            pods[each["namespace"], each["outcome"]] += len(each["pods"])
     return pods
 
 
@@ -125,7 +127,11 @@ async def test_plan_agrees_with_the_cluster_on_the_examples(bare):
         each for path in sorted(EXAMPLES.glob("*.yaml")) for each in yaml.safe_load_all(path.read_text()) if each
     ]
     plan = await data_of(bare, "plan", "-f", "-", "-f", EXAMPLES, stdin="".join(map(json.dumps, fleet)))
-    assert {each["outcome"] for each in plan["workloads"]} >= {"Start", "Wait"}
+    assert {each["outcome"] for each in plan["workloads"]} >= {"Start", "Wait", "Evict"}
+
+    async def decided(meta):
+        stored = await bare.pod(meta["name"], meta["namespace"])
+        return not gated(stored) or condition(stored, ADMITTED)
 
     namespaces = [each for each in documents if each["kind"] == "Namespace"]
     workloads = [each for each in documents if each["kind"] in ("Pod", "Deployment", "StatefulSet", "Job")]
@@ -135,7 +141,10 @@ async def test_plan_agrees_with_the_cluster_on_the_examples(bare):
     await bare.create(*(each for each in documents if each not in namespaces and each not in workloads))
     for each in plan["quotas"]:
         await bare.until_ready(each["name"], each["namespace"])
-    await bare.create(*workloads)
+    for each in workloads:
+        await bare.create(each)
+        if each["kind"] == "Pod":  # A later pod must not overtake it.
+            await eventually(lambda each=each: decided(each["metadata"]))
 
     async def real():
         pods = [each for ns in bare.namespaces for each in await bare.list(kinds.PODS, ns)]

@@ -23,7 +23,7 @@ def status(
     *,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
-    watch: Annotated[bool, Parameter(alias="-w", help="Keep it up to date until Ctrl-C.", show_default=False)] = False,
+    watch: Annotated[bool, Parameter(alias="-w", help="Keep it up to date until Ctrl-C.")] = False,
     output: Output = None,
     config: Settings = None,
     cluster: Cluster = Cluster(),

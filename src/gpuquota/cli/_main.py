@@ -3,12 +3,13 @@
 import io
 import os
 import sys
+from collections.abc import Callable
 from typing import Literal
 
 from cyclopts import App, Parameter
 
 from gpuquota.api._errors import UserError
-from gpuquota.cli import _completion, _look, _operate, _plan, _report, _try_out
+from gpuquota.cli import _completion, _help, _look, _operate, _plan, _report, _try_out
 from gpuquota.cli._common import printable
 
 _FLAGS_WITH_VALUES = ("-n", "--namespace", "-o", "--output", "--kubeconfig", "--context")
@@ -25,6 +26,20 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     print(_completion.script(build_app(), shell))
 
 
+_COMMANDS: dict[str, Callable[..., None]] = {
+    command.__name__.replace("_", "-"): command
+    for commands in (
+        _look.COMMANDS,
+        _plan.COMMANDS,
+        _report.COMMANDS,
+        _try_out.COMMANDS,
+        _operate.COMMANDS,
+        [completion],
+    )
+    for command in commands
+}
+
+
 def build_app() -> App:
     app = App(
         name="kubectl gpuquota" if os.path.basename(sys.argv[0]) == "kubectl-gpuquota" else "gpuquota",  # noqa: PTH119
@@ -32,13 +47,10 @@ def build_app() -> App:
         version=_version,
         default_parameter=Parameter(negative=()),
         help_format="plaintext",
-        help_formatter="plain",
         error_formatter=lambda error: f"gpuquota: {error}",
     )
-    for module in (_look, _plan, _report, _try_out, _operate):
-        for command in module.COMMANDS:
-            app.command(command)
-    app.command(completion)
+    for command in _COMMANDS.values():
+        app.command(command)
     return app
 
 
@@ -51,11 +63,20 @@ def _command_first(words: list[str]) -> list[str]:
     return words[index : index + 1] + words[:index] + words[index + 1 :]
 
 
+def _dispatch(app: App, words: list[str]) -> None:
+    if words and (words[0] == "__complete" or not ({"-h", "--help"} & set(words) or words[0] == "help")):
+        app(words)
+    elif name := next((word for word in words[:2] if word in _COMMANDS), None):
+        print(_help.command_help(app, name))
+    else:
+        print(_help.overview(app, _COMMANDS))
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal's encoding.
     try:
-        build_app()(_command_first(sys.argv[1:]))
+        _dispatch(build_app(), _command_first(sys.argv[1:]))
     except UserError as error:
         sys.exit(f"gpuquota: {printable(str(error))}")
     except KeyboardInterrupt:

@@ -75,7 +75,7 @@ def paragraph(message: str, indent: int = 2, style: str = "") -> Lines:
 def bar(used: float, cap: float | None) -> Text:
     if cap is None:
         return Text("no cap", "dim")
-    share = used / cap if cap else 1
+    share = used / cap if cap else float(used > 0)
     # Empty and full must mean just that, however the share rounds.
     filled = _BAR if share >= 1 else min(max(round(share * _BAR), used > 0), _BAR - 1)
     full, empty = "█░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#."

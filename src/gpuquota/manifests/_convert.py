@@ -22,8 +22,6 @@ FieldPath = Sequence[str | int]
 
 # Of these we know every field. Of the rest we read only some, and so can spot only a near miss.
 _COMPLETE = (OwnShape, Hard, LabelSelector, Resources)
-# Fields of Kubernetes that we do not read, and that are spelled much like one that we do.
-_LOOKALIKES = frozenset({"podAffinity", "generateName", "preferredDuringSchedulingIgnoredDuringExecution"})
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 _DOLLARS = r"[0-9]{1,15}(\.[0-9]{1,12})?"
 _PATTERN_EXAMPLES = (
@@ -83,7 +81,7 @@ def _checked(document: Document, value: Any, info: inspect.Type, path: tuple[str
                     raise mistake(document, (*path, key), "expected dollars, such as 4.50")
                 if item is not None:
                     result[key] = _checked(document, item, fields[key], (*path, key))
-            elif problem := _misspelling(key, info.cls):
+            elif "status" not in path and (problem := _misspelling(key, info.cls)):
                 raise mistake(document, (*path, key), problem)
         if info.cls is Requirement and (operator := str(result.get("operator", "In"))) not in _OPERATORS:
             problem = f"must be one of {', '.join(_OPERATORS)}{suggestion(operator, _OPERATORS)}"
@@ -120,8 +118,16 @@ def _misspelling(key: str, shape: type) -> str | None:
         return "no such field" + (misplaced or suggestion(key, names))
     if shape is Container and key in ("limits", "requests"):
         return "no such field; put it under resources"
-    hint = suggestion(key, (name for name in names if abs(len(name) - len(key)) <= 2), cutoff=0.8)
-    return f"no such field{hint}" if hint and key not in _LOOKALIKES else None
+    hint = suggestion(key, (name for name in names if _is_slip(key.lower(), name.lower())), cutoff=0.8)
+    return f"no such field{hint}" if hint else None
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Whether about one keystroke tells them apart."""
+    if abs(len(typed) - len(meant)) > 2:
+        return False
+    shared = sum(block.size for block in difflib.SequenceMatcher(None, typed, meant).get_matching_blocks())
+    return len(typed) + len(meant) - 2 * shared <= 2
 
 
 def _locate(error: str, root: Any, shape: type) -> tuple[FieldPath, Any, inspect.Type]:

@@ -8,7 +8,7 @@ from gpuquota.api._config import Config
 from gpuquota.api._core import ClaimReference, Named, Pod
 from gpuquota.api._dra import ResourceClaim
 from gpuquota.api._meta import Object, ObjectMeta, OwnerReference, timestamp
-from gpuquota.api._names import GANG_RELEASE, GATE, RESERVATION
+from gpuquota.api._names import GANG_RELEASE, GATE, GUARDED_ANNOTATIONS, RESERVATION
 from gpuquota.charges._reservation import encode_reservation
 from gpuquota.engine._decisions import Eviction, Release
 from gpuquota.engine._engine import Engine
@@ -27,12 +27,21 @@ def rehearse(files: Manifests, config: Config, now: float, live: Sequence[Object
         stage.restore(item)
     stage.decide()
     new_pods = [stage.create(pod) for pod in overlay.new_pods]
+    new_pods += (stage.create(_replacement(pod)) for pod in list(stage.evicted) if pod.metadata.controller)
     mentioned = [overlay.existing[key] for key in overlay.existing if key in overlay.mentioned]
     notes = [
         f"{name} would replace or remove {counted(n, 'pod')}, shown as gone." for name, n in overlay.retired.items()
     ]
     notes += (f"{source} is empty." for source in files.empty_sources)
     return stage.outcomes.plan([*mentioned, *new_pods], dict(files.skipped), [*notes, *stage.notes])
+
+
+def _replacement(pod: Pod) -> Pod:
+    """What an evicted pod's controller would make in its place."""
+    meta = pod.metadata
+    annotations = {key: value for key, value in meta.annotations.items() if key not in GUARDED_ANNOTATIONS}
+    metadata = replace(meta, name=f"{meta.name}-again", uid=f"{meta.uid}-again", annotations=annotations)
+    return Pod(metadata, replace(pod.spec, node_name=""))
 
 
 def _released(release: Release) -> Pod:
@@ -50,6 +59,7 @@ class _Stage:
         self._priorities = dict(_BUILT_IN_PRIORITIES)
         self._default_class = ""
         self.outcomes = Outcomes(self._engine, now)
+        self.evicted: list[Pod] = []
         self.notes: dict[str, None] = {}
 
     def restore(self, item: Object) -> None:
@@ -64,6 +74,7 @@ class _Stage:
             for decision in decisions:
                 self.outcomes.record(decision)
                 if isinstance(decision, Eviction):
+                    self.evicted += decision.pods
                     for pod in decision.pods:
                         self._engine.discard(pod)
                 # No claim is swapped here, so such a release stays as the engine assumed it.

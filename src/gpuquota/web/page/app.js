@@ -38,7 +38,7 @@ function duration(seconds) {
 function meter({ limit, used, cap, text }) {
   const label = split(span(LABELS[limit] ?? limit), span(cap === null ? `${text}, no cap` : text));
   if (cap === null) return label;
-  const share = cap ? used / cap : 1;
+  const share = cap ? used / cap : Number(used > 0);
   const fill = element("div");
   fill.style.width = `${Math.min(share, 1) * 100}%`;
   return element("div", "", label, element("div", `track ${used > cap ? "over" : share >= 0.9 ? "full" : ""}`, fill));
