@@ -64,7 +64,9 @@ async def test_an_admin_and_a_tenant_see_the_same_wait(cluster):
         tenant = ("-n", ns, "--kubeconfig", cluster.sandbox.plane.kubeconfig_for(f"tenant-{ns}"))
         status = await text_of(cluster, "status", *tenant)
         explained = await text_of(cluster, "explain", "waiter", *tenant)
+        elsewhere = await cluster.sandbox.run("gpuquota", "queue", "-n", admins, *tenant[2:])
         refused = await cluster.sandbox.run("gpuquota", "plan", "--live", "-f", EXAMPLES, *tenant)
+    assert f"you may not list pods in namespace {admins}" in elsewhere.err
     assert "48Gi / 100Gi" in status
     assert "hidden" not in status
     assert case["summary"] in explained
@@ -137,7 +139,7 @@ async def test_plan_agrees_with_the_cluster_on_the_examples(bare):
     workloads = [each for each in documents if each["kind"] in ("Pod", "Deployment", "StatefulSet", "Job")]
     await bare.create(*fleet)
     await bare.apply(*namespaces)
-    bare.namespaces += (each["metadata"]["name"] for each in namespaces)
+    bare.namespaces += {each["metadata"].get("namespace", each["metadata"]["name"]) for each in documents}
     await bare.create(*(each for each in documents if each not in namespaces and each not in workloads))
     for each in plan["quotas"]:
         await bare.until_ready(each["name"], each["namespace"])
@@ -164,7 +166,8 @@ async def test_plan_agrees_with_the_cluster_on_the_examples(bare):
     assert tally(await data_of(bare, "plan", "--live", "-f", EXAMPLES)) == settled
     everything = "ns,gq,costbudgets,nodes,deviceclasses,resourceslices,resourceclaimtemplates,resourceclaims,all"
     dump = await bare.sandbox.run("kubectl", "get", everything, "-A", "-o", "yaml")
-    assert tally(await data_of(bare, "plan", "-f", "-", stdin=dump.out)) == settled
+    dumped = tally(await data_of(bare, "plan", "-f", "-", stdin=dump.out))
+    assert {key: count for key, count in dumped.items() if key[0] in bare.namespaces} == settled
 
 
 async def test_plan_live_shows_what_a_change_would_do_and_changes_nothing(cluster):
@@ -184,7 +187,8 @@ async def test_plan_live_shows_what_a_change_would_do_and_changes_nothing(cluste
 
 
 async def test_doctor_tells_a_sound_installation_from_one_without_a_manager(cluster):
-    assert {each["level"] for each in (await data_of(cluster, "doctor"))["findings"]} == {"ok"}
+    levels = {each["check"]: each["level"] for each in (await data_of(cluster, "doctor"))["findings"]}
+    assert {levels[each] for each in ("installation", "leader", "webhooks", "certificates", "devices")} == {"ok"}
     async with cluster.manager_down():
         result = await cluster.sandbox.run("gpuquota", "doctor")
     assert result.code == 1

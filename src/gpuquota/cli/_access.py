@@ -37,8 +37,8 @@ async def open_observer(
     observer = await observe(client, namespace, load_config(config) if config else await installed_config(client))
     if needs_install and GPUQuota in observer.absent:
         raise UserError("this cluster has no GPUQuota kind; run gpuquota install")
-    if not (observer.reaches(Pod) or observer.reaches(GPUQuota)):
-        raise UserError(f"you may list neither pods nor GPUQuotas in namespace {namespace}; name yours with -n")
+    if not observer.reaches(Pod):
+        raise UserError(f"you may not list pods in namespace {namespace}; name yours with -n")
     return observer
 
 

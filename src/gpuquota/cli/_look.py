@@ -76,11 +76,8 @@ def queue(
         if output:
             emit({"pods": pods, "resizes": resizes, "unseen": snapshot.unseen}, output)
             return
-        show(
-            queue_screen([*pods, *resizes], snapshot.now)
-            if pods or resizes
-            else paragraph(_nothing("pod waits", scope), 0)
-        )
+        entries = sorted([*pods, *resizes], key=lambda each: (each.position is None, each.position or 0))
+        show(queue_screen(entries, snapshot.now) if entries else paragraph(_nothing("pod waits", scope), 0))
         if snapshot.unseen:
             note(unseen_note(snapshot.unseen))
 

@@ -18,7 +18,11 @@ async def follow(
     lines: Lines = []
     with ExitStack() as stack:
         in_place = console().is_terminal and not console().is_dumb_terminal and not output
-        live = stack.enter_context(Live(console=console(), auto_refresh=False)) if in_place else None
+        live = (
+            stack.enter_context(Live(console=console(), auto_refresh=False, redirect_stdout=False))
+            if in_place
+            else None
+        )
         async with aclosing(observer.follow()) as snapshots:
             async for snapshot in snapshots:
                 current = data(snapshot) if isinstance(snapshot, Snapshot) else f"Out of date: {snapshot}"

@@ -84,8 +84,9 @@ def _checked(document: Document, value: Any, info: inspect.Type, path: tuple[str
             elif "status" not in path and (problem := _misspelling(key, info.cls)):
                 raise mistake(document, (*path, key), problem)
         if info.cls is Requirement and (operator := str(result.get("operator", "In"))) not in _OPERATORS:
-            problem = f"must be one of {', '.join(_OPERATORS)}{suggestion(operator, _OPERATORS)}"
-            raise mistake(document, (*path, "operator"), problem)
+            # Kubernetes may add operators for nodes, but a quota's selector has only these.
+            if (hint := suggestion(operator, _OPERATORS)) or "selector" in path:
+                raise mistake(document, (*path, "operator"), f"must be one of {', '.join(_OPERATORS)}{hint}")
         return result
     if isinstance(info, inspect.DictType) and isinstance(value, dict):
         inner = _bare(info.value_type)

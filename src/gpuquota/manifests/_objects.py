@@ -94,7 +94,7 @@ class Manifests:
             ("name", _NAMESPACE if value["kind"] == "Namespace" else _NAME),
             ("namespace", _NAMESPACE),
         ):
-            if (given := getattr(meta, name)) and not pattern.fullmatch(given):
+            if (given := getattr(meta, name)) and not (meta.uid or pattern.fullmatch(given)):
                 problem = f"{given[:80]!r} is not a valid name; use lower-case letters, digits and dashes"
                 raise mistake(document, (*path, "metadata", name), problem)
         if isinstance(item, GPUQuota) and (item.spec.selector is None) == (item.spec.namespace_ref is None):
