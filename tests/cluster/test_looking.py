@@ -35,8 +35,8 @@ async def data_of(cluster, *words, stdin=""):
 
 
 @asynccontextmanager
-async def started(cluster, *words):
-    command = (sys.executable, "-m", "gpuquota", *words, "--kubeconfig", cluster.sandbox.plane.kubeconfig)
+async def started(*words):
+    command = (sys.executable, "-m", "gpuquota", *words)
     process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
     try:
         yield process.stdout
@@ -44,6 +44,11 @@ async def started(cluster, *words):
         process.terminate()
         code = await process.wait()
     assert code == 0
+
+
+async def on_page(url, section):
+    async with aiohttp.request("GET", f"{url}data.json") as response:
+        return (await response.json()).get(section, [])
 
 
 async def test_an_admin_and_a_tenant_see_the_same_wait(cluster):
@@ -102,17 +107,24 @@ async def test_a_jobs_deadline_is_pointed_out(cluster):
 
 async def test_watch_and_the_page_follow_the_cluster(cluster):
     await cluster.enforce(quota(2))
-    async with started(cluster, "status", "-w", "-n", cluster.ns) as watch, started(cluster, "ui", "--port", "0") as ui:
+    here = ("--kubeconfig", cluster.sandbox.plane.kubeconfig, "-n", cluster.ns)
+    async with started("status", "-w", *here) as watch, started("ui", "--port", "0", *here) as ui:
         url = re.search(r"http://\S+", (await ui.readline()).decode())[0]
         await watch.readuntil(b"0 / 2")
         await cluster.create(pod("a", 2), pod("b"))
         await watch.readuntil(b"2 / 2")
 
         async def queue():
-            async with aiohttp.request("GET", f"{url}data.json") as response:
-                return [(each["name"], each["reason"]) for each in (await response.json()).get("queue", ())]
+            return [(each["name"], each["reason"]) for each in await on_page(url, "queue")]
 
         await eventually(queue, [("b", "QuotaExceeded")])
+
+
+async def test_the_sandbox_serves_the_page(binaries):
+    async with started("sandbox") as output:
+        await output.readuntil(b"Page:")
+        url = (await output.readline()).decode().strip()
+        assert "NVIDIA-L4" in [each["model"] for each in await eventually(lambda: on_page(url, "devices"))]
 
 
 def tally(plan):

@@ -83,10 +83,8 @@ def _checked(document: Document, value: Any, info: inspect.Type, path: tuple[str
                     result[key] = _checked(document, item, fields[key], (*path, key))
             elif "status" not in path and (problem := _misspelling(key, info.cls)):
                 raise mistake(document, (*path, key), problem)
-        if info.cls is Requirement and (operator := str(result.get("operator", "In"))) not in _OPERATORS:
-            # Kubernetes may add operators for nodes, but a quota's selector has only these.
-            if (hint := suggestion(operator, _OPERATORS)) or "selector" in path:
-                raise mistake(document, (*path, "operator"), f"must be one of {', '.join(_OPERATORS)}{hint}")
+        if info.cls is Requirement:
+            _check_operator(document, str(result.get("operator", "In")), (*path, "operator"))
         return result
     if isinstance(info, inspect.DictType) and isinstance(value, dict):
         inner = _bare(info.value_type)
@@ -107,6 +105,12 @@ def _checked(document: Document, value: Any, info: inspect.Type, path: tuple[str
         if negative:
             raise mistake(document, path, "must not be negative")
     return value
+
+
+def _check_operator(document: Document, operator: str, path: FieldPath) -> None:
+    """Kubernetes may add operators for nodes, but a quota's selector has only these."""
+    if operator not in _OPERATORS and ((hint := suggestion(operator, _OPERATORS)) or "selector" in path):
+        raise mistake(document, path, f"must be one of {', '.join(_OPERATORS)}{hint}")
 
 
 @lru_cache(maxsize=4096)
