@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gpuquota.cli._checkup import certificate_finding
-from gpuquota.engine._explain import explain
-from gpuquota.engine._findings import findings
-from gpuquota.engine._fleet_view import fleet
-from gpuquota.engine._snapshot import Snapshot
+from gpuquota.engine.views._explain import explain
+from gpuquota.engine.views._findings import findings
+from gpuquota.engine.views._fleet import fleet
+from gpuquota.engine.views._snapshot import Snapshot
 from gpuquota.kube._certificates import new_authority
 from gpuquota.sandbox._fleet import A100, H100, L4, node, nvidia_class, plugin_node, resource_slice
 from tests.builders import (

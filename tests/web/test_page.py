@@ -2,7 +2,7 @@ import aiohttp
 import pytest
 
 from gpuquota.api._errors import UserError
-from gpuquota.engine._snapshot import Snapshot
+from gpuquota.engine.views._snapshot import Snapshot
 from gpuquota.sandbox._fleet import plugin_node
 from gpuquota.web._history import History
 from gpuquota.web._server import Page

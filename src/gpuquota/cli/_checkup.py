@@ -15,8 +15,8 @@ from gpuquota.api._meta import Json, Object, Shape
 from gpuquota.api._names import NAME, NAMESPACE, PAUSE
 from gpuquota.cli._access import open_observer
 from gpuquota.cluster._observer import Observer
-from gpuquota.engine._findings import findings
-from gpuquota.engine._views import Finding, some
+from gpuquota.engine.views._findings import findings
+from gpuquota.engine.views._shapes import Finding, some
 from gpuquota.install._admission import ADMISSION_OBJECTS, PROBE
 from gpuquota.install._crds import crds
 from gpuquota.kube import _resources as kinds

@@ -11,7 +11,7 @@ from gpuquota.cli._flags import AllNamespaces, Namespace, Output, Settings
 
 if TYPE_CHECKING:
     from gpuquota.cli._terminal import Lines
-    from gpuquota.engine._snapshot import Snapshot
+    from gpuquota.engine.views._snapshot import Snapshot
     from gpuquota.kube._client import Client
 
 
@@ -101,7 +101,7 @@ def devices(
     from gpuquota.cli._access import open_observer
     from gpuquota.cli._screens import devices_screen
     from gpuquota.cli._terminal import emit, note, paragraph, show
-    from gpuquota.engine._fleet_view import fleet
+    from gpuquota.engine.views._fleet import fleet
 
     async def work(client: "Client") -> None:
         observer = await open_observer(client, namespace, config, needs_install=False)
@@ -138,8 +138,8 @@ def explain(
     from gpuquota.cli._screens import explanation_screen
     from gpuquota.cli._targets import pods_of, resource_named, workload_of
     from gpuquota.cli._terminal import emit, paragraph, show, text
-    from gpuquota.engine._explain import explain as explain_pod
-    from gpuquota.engine._views import counted, some
+    from gpuquota.engine.views._explain import explain as explain_pod
+    from gpuquota.engine.views._shapes import counted, some
 
     kind, _, wanted = (f"{target}/{name}" if name else target).rpartition("/")
     resource = resource_named(kind or "pod")

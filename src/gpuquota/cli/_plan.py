@@ -10,7 +10,7 @@ from gpuquota.cli._common import Cluster
 from gpuquota.cli._flags import Namespace, Output
 
 if TYPE_CHECKING:
-    from gpuquota.engine._views import Plan
+    from gpuquota.engine.views._shapes import Plan
     from gpuquota.kube._client import Client
 
 _WOULD_WAIT = 3

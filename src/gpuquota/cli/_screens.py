@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from gpuquota.cli._terminal import Lines, age, bar, paragraph, table, text
-from gpuquota.engine._views import (
+from gpuquota.engine.views._shapes import (
     DeviceGroup,
     Explanation,
     Finding,

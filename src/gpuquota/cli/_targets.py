@@ -2,8 +2,8 @@
 
 from gpuquota.api._core import Pod
 from gpuquota.api._errors import UserError
-from gpuquota.engine._snapshot import Snapshot
-from gpuquota.engine._workloads import Workload, owner_of
+from gpuquota.engine.views._snapshot import Snapshot
+from gpuquota.engine.views._workloads import Workload, owner_of
 from gpuquota.kube._client import ApiError, Client
 from gpuquota.kube._resources import PODS, Resource
 from gpuquota.manifests._convert import suggestion

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from gpuquota.cli._terminal import Lines, console, emit, note, paragraph, show
 from gpuquota.cluster._observer import Observer
-from gpuquota.engine._snapshot import Snapshot
+from gpuquota.engine.views._snapshot import Snapshot
 
 
 async def follow(

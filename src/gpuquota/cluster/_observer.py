@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpuquota.api._config import Config
 from gpuquota.api._core import Namespace, Pod
 from gpuquota.api._meta import Object
-from gpuquota.engine._snapshot import Snapshot
+from gpuquota.engine.views._snapshot import Snapshot
 from gpuquota.kube._client import ApiError, Client, KubeError
 from gpuquota.kube._informer import Informer
 from gpuquota.kube._kinds import ENGINE_KINDS

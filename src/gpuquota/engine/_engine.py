@@ -57,12 +57,12 @@ class Engine:
         self.lineup = Lineup(self.queue)
         self.census = Census(state.stale_quotas)
         self._alarms = Alarms()
-        self._admission = Admission(state, self.ledger, self.accounts, self.budgets, self.queue)
+        self.admission = Admission(state, self.ledger, self.accounts, self.budgets, self.queue)
         self._billing = Billing(state, self.accounts, self.budgets)
-        self._gangs = Gangs(state, self.accounts, self._admission, self.lineup)
+        self._gangs = Gangs(state, self.accounts, self.admission, self.lineup)
         self._reclaim = Reclaim(state, self.ledger, self.accounts, self._gangs)
         self._upkeep = Upkeep(state, self.accounts, self.budgets, self._gangs, self._reclaim, self._alarms)
-        self.resizes = Resizes(state, self.accounts, self._admission, self.budgets, self.lineup, self._alarms)
+        self.resizes = Resizes(state, self.accounts, self.admission, self.budgets, self.lineup, self._alarms)
 
         # Errors met while looking at a pod, for the caller to report. Each is a bug.
         self.faults: dict[str, Exception] = {}
@@ -161,7 +161,7 @@ class Engine:
 
     def preview(self, pod: Pod, now: float) -> Preview:
         self.settle(now)
-        return self._admission.preview(pod, now)
+        return self.admission.preview(pod, now)
 
     def is_in_gang(self, pod: Pod) -> bool:
         return self._gangs.name_of(pod) is not None
@@ -234,7 +234,7 @@ class Engine:
         for ask, choice in zip(waiter.asks, choices, strict=True):
             uid = ask.pod.metadata.uid
             if ask.pod.gated:
-                release = replace(self._admission.release(ask, choice), gang_mark=mark)
+                release = replace(self.admission.release(ask, choice), gang_mark=mark)
             else:
                 release = Release(ask.pod, merged(ask.reserved, choice.reservation))
             self.accounts.assumed[uid] = release.reservation
@@ -296,7 +296,7 @@ class Engine:
     def _line_up(self, pod: Pod, coverage: Coverage, now: float) -> None:
         uid = pod.metadata.uid
         arrival = self.lineup.arrival(uid)
-        ask = self._failed_lately(uid, now) or self._admission.ask(pod, coverage)
+        ask = self._failed_lately(uid, now) or self.admission.ask(pod, coverage)
         # A verdict can depend on the hardware too, which tells whether a claim is for GPUs.
         self._waiting_with.file(uid, (NO_DEMAND if isinstance(ask, Verdict) else ask.demand,))
         if self._gangs.record(uid, pod, ask):
@@ -304,7 +304,7 @@ class Engine:
         if isinstance(ask, Verdict):
             self.lineup.set_aside(uid, ask)
         else:
-            self.lineup.enter(self._admission.waiter(ask, arrival, pod.metadata.created))
+            self.lineup.enter(self.admission.waiter(ask, arrival, pod.metadata.created))
 
     def _queue_for_more(self, pod: Pod, coverage: Coverage) -> None:
         """A released pod queues again if the scheduler could now offer it devices that were not reserved."""
@@ -313,8 +313,8 @@ class Engine:
         if reserved is None or demand is None:
             self.lineup.drop(pod.metadata.uid)
             return
-        ask = replace(self._admission.ask_for(pod, coverage, demand), reserved=reserved)
-        waiter = self._admission.waiter(ask, 0, pod.metadata.created)
+        ask = replace(self.admission.ask_for(pod, coverage, demand), reserved=reserved)
+        waiter = self.admission.waiter(ask, 0, pod.metadata.created)
         self.lineup.enter(replace(waiter, likeness=(waiter.likeness, waiter.id), holds_others_back=False, server=None))
 
     def _failed_lately(self, uid: str, now: float) -> Verdict | None:

@@ -16,7 +16,7 @@ from gpuquota.api._errors import UserError
 from gpuquota.api._meta import Object
 from gpuquota.api._quota import GPUQuota
 from gpuquota.engine._periods import zone_of
-from gpuquota.engine._workloads import Workload
+from gpuquota.engine.views._workloads import Workload
 from gpuquota.kube._kinds import ENGINE_KINDS
 from gpuquota.kube._resources import DEPLOYMENTS, Resource
 from gpuquota.manifests._convert import FieldPath, convert, mistake, read_file, read_stream, suggestion

@@ -10,7 +10,7 @@ from gpuquota.api._core import Namespace, Pod, PodSpec
 from gpuquota.api._errors import UserError
 from gpuquota.api._meta import Object, ObjectMeta, OwnerReference
 from gpuquota.api._quantity import parse
-from gpuquota.engine._workloads import PodTemplate, Workload, owner_of
+from gpuquota.engine.views._workloads import PodTemplate, Workload, owner_of
 
 _MOST_NEW_PODS = 20_000
 _Key = tuple[str, str]

@@ -12,8 +12,8 @@ from gpuquota.api._names import GANG_RELEASE, GATE, GUARDED_ANNOTATIONS, RESERVA
 from gpuquota.charges._reservation import encode_reservation
 from gpuquota.engine._decisions import Eviction, Release
 from gpuquota.engine._engine import Engine
-from gpuquota.engine._outcomes import Outcomes
-from gpuquota.engine._views import Plan, counted
+from gpuquota.engine.views._outcomes import Outcomes
+from gpuquota.engine.views._shapes import Plan, counted
 from gpuquota.manifests._objects import Manifests, PriorityClass
 from gpuquota.manifests._overlay import Overlay
 

@@ -10,8 +10,8 @@ from aiohttp import web
 from gpuquota.api._errors import UserError
 from gpuquota.api._meta import Json
 from gpuquota.cluster._observer import Observer
-from gpuquota.engine._fleet_view import fleet
-from gpuquota.engine._snapshot import Snapshot
+from gpuquota.engine.views._fleet import fleet
+from gpuquota.engine.views._snapshot import Snapshot
 from gpuquota.web._history import WINDOW_SECONDS, History
 
 _HOST = "127.0.0.1"

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from gpuquota.api._config import Config
 from gpuquota.devices._cards import is_model
 from gpuquota.devices._plugins import HAMI_RESOURCES, is_gpu_resource
-from gpuquota.engine._explain import cards_held
-from gpuquota.engine._fleet_view import fleet
 from gpuquota.engine._quotas import Quota, covers
-from gpuquota.engine._snapshot import FITS, Snapshot
-from gpuquota.engine._views import DeviceGroup, Finding, counted, some
-from gpuquota.engine._wording import flatten
+from gpuquota.engine.views._explain import cards_held
+from gpuquota.engine.views._fleet import fleet
+from gpuquota.engine.views._shapes import DeviceGroup, Finding, counted, some
+from gpuquota.engine.views._snapshot import FITS, Snapshot
+from gpuquota.engine.views._wording import flatten
 
 _GPU_LIKE = re.compile(r"gpu|cuda|mig-|accel|neuron|gaudi|ascend|\b[tnx]pu|\b[dm][cl]u", re.IGNORECASE)
 _RELEASE_SECONDS = 60

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from gpuquota.api._core import Taint
 from gpuquota.api._quantity import format_bytes, whole
 from gpuquota.devices._cards import Unit
-from gpuquota.engine._snapshot import Snapshot
 from gpuquota.engine._status import unhealthy_gpus
-from gpuquota.engine._views import DeviceGroup, Holding
+from gpuquota.engine.views._shapes import DeviceGroup, Holding
+from gpuquota.engine.views._snapshot import Snapshot
 
 
 @dataclass

@@ -15,17 +15,17 @@ from gpuquota.charges._arithmetic import pod_compute
 from gpuquota.charges._charge import Bound, Charge, exactly
 from gpuquota.charges._demand import MissingError
 from gpuquota.charges._plugin_charge import extended_resources
-from gpuquota.engine._costs import dollars, most_per_hour
 from gpuquota.engine._decisions import Eviction, Release
 from gpuquota.engine._engine import Decision, Engine
-from gpuquota.engine._explain import cards_held
-from gpuquota.engine._findings import looks_like_uncounted_gpu
 from gpuquota.engine._fit import widest
 from gpuquota.engine._quotas import Quota
-from gpuquota.engine._snapshot import quota_view
-from gpuquota.engine._views import Outcome, Plan, Planned
-from gpuquota.engine._wording import brief_text, flatten
-from gpuquota.engine._workloads import owner_of
+from gpuquota.engine.views._costs import dollars, most_per_hour
+from gpuquota.engine.views._explain import cards_held
+from gpuquota.engine.views._findings import looks_like_uncounted_gpu
+from gpuquota.engine.views._shapes import Outcome, Plan, Planned
+from gpuquota.engine.views._snapshot import quota_view
+from gpuquota.engine.views._wording import brief_text, flatten
+from gpuquota.engine.views._workloads import owner_of
 
 
 class _Fate(NamedTuple):

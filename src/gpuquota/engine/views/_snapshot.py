@@ -10,13 +10,13 @@ from gpuquota.api._meta import Object, find_condition, timestamp
 from gpuquota.api._names import ADMITTED
 from gpuquota.api._quantity import Amount, parse, simplify
 from gpuquota.api._quota import QuotaSpec
-from gpuquota.engine._costs import budget_view
 from gpuquota.engine._engine import Engine
 from gpuquota.engine._limits import Limit
 from gpuquota.engine._quotas import Quota, covers, effective_priority
 from gpuquota.engine._resizes import RESIZE_PREFIX
-from gpuquota.engine._views import BudgetView, HeldResize, QuotaView, Usage, Waiting
-from gpuquota.engine._wording import size_change
+from gpuquota.engine.views._costs import budget_view
+from gpuquota.engine.views._shapes import BudgetView, HeldResize, QuotaView, Usage, Waiting
+from gpuquota.engine.views._wording import size_change
 
 FITS = "Fits"
 

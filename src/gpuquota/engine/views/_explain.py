@@ -13,11 +13,11 @@ from gpuquota.engine._engine import Engine
 from gpuquota.engine._fit import Ask, least_costs
 from gpuquota.engine._limits import Costs, Limit, claim_holder, compute_holder, pod_holder
 from gpuquota.engine._quotas import Quota
-from gpuquota.engine._snapshot import Snapshot
 from gpuquota.engine._verdicts import Reason
-from gpuquota.engine._views import Explanation, Holding, QuotaVerdict, some
-from gpuquota.engine._wording import bound_text, flatten, request_lines
-from gpuquota.engine._workloads import Workload, owner_of
+from gpuquota.engine.views._shapes import Explanation, Holding, QuotaVerdict, some
+from gpuquota.engine.views._snapshot import Snapshot
+from gpuquota.engine.views._wording import bound_text, flatten, request_lines
+from gpuquota.engine.views._workloads import Workload, owner_of
 
 
 def cards_held(engine: Engine, account: Account) -> dict[str, Bound]:
@@ -53,7 +53,7 @@ class _Case:
         except MissingError as missing:
             self._missing = str(missing)
             return
-        self._ask = engine._admission.ask_for(self._pod, self._coverage, demand)
+        self._ask = engine.admission.ask_for(self._pod, self._coverage, demand)
         if not self._snapshot.unseen:
             # A member of a gang needs room for all of it.
             entry = engine.queue.waiters.get(engine.lineup.entry_of(self._pod.metadata.uid))
@@ -117,7 +117,7 @@ class _Case:
             if f"GPUQuota {quota.key} " in self._waiting.message:
                 return QuotaVerdict(view, False, "The pod waits for this quota.", holders)
             return QuotaVerdict(view, None, "The pod's condition does not name this quota.", ())
-        verdict = engine._admission.verdict_of([quota], self._ask, self._coverage)
+        verdict = engine.admission.verdict_of([quota], self._ask, self._coverage)
         if verdict is None and short:
             return QuotaVerdict(view, False, "It has room for this pod, but not for its whole gang.", holders)
         if verdict is None:

@@ -7,7 +7,7 @@ from gpuquota.api._budget import BudgetSpec, decimal_text, exact
 from gpuquota.api._meta import ObjectMeta
 from gpuquota.charges._charge import Bound, Charge
 from gpuquota.engine._meter import Meter, hourly
-from gpuquota.engine._views import BudgetView, Usage
+from gpuquota.engine.views._shapes import BudgetView, Usage
 
 
 def dollars(amount: Fraction) -> str:

@@ -8,7 +8,7 @@ from gpuquota.api._quantity import format_bytes, format_number
 from gpuquota.api._resize import PodSize, Sizes
 from gpuquota.charges._charge import Bound, Charge, GpuUse
 from gpuquota.engine._state import State
-from gpuquota.engine._views import counted
+from gpuquota.engine.views._shapes import counted
 
 
 def bound_text(bound: Iterable[tuple[Charge, ...]]) -> str:

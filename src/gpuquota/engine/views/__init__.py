@@ -1,0 +1,1 @@
+"""Read-only pictures of an engine, for the commands and the page."""
