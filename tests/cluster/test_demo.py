@@ -37,7 +37,7 @@ async def installed(tmp_path_factory, binaries):
     folder = tmp_path_factory.mktemp("venv")
     for command in (
         [sys.executable, "-m", "venv", folder],
-        [folder / "bin/pip", "install", "--quiet", "--no-compile", "-c", ROOT / "constraints.txt", ROOT],
+        [folder / "bin/pip", "install", "--quiet", "-c", ROOT / "constraints.txt", ROOT],
     ):
         assert await (await asyncio.create_subprocess_exec(*command)).wait() == 0
     return folder / "bin/gpuquota"
@@ -61,8 +61,8 @@ async def test_it_plays_to_the_end_and_leaves_nothing(installed, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-async def test_no_process_outlives_it(installed, tmp_path, number):
-    demo = await start(installed, tmp_path)
+async def test_no_process_outlives_it(binaries, tmp_path, number):
+    demo = await start(Path(sys.executable).with_name("gpuquota"), tmp_path)
     await demo.stdout.readuntil(b"starting the manager")
     assert leftovers(tmp_path)
     demo.send_signal(number)

@@ -114,3 +114,13 @@ async def test_a_pod_that_no_node_can_hold_times_out(bare):
         await bare.create(pod("too-wide", 2), pod("small"))
         await bare.settles({"small"})
         await eventually(lambda: bare.events("too-wide"), ["UnschedulableTimeout"])
+
+
+async def test_nobody_is_evicted_if_a_disruption_budget_allows_too_few(shared):
+    before = await shared.running(shared.borrower)
+    protection = {"maxUnavailable": 1, "selector": {"matchLabels": {"app": "greedy"}}}
+    await shared.create(DISRUPTION_BUDGETS.manifest("one", shared.borrower, spec=protection))
+    await shared.shows("one", shared.borrower, DISRUPTION_BUDGETS, disruptionsAllowed=1)
+    await shared.create(pod("owed", 2))
+    await eventually(lambda: shared.manager.log.read_text().count(f"room for pod {shared.ns}/owed") >= 3)
+    assert await shared.running(shared.borrower) == before

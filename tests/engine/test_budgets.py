@@ -208,3 +208,17 @@ def test_a_report_groups_an_earlier_period_and_its_csv_is_inert():
     )
     assert ",'=cmd()," in as_csv([spend_of(stored, 0, ["model"])], ["model"])
     assert spend_of(stored, 2, []) is None
+
+
+def test_an_old_claim_whose_pod_never_binds_is_not_billed_for_its_age():
+    world = World(
+        nvidia_class(),
+        *dra_node("n", H100),
+        budget(gpuRates=RATES),
+        quota(1, costBudgetRef="budget"),
+        claim("c", ask()),
+    )
+    world.advance(240 * HOUR)
+    world.allocate("c", "n", "gpu-0")
+    world.advance(HOUR)
+    assert world.checkpoint().spent_usd == "4.00"

@@ -121,6 +121,8 @@ def test_an_infeasible_size_is_not_charged_and_does_not_make_the_next_one_free(r
     pending = {"type": "PodResizePending", "status": "True", "reason": reason, "observedGeneration": 2}
     world.edit("Pod", "a", status={"conditions": [pending]})
     assert (cpu(world), preview(world, "a", 8).needs_room) == (used, reason == "Infeasible")
+    world.edit("Pod", "a", metadata={"generation": 3})  # some other edit of its spec
+    assert preview(world, "a", 8).needs_room == (reason == "Infeasible")
     world.resize("a", 8)
     assert cpu(world) == "8"
 

@@ -249,3 +249,10 @@ def test_selector_work_is_shared_between_twins_and_bounded(expression, used):
     world = World(nvidia_class(), *twins(10), quota(1, vramBytes=80 * GI), claim("c", ask(expression)))
     world.add(claim_pod("p", claim="c", nodeSelector={"kubernetes.io/os": "linux"}))
     assert (world.used(), world.pinned_to("p") >= {"n7"}) == used
+
+
+def test_an_empty_claim_recreated_with_devices_gets_no_room_for_free():
+    world = World(nvidia_class(), *dra_node("n", *[L4] * 8), quota(1), claim("c"), claim_pod("p", claim="c"))
+    world.delete("c", kind="ResourceClaim")
+    world.add(claim("c", ask(count=8)))
+    assert (world.used()[0], world.verdict("p").reason) == ("0", "NeverFits")

@@ -147,3 +147,9 @@ def test_a_version_1_reservation_is_read_if_it_is_the_pods_own(uid, vram):
     record = f'{{"version":1,"podUid":"{world.uid("p") if uid == "own" else uid}","reserved":{{"":[[{charge}]]}}}}'
     world.edit("Pod", "p", metadata={"annotations": {RESERVATION: record}})
     assert world.used() == ("1", vram)
+
+
+def test_a_pod_that_names_several_nodes_is_still_pinned():
+    terms = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]} for name in ("l4", "h100")]
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+    assert World(*mixed_fleet(), quota(4, models=NO_H100), pod("p", affinity=affinity)).pinned_to("p") == {"l4"}

@@ -1,7 +1,25 @@
 import pytest
 
 from gpuquota.api._names import GANG, GANG_SIZE
-from tests.builders import GI, gang, manifest, mixed_fleet, namespace, pod, quota
+from gpuquota.sandbox._fleet import H100, L4, nvidia_class
+from tests.builders import (
+    GI,
+    ON_H100,
+    ON_L4,
+    ask,
+    claim,
+    claim_pod,
+    cpu_pod,
+    dra_node,
+    first_available,
+    gang,
+    is_product,
+    manifest,
+    mixed_fleet,
+    namespace,
+    pod,
+    quota,
+)
 from tests.world import World
 
 
@@ -239,3 +257,62 @@ def test_an_unschedulable_pod_is_flagged_and_can_time_out_with_its_gang(timeout,
     assert ("team/g-1" in world.warnings()["UnschedulablePods"], world.evicted) == (True, [])
     world.advance(1)
     assert world.evicted == evicted
+
+
+def test_a_pod_takes_what_it_reclaims_within_its_guarantee():
+    world = pool(2, a=1, b=1)
+    world.add(nvidia_class(), *dra_node("dra", L4, L4, H100))
+    run(world, pod("borrower", 2, ns="a"))
+    world.add(claim_pod("p", template="t", ns="b"))
+    either = first_available(two=ask(is_product("L4"), count=2), one=ask(is_product("H100")))
+    world.generate_claim("p", claim("c", either, ns="b"))
+    world.delete(*world.evicted)
+    (narrowing,) = next(each for each in world.decisions if getattr(each, "narrowings", ())).narrowings
+    assert {pick.alternative for pick in narrowing.picks} == {"one"}
+
+
+def test_a_cpu_only_pod_is_never_reclaimed():
+    world = pool(4, a=2, b=0)
+    world.edit("GPUQuota", "pool", spec={"hard": {"cpu": 4}})
+    run(world, pod("borrower", ns="b"), cpu_pod("db", 4, ns="b"), cpu_pod("p", 1, gpus=1, ns="a"))
+    assert world.evicted == []
+
+
+def test_a_pod_reclaims_once_its_team_is_back_within_its_guarantee():
+    world = pool(8, a=2, b=0)
+    world.edit("GPUQuota", "pool", spec={"models": [{"model": "H100", "gpuCount": 2}]})
+    world.add(pod("borrower", 2, ns="b", nodeSelector=ON_H100), pod("own", 2, ns="a", nodeSelector=ON_L4))
+    world.add(pod("p", 2, ns="a", nodeSelector=ON_H100))
+    assert world.evicted == []
+    world.delete("own")
+    assert world.evicted == ["borrower"]
+
+
+def test_a_borrower_does_not_hold_back_its_own_teams_guaranteed_pod():
+    world = pool(8, a=4, b=4)
+    run(world, *team_pods("b", 8), pod("large", 6, ns="a"), pod("small", ns="a"))
+    assert world.evicted == ["b-7"]
+
+
+def capped(**models):
+    return quota(9, models=[{"model": name, "gpuCount": count} for name, count in models.items()])
+
+
+def test_a_gang_wakes_for_room_on_any_card():
+    holders = [pod("h100", 2, nodeSelector=ON_H100), pod("l4", 2, nodeSelector=ON_L4)]
+    for freed in ("h100", "l4"):
+        world = World(*mixed_fleet(), capped(H100=2, L4=2, A100=0), *holders, *gang("g", 2))
+        world.delete(freed)
+        assert {"g-0", "g-1"} <= world.started
+
+
+def test_a_flexible_member_leaves_the_card_that_another_needs():
+    flexible, demanding = gang("g", 2)[0], gang("g", 2, gpus=2, nodeSelector=ON_H100)[1]
+    assert World(*mixed_fleet(), capped(H100=2, L4=1, A100=0), flexible, demanding).pinned_to("g-0") == {"l4"}
+
+
+def test_members_beyond_the_size_wait_their_turn():
+    world = World(*mixed_fleet(), quota(2), *gang("g", 2, members=6))
+    world.add(pod("urgent", priority=10**6, priorityClassName="top"))
+    world.delete("g-0")
+    assert world.started == {"g-1", "urgent"}

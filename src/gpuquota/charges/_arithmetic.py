@@ -34,14 +34,17 @@ def in_base_units(resource: str, quantity: Quantity) -> int:
     return math.ceil(parse(quantity) * (1000 if resource == "cpu" else 1))
 
 
-def pod_compute(pod: Pod, claimed: Compute = Compute()) -> Compute:  # noqa: B008
-    """CPU and memory, each the largest of desired, allocated and in force. `claimed` came through DRA."""
+def pod_compute(pod: Pod, claimed: Compute = Compute(), *, certain: bool = False) -> Compute:  # noqa: B008
+    """CPU and memory, each the largest of desired, allocated and in force. `claimed` came through DRA.
+
+    An Infeasible verdict on an earlier generation may or may not be about the present size. That size is
+    charged, but is left out of what the pod is `certain` to hold.
+    """
     pending = find_condition(pod.status.conditions, "PodResizePending")
-    # A verdict on an earlier size says nothing about the present one.
     infeasible = (
         pending is not None
         and pending.reason == "Infeasible"
-        and pending.observed_generation >= pod.metadata.generation
+        and (certain or pending.observed_generation >= pod.metadata.generation)
     )
     statuses = {each.name: each for each in (*pod.status.container_statuses, *pod.status.init_container_statuses)}
     ordinary_init = {each.name for each in pod.spec.init_containers if each.restart_policy != "Always"}

@@ -83,16 +83,17 @@ def _merge(terms: list[NodeSelectorTerm]) -> list[NodeSelectorTerm]:
 
 def _already_confined(pod: Pod, terms: list[NodeSelectorTerm]) -> bool:
     affinity = pod.spec.required_affinity
+    own_terms = affinity.node_selector_terms if affinity else (NodeSelectorTerm(),)
     selected = tuple(Requirement(key, "In", (value,)) for key, value in pod.spec.node_selector.items())
 
     def implies(own: NodeSelectorTerm, ours: NodeSelectorTerm) -> bool:
         has = (*selected, *own.match_expressions, *own.match_fields)
-        return any(each.operator == "In" for each in own.match_fields) or all(
+        names_one_node = len(own_terms) == 1 and any(each.operator == "In" for each in own.match_fields)
+        return names_one_node or all(
             any((h.key, h.operator) == (w.key, w.operator) and set(h.values) <= set(w.values) for h in has)
             for w in (*ours.match_expressions, *ours.match_fields)
         )
 
-    own_terms = affinity.node_selector_terms if affinity else (NodeSelectorTerm(),)
     return all(any(implies(own, ours) for ours in terms) for own in own_terms)
 
 

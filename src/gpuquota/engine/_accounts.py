@@ -74,18 +74,23 @@ class Accounts:
 
     def account_for(self, pod: Pod, coverage: Coverage) -> Account:
         state = self._state
-        account, reserved = Account(pod, coverage), self.reservation(pod) or {}
+        account, reservation = Account(pod, coverage), self.reservation(pod)
+
+        def reserved(entry: str, key: str | None = None) -> Bound:
+            """What a release left out was not checked against any limit, and so is not the pod's to take."""
+            return self._estimate(pod, entry, key) if reservation is None else reservation.get(entry, ())
+
         if resources := state.estimator.resources(pod.spec):
-            account.own = self._extended(account, resources, reserved.get(""))
+            claim = self._extended_claim(pod)
+            account.extended_claim = claim.key if claim else None
+            bound = pod.spec.node_name
+            account.own = self._on_node(pod, resources, claim, (reservation or {}).get("")) if bound else reserved("")
         for entry in pod.spec.resource_claims:
             key = state.claim_key(pod, entry)
             if key is None:
-                account.own += reserved.get(entry.name, ())
+                account.own += (reservation or {}).get(entry.name, ())
             elif key:
-                account.claims = {
-                    **account.claims,
-                    key: reserved.get(entry.name) or self._estimate(pod, entry.name, key),
-                }
+                account.claims = {**account.claims, key: reserved(entry.name, key)}
         if coverage.compute_limits or coverage.has_budget:
             account.claimed = claimed_compute(pod) or most_compute(self._bounds(account))
         return account
@@ -217,13 +222,11 @@ class Accounts:
         except MissingError:
             return ()  # It cannot be scheduled either, and is charged as soon as it can.
 
-    def _extended(self, account: Account, resources: dict[str, int], reserved: Bound | None) -> Bound:
-        state, pod = self._state, account.pod
-        claim = self._extended_claim(pod)
-        account.extended_claim = claim.key if claim else None
-        if not pod.spec.node_name:
-            return reserved or self._estimate(pod, "")
-
+    def _on_node(
+        self, pod: Pod, resources: dict[str, int], claim: ResourceClaim | None, reserved: Bound | None
+    ) -> Bound:
+        """What a bound pod's extended resources cost."""
+        state = self._state
         host = state.fleet.hosts.get(pod.spec.node_name) or Host(pod.spec.node_name, {})
         by_class = [name for name in resources if state.inventory.class_name_for(name) and not host.offer(name)]
         if by_class and not claim and reserved:

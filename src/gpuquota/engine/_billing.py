@@ -1,5 +1,6 @@
 """Tells the budgets what each account and claim holds. A device is billed from binding to release."""
 
+from gpuquota.api._dra import ResourceClaim
 from gpuquota.charges._arithmetic import pod_compute
 from gpuquota.charges._charge import Bound, Charge, exactly
 from gpuquota.engine._accounts import Account, Accounts
@@ -11,6 +12,7 @@ from gpuquota.engine._state import State
 class Billing:
     def __init__(self, state: State, accounts: Accounts, budgets: Budgets) -> None:
         self._state, self._accounts, self._budgets = state, accounts, budgets
+        self.catching_up = False
 
     def bill_pod(self, account: Account, now: float) -> None:
         pod = account.pod
@@ -29,8 +31,7 @@ class Billing:
             quotas = [quota for user in users for quota in user.coverage.quotas]
             # Its CPU and memory are billed with its pods.
             gpus = tuple(tuple(Charge(each.gpus) for each in part) for part in self._accounts.allocated(claim))
-            # The time of a finished pod's own claim is billed with that pod.
-            since = min(map(bound_at, bound), default=now if self._is_for_pods(key) else claim.metadata.created + 1)
+            since = min(map(bound_at, bound), default=self._idle_since(claim, now))
             self._budgets.bill(holder, quotas if users else self._state.coverage(meta).quotas, meta, gpus, since, now)
 
     def end_pod(self, uid: str, now: float) -> None:
@@ -52,8 +53,10 @@ class Billing:
             )
         self._budgets.stop(holder, now, gone=pod is None)
 
-    def _is_for_pods(self, key: str) -> bool:
-        return any(each.resource == "pods" for each in self._state.claims[key].status.reserved_for)
+    def _idle_since(self, claim: ResourceClaim, now: float) -> float:
+        """Nothing says when a claim with no bound pod was allocated. After an outage, a group's has been all along."""
+        for_group = any(each.resource != "pods" for each in claim.status.reserved_for)
+        return claim.metadata.created + 1 if self.catching_up and for_group else now
 
     def _held_by(self, account: Account) -> Bound:
         if not account.coverage.has_budget or not self._accounts.holds_gpus(account):

@@ -119,6 +119,9 @@ class Engine:
         self.queue.wake_all()
         unexplained = (uid for uid, pod in state.pods.items() if pod.gated or pod.shown_waiting)
         self.queue.explained.update(dict.fromkeys(unexplained))
+        self._billing.catching_up = True
+        self.settle(now)
+        self._billing.catching_up = False
 
     def roll_back(self, release: Release, now: float, failure: str | None = None) -> None:
         """A release did not land. After a failure the pod steps aside for a while; otherwise it keeps its turn."""

@@ -188,17 +188,22 @@ def fit(asks: Sequence[Ask], ledger: Ledger, room: Room) -> list[Choice] | None:
     else:
         return [_unrestricted(ask.demand) for ask in asks]
 
-    trial, choices = _Trial(ledger, room), []
-    for ask in asks:
+    trial, choices = _Trial(ledger, room), {}
+    for index, ask in _least_flexible_first(asks):
         choice = next((each for extra, each in trial.cheapest_first(ask) if trial.has_room_for(extra)), None)
         if choice is None:
             return None
         trial.take(ask, choice)
-        choices.append(choice)
+        choices[index] = choice
     for index, ask in enumerate(asks):
         choices[index] = trial.widen(ask, choices[index])
         trial.take(ask, choices[index])
-    return choices
+    return [choices[index] for index in range(len(asks))]
+
+
+def _least_flexible_first(asks: Sequence[Ask]) -> list[tuple[int, Ask]]:
+    """A gang is fitted greedily, so a member that would take any card must not take the one that another needs."""
+    return sorted(enumerate(asks), key=lambda each: len(_narrowest(each[1].demand)))
 
 
 def free_room(limit: Limit) -> Cost:
@@ -215,7 +220,7 @@ def least_costs(asks: Sequence[Ask], ledger: Ledger) -> list[tuple[Costs, Reserv
     if len(asks) == 1:
         return [(extra, each.reservation) for extra, each in trial.cheapest_first(asks[0])]
     reserved: Reservation = {}
-    for ask in asks:
+    for _, ask in _least_flexible_first(asks):
         choices = trial.cheapest_first(ask)
         choice = next((each for extra, each in choices if trial.has_room_for(extra)), choices[0][1])
         trial.take(ask, choice)

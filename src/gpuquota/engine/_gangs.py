@@ -118,12 +118,10 @@ class Gangs:
         """The members of a release that a crash or a failed write cut short."""
         for uid in released:
             mark = self.assumed_marks.get(uid) or self._state.pods[uid].metadata.annotations.get(GANG_RELEASE, "")
-            size, _, newest = mark.partition("@")
-            if size.isdigit() and newest.isdigit():
-                eligible = (
-                    each for each in waiting if self._age(each)[0] <= int(newest) and isinstance(self._asks[each], Ask)
-                )
-                return list(eligible)[: max(int(size) - len(released), 0)]
+            created, _, name = mark.partition("@")
+            if created.isdigit():
+                last = int(created), name
+                return [each for each in waiting if self._age(each) <= last and isinstance(self._asks[each], Ask)]
         return []
 
     def _size(self, name: str, pods: list[Pod]) -> int | str:
@@ -159,12 +157,18 @@ class Gangs:
     def _waiter(self, uid: str, ask: Ask) -> Waiter:
         return self._admission.waiter(ask, self._lineup.arrival(uid), ask.pod.metadata.created)
 
-    def _age(self, uid: str) -> tuple[float, int]:
-        return self._state.pods[uid].metadata.created, self._lineup.arrival(uid)
+    def _age(self, uid: str) -> tuple[int, str]:
+        return _age(self._state.pods[uid])
+
+
+def _age(pod: Pod) -> tuple[int, str]:
+    """An order of members that every leader agrees on."""
+    return int(pod.metadata.created), pod.metadata.name
 
 
 def release_mark(waiter: Waiter) -> str | None:
-    """What a gang's release records on each member: how many went, and when the newest of them was created."""
+    """What a gang's release records on each member: the last, in order of age, of those that go together."""
     if len(waiter.asks) == 1 or waiter.finishing:
         return None
-    return f"{len(waiter.asks)}@{int(max(ask.pod.metadata.created for ask in waiter.asks))}"
+    created, name = max(_age(ask.pod) for ask in waiter.asks)
+    return f"{created}@{name}"

@@ -219,7 +219,7 @@ class Queue:
             lane.evicting = evictor.make_room(
                 list(lane.waiters.islice(stop=_MOST_EVICTORS_AT_ONCE)),
                 blockage.lacks,
-                lambda limit, freed: self._share(head, limit, now, freed)[0],
+                lambda limit, freed: self._share(head, limit, now, freed, planning=True)[0],
                 now,
             )
         if was_evicting and not lane.evicting:
@@ -238,13 +238,11 @@ class Queue:
             return False
         # A borrower never holds back a guaranteed pod.
         ledger = self._ledger
-        return (
-            ahead.team is waiter.team
-            or not within_guarantee(waiter, waiter.asks, ledger)
-            or within_guarantee(ahead, ahead.asks, ledger)
-        )
+        return not within_guarantee(waiter, waiter.asks, ledger) or within_guarantee(ahead, ahead.asks, ledger)
 
-    def _share(self, waiter: Waiter, limit: Limit, now: float, freed: Cost = 0) -> tuple[Cost, Claimant | None]:
+    def _share(
+        self, waiter: Waiter, limit: Limit, now: float, freed: Cost = 0, *, planning: bool = False
+    ) -> tuple[Cost, Claimant | None]:
         """How much of a limit's free room this waiter may take, and who the rest is for."""
         room, claimant = limit.room_after(freed), None
         if not room:
@@ -253,6 +251,11 @@ class Queue:
             if self._holds_back(lane, waiter, limit, now):
                 ahead = lane.head
                 return 0, Claimant(Reason.HELD_BACK, f"{ahead.name}, which is ahead in the queue and must start first")
+        # What it reclaims it takes within its guarantee, or its victim would reclaim that back.
+        own = self._lane_of.get(waiter.id)
+        evicts = planning or (own and own.evicting)
+        if evicts and waiter.team and limit is waiter.team.gpus and within_guarantee(waiter, waiter.asks, self._ledger):
+            room = min(room, freed - waiter.team.standing)
         for kept in self._kept.on_limit[limit]:
             if kept.priority >= waiter.priority and kept.server != waiter.server:
                 room = max(room - kept.costs[limit], 0)
@@ -264,7 +267,9 @@ class Queue:
 
     def _block(self, lane: _Lane, blockage: Blockage) -> None:
         lane.blockage = blockage
-        self._watching.file(lane, blockage.watches)
+        # When its own team uses less, it may come within the guarantee and reclaim.
+        team = lane.head.team
+        self._watching.file(lane, {*blockage.watches, team.gpus} if team and blockage.watches else blockage.watches)
         lacked = self._lacked.keys_of(lane)
         if blockage.watches and lane.head.holds_others_back:
             self._lacked.file(lane, {*lacked, *blockage.lacks})

@@ -175,7 +175,7 @@ class Reclaim:
                 each.pod.gated or each.pod.is_mirror or self._protected.get(each.pod.metadata.uid, 0) > now
                 for each in accounts
             )
-            if untouchable or lacks.isdisjoint(costs):
+            if untouchable or lacks.isdisjoint(costs) or not any(map(self._accounts.holds_gpus, accounts)):
                 continue
             priority = max(effective_priority(each.pod, self._state.config) for each in accounts)
             coverage = self._accounts.open[pod.metadata.uid].coverage

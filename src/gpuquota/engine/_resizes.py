@@ -119,16 +119,17 @@ class Resizes:
             return ResizePreview()
         coverage = self._state.coverage(pod.metadata)
         resized = size.applied_to(pod)
+        new, old = self._compute(resized), pod_compute(pod, self._claimed(pod), certain=True)
 
         def verdict_of(enforcement: str) -> Verdict | None:
             quotas = [quota for quota in coverage.quotas if quota.spec.enforcement == enforcement]
-            grows = _exceeds(self._compute(resized), self._compute(pod), coverage.caps_of(quotas, compute=True))
+            grows = _exceeds(new, old, coverage.caps_of(quotas, compute=True))
             return self._over_budget(pod, size, quotas) or (
                 self._admission.verdict_of(quotas, self._ask(resized), coverage) if grows else None
             )
 
         over_budget = self._over_budget(pod, size, coverage.enforcing)
-        if not over_budget and not _exceeds(self._compute(resized), self._compute(pod), self._caps(pod)):
+        if not over_budget and not _exceeds(new, old, self._caps(pod)):
             return ResizePreview(audit=verdict_of("Audit"))
         wait = over_budget or self._admission.verdict_in_queue(self._waiter(pod, size, now), now)
         return ResizePreview(True, verdict_of("Reject"), wait, verdict_of("Audit"))

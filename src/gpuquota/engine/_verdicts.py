@@ -95,6 +95,9 @@ def diagnose(
 
     lacks = frozenset(limit for costs in possible for limit in _over(costs, free_room))
     watches = frozenset(limit for costs in possible for limit in _over(costs, room))
+    if len(asks) > 1:
+        # A gang has more ways than the one worked out here, and room on any limit may open another.
+        watches |= {limit for ask in asks for limit in (*ask.limits, *ask.compute_limits)}
     costs = min(possible, key=lambda each: len(_over(each, free_room)))
     short = _over(costs, free_room)
     if unclear := next((limit for limit in short if limit.unknown), None):
@@ -113,7 +116,7 @@ def diagnose(
             Verdict(Reason.QUOTA_EXCEEDED, message, _quotas(short), gist),
             lacks,
             watches,
-            possible if watches == lacks else (),
+            possible if watches == lacks and len(asks) == 1 else (),
         )
 
     limit = next(iter(_over(costs, room) or costs))

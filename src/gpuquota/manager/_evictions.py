@@ -2,21 +2,36 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 
 import structlog
 
 from gpuquota.api._core import Pod
+from gpuquota.api._meta import LabelSelector, Shape
 from gpuquota.cluster._feed import Feed
 from gpuquota.engine._decisions import Eviction
 from gpuquota.engine._engine import Engine
 from gpuquota.kube._client import ApiError, Client, KubeError
-from gpuquota.kube._resources import PODS
+from gpuquota.kube._resources import DISRUPTION_BUDGETS, PODS
 from gpuquota.manager._metrics import Metrics
 from gpuquota.manager._recorder import Recorder
 
 _log = structlog.get_logger()
 
 _MOST_IN_FLIGHT = 8
+
+
+class _DisruptionSpec(Shape, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class _DisruptionStatus(Shape, frozen=True):
+    disruptions_allowed: int = 0
+
+
+class _DisruptionBudget(Shape, frozen=True):
+    spec: _DisruptionSpec = _DisruptionSpec()
+    status: _DisruptionStatus = _DisruptionStatus()
 
 
 class Evictions:
@@ -31,12 +46,32 @@ class Evictions:
         if refused := [pod for pod, yes in zip(pods, allowed, strict=True) if not yes]:
             self._report(eviction, refused)
             return
+        if len(pods) > 1 and (refused := await self._beyond_disruption_budgets(pods)):
+            self._report(eviction, refused)
+            return
         for index, pod in enumerate(pods):
             if not await self._evict(pod, dry_run=False):
                 self._report(Eviction(pods[index:], eviction.reason, eviction.message), [pod])
                 return
             self._metrics.evictions.labels(eviction.reason).inc()
             self._recorder.record(pod, eviction.reason, eviction.message, warning=True)
+
+    async def _beyond_disruption_budgets(self, pods: Sequence[Pod]) -> list[Pod]:
+        """A dry run judges each pod alone, and cannot tell that together they would exhaust a budget."""
+        beyond = []
+        for namespace in {pod.metadata.namespace for pod in pods}:
+            try:
+                budgets = await self._client.list(DISRUPTION_BUDGETS.path(namespace), _DisruptionBudget)
+            except KubeError as error:
+                _log.warning("cannot read disruption budgets", error=str(error))
+                return list(pods)
+            running = [pod for pod in pods if pod.metadata.namespace == namespace and pod.status.phase == "Running"]
+            for budget in budgets:
+                if selector := budget.spec.selector:
+                    beyond += [pod for pod in running if selector.matches(pod.metadata.labels)][
+                        budget.status.disruptions_allowed :
+                    ]
+        return beyond
 
     async def _evict(self, pod: Pod, *, dry_run: bool) -> bool:
         meta = pod.metadata
@@ -59,5 +94,6 @@ class Evictions:
         return True
 
     def _report(self, eviction: Eviction, refused: list[Pod]) -> None:
+        _log.info("not evicting", protected=[pod.key for pod in refused], cause=eviction.message)
         self._engine.eviction_refused(eviction, refused, time.time())
         self._feed.changed.set()
