@@ -16,6 +16,9 @@ class Named(Shape, frozen=True):
     name: str = ""
 
 
+_OUR_GATE = Named(GATE)
+
+
 class Resources(Shape, frozen=True):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
@@ -183,7 +186,7 @@ class Pod(Object, frozen=True):
     @property
     def gated(self) -> bool:
         """Whether our own gate holds it."""
-        return any(gate.name == GATE for gate in self.spec.scheduling_gates)
+        return _OUR_GATE in self.spec.scheduling_gates
 
     @property
     def shown_waiting(self) -> bool:

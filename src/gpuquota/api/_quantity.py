@@ -39,6 +39,7 @@ def parse(quantity: Quantity) -> Amount:
     return simplify(value)
 
 
+@lru_cache(maxsize=4096)
 def whole(quantity: Quantity) -> int:
     """Round up to an integer, as Kubernetes does for bytes and devices."""
     return math.ceil(parse(quantity))

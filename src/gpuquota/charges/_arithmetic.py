@@ -21,7 +21,7 @@ def peak(spec: PodSpec, amount_of: Callable[[Container], _Number]) -> _Number:
             sidecars += amount_of(container)
         else:
             starting = max(starting, sidecars + amount_of(container))
-    return max(starting, sidecars + sum(amount_of(container) for container in spec.containers))
+    return max(starting, sidecars + sum(map(amount_of, spec.containers)))
 
 
 def requested(container: Container, resource: str) -> int:

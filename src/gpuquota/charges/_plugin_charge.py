@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from functools import partial
 
 from gpuquota.api._config import Config
 from gpuquota.api._core import Container, PodSpec
@@ -14,16 +15,16 @@ from gpuquota.devices._plugins import HAMI_CORES, HAMI_MEMORY, HAMI_MEMORY_PERCE
 
 def extended_resources(spec: PodSpec) -> dict[str, int]:
     """Every extended resource that the pod asks for, and how many."""
-    names = {
-        NVIDIA_GPU if name in HAMI_RESOURCES else name
-        for container in (*spec.init_containers, *spec.containers)
-        for name in (*container.resources.limits, *container.resources.requests)
-        if "/" in name
-    }
-    if not names:
-        return {}
-    counts = {name: peak(spec, lambda each: _devices(each, name)) for name in sorted(names)}  # noqa: B023
-    return {name: count for name, count in counts.items() if count > 0}
+    names = set()
+    for container in spec.init_containers + spec.containers:
+        for name in container.resources.limits.keys() | container.resources.requests.keys():
+            if "/" in name:
+                names.add(NVIDIA_GPU if name in HAMI_RESOURCES else name)
+    counts = {}
+    for name in sorted(names):
+        if (count := peak(spec, partial(_devices, resource=name))) > 0:
+            counts[name] = count
+    return counts
 
 
 def _asks_hami(container: Container) -> bool:

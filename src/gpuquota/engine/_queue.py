@@ -78,7 +78,7 @@ class _Lane:
     verdict: Verdict | None = None
     # Whether pods are leaving to make room for its head.
     evicting: bool = False
-    # What last stopped its head, until the head changes.
+    # What last stopped it, while that can be trusted.
     blockage: Blockage | None = None
 
     @property
@@ -176,6 +176,8 @@ class Queue:
                 continue
             waiter = lane.head
             if lane.blockage and lane.blockage.still_stands():
+                if not self._lacked.keys_of(lane):  # It has a new head, which lacks the same.
+                    self._block(lane, lane.blockage)
                 continue
             if waiter.rank != rank:
                 self._awake[lane] = None
@@ -297,7 +299,7 @@ class Queue:
             # Evictions are made for a whole lane, so the next in it has the same claim on their room.
             if not (lane.evicting and len(lane.waiters) > 1):
                 self._stop_holding(lane)
-            self._retry(lane)
+            self._awake[lane] = None
         lane.waiters.remove(waiter)
         if not lane.waiters:
             del self._lanes[lane.key]

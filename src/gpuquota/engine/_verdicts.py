@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuquota.charges._reservation import Reservation
 from gpuquota.engine._fit import Ask, Room, free_room, least_costs, whole_cap
 from gpuquota.engine._ledger import Ledger
-from gpuquota.engine._limits import UNKNOWN, Costs, Holder, Limit
+from gpuquota.engine._limits import UNKNOWN, Cost, Costs, Holder, Limit
 from gpuquota.engine._quotas import TIER_PRIORITIES, Quota
 
 
@@ -50,13 +50,12 @@ class Blockage(NamedTuple):
     lacks: frozenset[Limit] = frozenset()
     # Limits on which a change could let it start.
     watches: frozenset[Limit] = frozenset()
-    # What it would cost in each way, if lack of free room is the whole story.
-    ways: Sequence[Costs] = ()
+    # The least that it needs of each lacked limit, if every way of serving it lacks them all.
+    needs: tuple[tuple[Limit, Cost], ...] = ()
 
     def still_stands(self) -> bool:
         """A quick test that trying again would give the same answer."""
-        short = [_over(costs, free_room) for costs in self.ways]
-        return bool(short) and all(short) and self.lacks == {limit for limits in short for limit in limits}
+        return bool(self.needs) and all(limit.room < cost for limit, cost in self.needs)
 
 
 class Claimant(NamedTuple):
@@ -112,12 +111,10 @@ def diagnose(
         )
         gist = ";".join(f"{limit.quota} {limit.name} {limit.cap} {costs[limit]}" for limit in short)
         message = f"{figures}. There is room once other pods there finish or the limit is raised."
-        return Blockage(
-            Verdict(Reason.QUOTA_EXCEEDED, message, _quotas(short), gist),
-            lacks,
-            watches,
-            possible if watches == lacks and len(asks) == 1 else (),
-        )
+        needs = tuple((limit, min(each.get(limit, 0) for each in possible)) for limit in lacks)
+        simple = watches == lacks and len(asks) == 1 and all(limit.room < cost for limit, cost in needs)
+        verdict = Verdict(Reason.QUOTA_EXCEEDED, message, _quotas(short), gist)
+        return Blockage(verdict, lacks, watches, needs if simple else ())
 
     limit = next(iter(_over(costs, room) or costs))
     reason, description = claimant(limit) or Claimant(Reason.HELD_BACK, "pods that are ahead in the queue")
