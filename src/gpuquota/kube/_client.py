@@ -101,6 +101,11 @@ class Client:
                 raise
             return None
 
+    async def user(self) -> str:
+        """Who the API server takes us for."""
+        review = await self.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        return str(msgspec.json.decode(review)["status"]["userInfo"]["username"])
+
     async def patch(self, path: str, body: object, kind: Patch = Patch.MERGE, **query: str) -> bytes:
         return await self.request("PATCH", path, body, query=query, content_type=kind)
 

@@ -22,6 +22,7 @@ from gpuquota.install._admission import (
     guard_policy,
     reach_policy,
 )
+from gpuquota.install._pause import is_installed, is_paused
 from gpuquota.kube._client import ApiError, Client, KubeError
 from gpuquota.kube._informer import Informer
 from gpuquota.kube._lease import Elector
@@ -35,7 +36,7 @@ _PROBES_BETWEEN_WARNINGS = 100
 
 
 class DeposedError(Exception):
-    """The fence no longer names this leader."""
+    """This leader must stop: the fence no longer names it, or it is told to stand aside."""
 
 
 class Probe(NamedTuple):
@@ -146,6 +147,11 @@ class Registration:
         self._applied = wanted
 
     async def _apply(self, manifests: list[Json]) -> None:
+        # A fresh read: our watch may show the webhooks' deletion before the pause that explains it.
+        if await is_paused(self._client):
+            raise DeposedError("paused")
+        if not await is_installed(self._client):
+            raise DeposedError("gpuquota has been uninstalled")
         for manifest in manifests:
             metadata = (await self._client.apply(manifest))["metadata"]
             self._versions[manifest["kind"], metadata["name"]] = metadata["uid"], metadata["generation"]

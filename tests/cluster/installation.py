@@ -1,0 +1,31 @@
+"""Looks at an installation from outside."""
+
+from gpuquota.api._meta import Json
+from gpuquota.api._names import NAME
+from gpuquota.install._admission import ADMISSION_OBJECTS
+from gpuquota.kube._client import ApiError
+from gpuquota.kube._resources import PODS
+from tests.builders import pod
+
+
+async def succeeds(cluster, program, *arguments, stdin=""):
+    result = await cluster.sandbox.run(program, *arguments, stdin=stdin)
+    assert result.code == 0, result.err
+    return result.out
+
+
+async def admission_objects(cluster):
+    """The names of our webhook configurations, policies and bindings."""
+    names = [
+        each["metadata"]["name"] for kind in ADMISSION_OBJECTS for each in await cluster.client.list(kind.path(), Json)
+    ]
+    return [name for name in names if name.startswith(NAME)]
+
+
+async def gating(cluster):
+    """Whether a new GPU pod would get our gate."""
+    try:
+        reply = await cluster.client.request("POST", cluster.path(PODS), pod("probe"), query={"dryRun": "All"})
+    except ApiError:
+        return False
+    return b"schedulingGates" in reply
