@@ -4,24 +4,26 @@ import asyncio
 import base64
 import ssl
 import tempfile
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import structlog
 
 from gpuquota.api._errors import UserError
-from gpuquota.api._meta import Object
+from gpuquota.api._meta import Json, Object
 from gpuquota.api._names import NAME, NAMESPACE
 from gpuquota.install._objects import AUTHORITY_SECRET
 from gpuquota.kube._certificates import KeyPair, expiry, issue, new_authority
 from gpuquota.kube._client import ApiError, Client
-from gpuquota.kube._resources import SECRETS
+from gpuquota.kube._resources import MUTATING_WEBHOOKS, SECRETS
 
 _log = structlog.get_logger()
 
 _AUTHORITY_LIFETIME = timedelta(days=3650)
 _SERVING_LIFETIME = timedelta(days=30)
 _CHECK_SECONDS = 5
+_CHECK_FILES_SECONDS = 1
 
 
 class _Secret(Object, frozen=True):
@@ -39,6 +41,9 @@ class ServingCertificate:
         self._client, self._host, self._directory = client, host, directory
         self._serving: KeyPair | None = None
         self._current: ssl.SSLContext | None = None
+        self._issuer = b""
+        self._announced = False
+        # What the API server must trust: the CA, and after a change the one before it too.
         self.authority = b""
         self.expires = 0.0
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -47,7 +52,7 @@ class ServingCertificate:
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(_CHECK_SECONDS)
+            await asyncio.sleep(_CHECK_FILES_SECONDS if self._directory else _CHECK_SECONDS)
             try:
                 await self.refresh()
             except UserError as error:
@@ -56,12 +61,28 @@ class ServingCertificate:
     async def refresh(self) -> None:
         try:
             authority, serving = self._read_directory(Path(self._directory)) if self._directory else await self._issue()
-            if serving != self._serving:
-                self._current, self.expires = _context(serving), expiry(serving.certificate).timestamp()
+            if (authority, serving) == (self._issuer, self._serving):
+                return
+            context, expires = _context(serving), expiry(serving.certificate).timestamp()
         except (OSError, ValueError, KeyError) as error:
             source = self._directory or f"Secret {NAMESPACE}/{AUTHORITY_SECRET}"
             raise UserError(f"cannot use the certificate in {source}: {error}") from error
-        self.authority, self._serving = authority, serving
+        if authority != self._issuer:
+            self.authority = b"\n".join(filter(None, (authority, self._issuer)))
+            if self.expires > time.time() and not await self._trusted(authority):
+                return
+        self._issuer, self._serving, self._current, self.expires = authority, serving, context, expires
+
+    async def _trusted(self, authority: bytes) -> bool:
+        """Whether the leader had put a new CA into the webhooks by the last check, so that it is loaded by now."""
+        stored = await self._client.find(MUTATING_WEBHOOKS.path(name=NAME), Json)
+        announced = stored is None or all(
+            authority in base64.b64decode(each["clientConfig"].get("caBundle", ""))
+            for each in stored.get("webhooks", ())
+        )
+        trusted = announced and self._announced
+        self._announced = announced and not trusted
+        return trusted
 
     @staticmethod
     def _read_directory(directory: Path) -> tuple[bytes, KeyPair]:
@@ -71,7 +92,7 @@ class ServingCertificate:
     async def _issue(self) -> tuple[bytes, KeyPair]:
         authority = await self._shared_authority()
         serving = self._serving
-        if serving is None or authority.certificate != self.authority or _due(serving.certificate, _SERVING_LIFETIME):
+        if serving is None or authority.certificate != self._issuer or _due(serving.certificate, _SERVING_LIFETIME):
             serving = issue(authority, NAME, _SERVING_LIFETIME, hosts=[self._host])
         return authority.certificate, serving
 
