@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test lint format constraints
+.PHONY: demo sandbox test chaos chart lint format constraints
 
 demo: .venv/.installed
 	$(BIN)/gpuquota demo
@@ -11,6 +11,14 @@ sandbox: .venv/.installed
 
 test: .venv/.installed
 	$(BIN)/pytest
+
+# For example: make chaos CHAOS="--faults 20 --seed 7"
+chaos: .venv/.installed
+	$(BIN)/python -m tests.chaos $(CHAOS)
+
+# After a change to the CRDs, the RBAC or the admission objects.
+chart: .venv/.installed
+	$(BIN)/python charts/generate.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

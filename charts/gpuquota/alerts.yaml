@@ -1,0 +1,39 @@
+groups:
+  - name: gpuquota
+    rules:
+      - alert: GPUQuotaNoLeader
+        expr: (max(gpuquota_leader) == 0 and max(gpuquota_paused) == 0) or absent(gpuquota_leader)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No gpuquota replica is deciding, so no GPU pod starts.
+      - alert: GPUQuotaPaused
+        expr: max(gpuquota_paused) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: gpuquota is paused, and no quota binds.
+      - alert: GPUQuotaCertificateExpiring
+        expr: gpuquota_certificate_expiry_timestamp_seconds - time() < 3 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook's certificate expires within three days and has not been renewed.
+      - alert: GPUQuotaReleasesFailing
+        expr: rate(gpuquota_release_failures_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server refuses to lift the gate of pods that fit. Their QuotaAdmitted condition says why.
+      - alert: GPUQuotaUnreadableObjects
+        expr: max(gpuquota_unreadable_objects) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The manager cannot decode some objects. Its log names them.
+      - alert: GPUQuotaOverLimit
+        expr: llmkube_gpuquota_used_gpu_count > llmkube_gpuquota_gpu_count_limit
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Quota {{ $labels.namespace }}/{{ $labels.gpuquota }} holds more GPUs than its limit.

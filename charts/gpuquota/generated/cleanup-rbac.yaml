@@ -1,0 +1,128 @@
+# Written by `make chart`. Do not edit.
+- apiVersion: v1
+  kind: ServiceAccount
+  metadata:
+    name: gpuquota-cleanup
+    namespace: gpuquota-system
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: gpuquota-cleanup
+  rules:
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - pods/status
+    verbs:
+    - patch
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - mutatingwebhookconfigurations
+    verbs:
+    - delete
+    resourceNames:
+    - gpuquota
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - validatingwebhookconfigurations
+    verbs:
+    - delete
+    resourceNames:
+    - gpuquota
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - validatingadmissionpolicies
+    verbs:
+    - delete
+    resourceNames:
+    - gpuquota-guard
+    - gpuquota-reach
+    - gpuquota-fence
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - validatingadmissionpolicybindings
+    verbs:
+    - delete
+    resourceNames:
+    - gpuquota-guard
+    - gpuquota-reach
+    - gpuquota-fence
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRoleBinding
+  metadata:
+    name: gpuquota-cleanup
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: ClusterRole
+    name: gpuquota-cleanup
+  subjects:
+  - kind: ServiceAccount
+    name: gpuquota-cleanup
+    namespace: gpuquota-system
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: Role
+  metadata:
+    name: gpuquota-cleanup
+    namespace: gpuquota-system
+  rules:
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - get
+    resourceNames:
+    - gpuquota
+  - apiGroups:
+    - ""
+    resources:
+    - secrets
+    verbs:
+    - delete
+    resourceNames:
+    - gpuquota-ca
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - delete
+    resourceNames:
+    - gpuquota
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - delete
+    resourceNames:
+    - gpuquota-pause
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: RoleBinding
+  metadata:
+    name: gpuquota-cleanup
+    namespace: gpuquota-system
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: Role
+    name: gpuquota-cleanup
+  subjects:
+  - kind: ServiceAccount
+    name: gpuquota-cleanup
+    namespace: gpuquota-system

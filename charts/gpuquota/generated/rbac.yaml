@@ -1,0 +1,270 @@
+# Written by `make chart`. Do not edit.
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: gpuquota
+    labels:
+      app.kubernetes.io/name: gpuquota
+  rules:
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - gpuquotas
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - deviceclasses
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceslices
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - devicetaintrules
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - scheduling.k8s.io
+    resources:
+    - podgroups
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceclaimtemplates
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceclaims
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - pods/status
+    verbs:
+    - patch
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - gpuquotas/status
+    verbs:
+    - patch
+  - apiGroups:
+    - ""
+    resources:
+    - events
+    verbs:
+    - create
+  - apiGroups:
+    - resource.k8s.io
+    resources:
+    - resourceclaims
+    verbs:
+    - create
+    - delete
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - mutatingwebhookconfigurations
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    resourceNames:
+    - gpuquota
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - validatingwebhookconfigurations
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    resourceNames:
+    - gpuquota
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - validatingadmissionpolicies
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    resourceNames:
+    - gpuquota-guard
+    - gpuquota-reach
+    - gpuquota-fence
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - validatingadmissionpolicybindings
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    resourceNames:
+    - gpuquota-guard
+    - gpuquota-reach
+    - gpuquota-fence
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRoleBinding
+  metadata:
+    name: gpuquota
+    labels:
+      app.kubernetes.io/name: gpuquota
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: ClusterRole
+    name: gpuquota
+  subjects:
+  - kind: ServiceAccount
+    name: gpuquota
+    namespace: gpuquota-system
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: Role
+  metadata:
+    name: gpuquota
+    namespace: gpuquota-system
+    labels:
+      app.kubernetes.io/name: gpuquota
+  rules:
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - configmaps
+    verbs:
+    - patch
+    resourceNames:
+    - gpuquota
+  - apiGroups:
+    - ""
+    resources:
+    - secrets
+    verbs:
+    - create
+  - apiGroups:
+    - ""
+    resources:
+    - secrets
+    verbs:
+    - get
+    - patch
+    resourceNames:
+    - gpuquota-ca
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - create
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - get
+    - update
+    resourceNames:
+    - gpuquota
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: RoleBinding
+  metadata:
+    name: gpuquota
+    namespace: gpuquota-system
+    labels:
+      app.kubernetes.io/name: gpuquota
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: Role
+    name: gpuquota
+  subjects:
+  - kind: ServiceAccount
+    name: gpuquota
+    namespace: gpuquota-system
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: gpuquota-view
+    labels:
+      app.kubernetes.io/name: gpuquota
+      rbac.authorization.k8s.io/aggregate-to-view: "true"
+  rules:
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - gpuquotas
+    verbs:
+    - get
+    - list
+    - watch

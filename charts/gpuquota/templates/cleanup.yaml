@@ -1,0 +1,27 @@
+{{- if .Values.cleanup.enabled }}
+{{- $hook := dict "helm.sh/hook" "post-delete" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- range .Files.Get "generated/cleanup-rbac.yaml" | fromYamlArray }}
+{{- $_ := set .metadata "annotations" $hook }}
+---
+{{ toYaml . }}
+{{- end }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "gpuquota.metadata" (dict "name" "gpuquota-cleanup") | nindent 2 }}
+  annotations:
+    {{- toYaml $hook | nindent 4 }}
+    helm.sh/hook-weight: "1"
+spec:
+  backoffLimit: 3
+  template:
+    spec:
+      serviceAccountName: gpuquota-cleanup
+      restartPolicy: Never
+      {{- include "gpuquota.pod" . | nindent 6 }}
+      containers:
+        - name: cleanup
+          {{- include "gpuquota.container" . | nindent 10 }}
+          args: [uninstall, --yes, --leftovers]
+{{- end }}

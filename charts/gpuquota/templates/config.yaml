@@ -1,0 +1,8 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "gpuquota.metadata" dict | nindent 2 }}
+data:
+  config.yaml: {{ include "gpuquota.config" . | quote }}
+  {{- with .Values.webhookURL }}
+  webhookURL: {{ trimSuffix "/" . | quote }}
+  {{- end }}

@@ -1,0 +1,80 @@
+{{- if not .Values.webhookURL }}
+apiVersion: v1
+kind: Service
+metadata: {{- include "gpuquota.metadata" dict | nindent 2 }}
+spec:
+  selector:
+    app.kubernetes.io/name: gpuquota
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+    - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "gpuquota.metadata" dict | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuquota
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpuquota
+      annotations:
+        checksum/config: {{ include "gpuquota.config" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: gpuquota
+      {{- include "gpuquota.pod" . | nindent 6 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: gpuquota
+      containers:
+        - name: manager
+          {{- include "gpuquota.container" . | nindent 10 }}
+          args: [run, --config, /etc/gpuquota/config.yaml]
+          ports:
+            - {name: webhook, containerPort: 9443}
+            - {name: http, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          lifecycle:
+            preStop:
+              sleep: {seconds: 3}
+          volumeMounts:
+            - {name: config, mountPath: /etc/gpuquota, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if .Values.certManager.enabled }}
+            - {name: tls, mountPath: /etc/gpuquota-tls, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: config, configMap: {name: gpuquota}}
+        - {name: tmp, emptyDir: {medium: Memory}}
+        {{- if .Values.certManager.enabled }}
+        - {name: tls, secret: {secretName: gpuquota-tls}}
+        {{- end }}
+{{- if .Values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "gpuquota.metadata" dict | nindent 2 }}
+spec:
+  maxUnavailable: {{ .Values.podDisruptionBudget.maxUnavailable }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpuquota
+{{- end }}
+{{- end }}

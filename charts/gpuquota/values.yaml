@@ -1,0 +1,67 @@
+image:
+  # Build it from the Dockerfile and push it where your nodes can pull it.
+  repository: gpuquota
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: ""
+imagePullSecrets: []
+
+# The manager's config file. A change restarts the pods.
+config: {}
+
+# https://HOST:PORT of a manager that runs outside the cluster. The chart then makes no Deployment.
+webhookURL: ""
+
+replicas: 2
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+  limits:
+    memory: 2Gi
+podSecurityContext:
+  runAsNonRoot: true
+  # Set this to null where the platform assigns user ids.
+  runAsUser: 65532
+  seccompProfile:
+    type: RuntimeDefault
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+crds:
+  install: true
+  # With false, uninstalling deletes the CRDs, and with them every quota and budget.
+  keep: true
+
+# After `helm uninstall`, a Job removes the webhooks and policies and lifts every gate.
+# Without it, run `gpuquota uninstall` yourself.
+cleanup:
+  enabled: true
+
+# Have cert-manager issue the webhook's certificate. Otherwise the replicas keep a CA of their own.
+certManager:
+  enabled: false
+  # An issuer that fills in ca.crt. Default: a self-signed CA.
+  issuerRef: {}
+
+# These two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+
+# A ConfigMap with the Grafana dashboard, labelled for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"

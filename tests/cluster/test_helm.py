@@ -1,0 +1,165 @@
+import json
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gpuquota import __file__ as package_file
+from gpuquota.api._meta import Json
+from gpuquota.api._names import NAME, NAMESPACE
+from gpuquota.kube import _resources as kinds
+from gpuquota.kube._resources import DEPLOYMENTS, PODS, QUOTAS
+from gpuquota.kube._work import forever, race
+from gpuquota.manifests._config_file import parse_config
+from gpuquota.sandbox._sandbox import open_sandbox
+from tests.builders import mixed_fleet, pod, quota
+from tests.cluster.harness import JOBS, Cluster, eventually
+from tests.cluster.installation import admission_objects, succeeds
+
+CHART = Path(__file__).parents[2] / "charts" / NAME
+CLEANUP = f"{NAME}-cleanup"
+
+
+@pytest.fixture(scope="module")
+async def cluster(binaries):
+    async with open_sandbox(binaries) as sandbox:
+        cluster = Cluster(sandbox)
+        await cluster.new_namespace()
+        await cluster.create(*mixed_fleet())
+        yield cluster
+
+
+def by_name(text):
+    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
+
+
+async def rendered(cluster, *arguments):
+    return by_name(await succeeds(cluster, "helm", "template", NAME, CHART, "--no-hooks", *arguments))
+
+
+async def run_cleanup_container(cluster):
+    """The sandbox's kubelet runs nothing. So run the Job's command here, as its account, and report as a kubelet."""
+
+    async def started():
+        pods = await cluster.client.list(PODS.path(NAMESPACE), Json, {"labelSelector": f"job-name={CLEANUP}"})
+        return next((each for each in pods if each["status"]["phase"] == "Running"), None)
+
+    running = await eventually(started)
+    spec = running["spec"]
+    account = await cluster.sandbox.plane.kubeconfig_for_account(cluster.client, NAMESPACE, spec["serviceAccountName"])
+    said = await succeeds(cluster, NAME, *spec["containers"][0]["args"], "--kubeconfig", account)
+    await cluster.edit(PODS, running["metadata"]["name"], NAMESPACE, "status", status={"phase": "Succeeded"})
+    return said
+
+
+async def helm_uninstall(cluster):
+    async def kubelet():
+        await run_cleanup_container(cluster)
+        await forever()
+
+    await race(succeeds(cluster, "helm", "uninstall", NAME, "-n", NAMESPACE), kubelet())
+
+
+def test_the_generated_files_are_current():
+    for name, text in runpy.run_path(str(CHART.parent / "generate.py"))["generated_files"]().items():
+        assert (CHART / "generated" / name).read_text() == text, "run `make chart`"
+
+
+@pytest.mark.parametrize(
+    ("values", "flags"),
+    [
+        ([], []),
+        (["--set=webhookURL=https://127.0.0.1:9443/"], ["--webhook-url=https://127.0.0.1:9443/"]),
+        (
+            ["--set=image.repository=example.com/q,image.tag=7,config.failOpen=true"],
+            ["--image=example.com/q:7", "--config={config}"],
+        ),
+    ],
+)
+async def test_the_chart_and_the_command_give_the_same_objects(cluster, tmp_path, values, flags):
+    (config := tmp_path / "config.yaml").write_text("failOpen: true\n")
+    ours = by_name(await succeeds(cluster, NAME, "install", "--dry-run", *(f.format(config=config) for f in flags)))
+    charts = await rendered(cluster, *values)
+    for (kind, _), each in charts.items():
+        if kind in (kinds.CRDS.kind, kinds.NAMESPACES.kind):
+            assert each["metadata"].pop("annotations")["helm.sh/resource-policy"] == "keep"
+    assert charts == ours
+
+
+async def test_the_options(cluster):
+    options = ("certManager", "serviceMonitor", "alerts", "dashboard")
+    objects = await rendered(cluster, *(f"--set={each}.enabled=true" for each in options))
+
+    config = parse_config(objects["ConfigMap", NAME]["data"]["config.yaml"].encode(), "the chart")
+    spec = objects["Deployment", NAME]["spec"]["template"]["spec"]
+    (mount,) = (m for m in spec["containers"][0]["volumeMounts"] if m["mountPath"] == config.certificate_directory)
+    (volume,) = (each for each in spec["volumes"] if each["name"] == mount["name"])
+    certificate = objects["Certificate", NAME]["spec"]
+    assert certificate["secretName"] == volume["secret"]["secretName"]
+    assert certificate["dnsNames"] == [f"{NAME}.{NAMESPACE}.svc"]
+    assert ("Issuer", certificate["issuerRef"]["name"]) in objects
+
+    monitor, service = objects["ServiceMonitor", NAME]["spec"], objects["Service", NAME]
+    assert monitor["selector"]["matchLabels"] == service["metadata"]["labels"]
+    assert monitor["endpoints"][0]["port"] in [each["name"] for each in service["spec"]["ports"]]
+
+    source = (Path(package_file).parent / "manager" / "_metrics.py").read_text()
+    for rule in objects["PrometheusRule", NAME]["spec"]["groups"][0]["rules"]:
+        for metric in re.findall(r"\w*gpuquota_\w+", rule["expr"]):
+            assert f'"{metric}"' in source or f'"{metric.removesuffix("_total")}"' in source
+
+    dashboards = objects["ConfigMap", f"{NAME}-dashboard"]["data"]
+    assert {name: json.loads(text) for name, text in dashboards.items()} == {
+        path.name: json.loads(path.read_text()) for path in CHART.glob("dashboards/*.json")
+    }
+    assert "replica" in (await cluster.sandbox.run("helm", "template", CHART, "--set=replica=3")).err
+
+
+async def test_install_upgrade_uninstall_and_reinstall(cluster):
+    release = (NAME, CHART, "-n", NAMESPACE)
+    outside = f"--set=webhookURL=https://127.0.0.1:{cluster.sandbox.webhook_port}"
+    await succeeds(cluster, "helm", "install", *release, "--create-namespace")
+    await cluster.settles(2, ns=NAMESPACE)
+    await succeeds(cluster, "helm", "upgrade", *release, outside)
+    assert await cluster.get(DEPLOYMENTS, NAME, NAMESPACE) is None
+
+    manager = await cluster.sandbox.manager()
+    await manager.start_and_wait()
+    await cluster.enforce(quota(1))
+    await cluster.create(pod("first"), pod("second"))
+    await cluster.settles({"first"}, {"second": "QuotaExceeded"})
+    manager.kill()
+
+    await helm_uninstall(cluster)
+    assert await admission_objects(cluster) == []
+    assert await cluster.list(kinds.SECRETS, NAMESPACE) == []
+    assert await cluster.client.find(kinds.CLUSTER_ROLES.path(name=CLEANUP), Json) is None
+    await cluster.create(pod("third"))
+    await cluster.settles({"first", "second", "third"})
+
+    await succeeds(cluster, "helm", "install", *release, outside)
+    manager = await cluster.sandbox.manager()
+    await manager.start_and_wait()
+    await cluster.create(pod("fourth"))
+    await cluster.settles(3, {"fourth": "QuotaExceeded"})
+    await cluster.shows(usedGPUCount=3)
+
+    # This time the manager is running.
+    await helm_uninstall(cluster)
+    await cluster.settles(4)
+    assert await admission_objects(cluster) == []
+    assert await cluster.get(QUOTAS, "quota")
+    manager.kill()
+
+
+async def test_applying_the_template_again_changes_nothing_and_its_hook_does_no_harm(cluster):
+    text = await succeeds(cluster, "helm", "template", NAME, CHART)
+    apply = ("kubectl", "apply", "--server-side", "--force-conflicts", "-f", "-")
+    await succeeds(cluster, *apply, stdin=text)
+    assert "nothing was removed" in await run_cleanup_container(cluster)
+    assert await cluster.get(JOBS, CLEANUP, NAMESPACE)
+
+    assert await succeeds(cluster, "helm", "template", NAME, CHART) == text
+    assert await succeeds(cluster, "kubectl", "diff", "--server-side", "-f", "-", stdin=text) == ""
