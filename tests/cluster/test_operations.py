@@ -107,6 +107,7 @@ async def test_with_the_manager_down_only_gpu_pods_are_stopped_and_a_pause_frees
     assert "failed calling webhook" in str(await cluster.refusal(cluster.create(pod("gpu"))))
     await cluster.settles({"network"}, ns="kube-system")
     await cluster.settles({"webhook"}, ns=NAMESPACE)
+    await cluster.delete("webhook", ns=NAMESPACE)
     await succeeds(cluster, NAME, "release", "next", "-n", cluster.ns)
     await cluster.settles({"cpu-only", "next"}, {"waiter": HELD})
 

@@ -21,6 +21,7 @@ Query = Mapping[str, str | int]
 
 _PAGE_SIZE = 500
 _THROTTLED_TRIES = 5
+_SILENCE_SECONDS = 5
 
 
 class KubeError(UserError):
@@ -149,7 +150,9 @@ class Client:
     async def watch(self, path: str, query: Query, seconds: int) -> AsyncGenerator[bytes]:
         """Yield each event's line. The server ends the watch in time, so silence beyond that is a fault."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
-        async with self._open("GET", path, query, aiohttp.ClientTimeout(connect=10, sock_read=seconds + 5)) as response:
+        async with self._open(
+            "GET", path, query, aiohttp.ClientTimeout(connect=10, sock_read=seconds + _SILENCE_SECONDS)
+        ) as response:
             rest = b""
             # aiohttp's own line reader refuses long lines, and an object can be over a megabyte.
             async for chunk in response.content.iter_any():

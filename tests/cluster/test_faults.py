@@ -1,0 +1,206 @@
+"""Faults that a single manager, or one of its informers, must ride out. Those of two replicas are in tests/chaos."""
+
+import asyncio
+import base64
+import json
+import ssl
+import time
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from itertools import count
+
+import pytest
+
+from gpuquota.api._core import ConfigMap
+from gpuquota.api._meta import Json, Object
+from gpuquota.api._names import NAME, NAMESPACE
+from gpuquota.kube import _client, _informer
+from gpuquota.kube import _resources as kinds
+from gpuquota.kube._certificates import expiry, issue, new_authority
+from gpuquota.kube._client import connect
+from gpuquota.kube._informer import Informer
+from gpuquota.kube._resources import CONFIG_MAPS, CRDS, QUOTAS, Resource
+from tests.builders import manifest, pod, quota
+from tests.cluster.harness import eventually
+from tests.cluster.installation import gating
+from tests.cluster.replicas import kubeconfig_through, link_to
+
+EXPIRY = "gpuquota_certificate_expiry_timestamp_seconds"
+
+
+@asynccontextmanager
+async def watching(client, resource, shape, **options):
+    """Yields the informer, and a function that gives the names it holds."""
+    informer = Informer(client, resource, shape, lambda *_: None, **options)
+    task = asyncio.create_task(informer.run())
+    try:
+        await informer.synced()
+        yield informer, lambda: {each.metadata.name for each in informer.items.values()}
+        assert not task.done()
+    finally:
+        task.cancel()
+
+
+@pytest.fixture
+async def linked(bare, monkeypatch):
+    """An informer on this test's ConfigMaps, and the network that it watches through."""
+    monkeypatch.setattr(_informer, "_WATCH_SECONDS", 1)
+    monkeypatch.setattr(_client, "_SILENCE_SECONDS", 0.5)
+    async with (
+        link_to(bare.sandbox.plane) as link,
+        connect(await kubeconfig_through(link, bare.sandbox)) as client,
+        watching(client, CONFIG_MAPS, ConfigMap, namespace=NAMESPACE, query={"labelSelector": bare.ns}) as watched,
+    ):
+        yield link, *watched
+    await bare.client.request("DELETE", CONFIG_MAPS.path(NAMESPACE), query={"labelSelector": bare.ns})
+
+
+async def add_maps(cluster, *names):
+    await cluster.create(*(manifest("v1", "ConfigMap", name, NAMESPACE, {cluster.ns: ""}) for name in names))
+
+
+@pytest.mark.parametrize("expired", [False, True])
+async def test_an_informer_catches_up_after_its_watch_is_cut(bare, linked, expired):
+    link, informer, names = linked
+    await add_maps(bare, "kept", "deleted")
+    await eventually(names, {"kept", "deleted"})
+    link.remove(bare.sandbox.plane.port)
+    await bare.delete("deleted", kind=CONFIG_MAPS, ns=NAMESPACE)
+    await add_maps(bare, "added")
+    if expired:
+        informer._version = "1"  # Older than the server remembers, so it answers 410.
+    link.targets.add(bare.sandbox.plane.port)
+    await eventually(names, {"kept", "added"})
+
+
+async def test_an_informer_gives_up_on_a_silent_connection(bare, linked):
+    link, _, names = linked
+    link.delay(b"watch=true")
+    await eventually(link.caught.is_set)
+    link.delay(None)
+    await add_maps(bare, "unheard")
+    await eventually(names, {"unheard"})
+
+
+async def test_an_informer_follows_an_api_that_comes_and_goes_and_skips_what_it_cannot_read(monkeypatch, bare):
+    class Widget(Object, frozen=True):
+        size: int = 0
+
+    monkeypatch.setattr(_informer, "_DISCOVERY_SECONDS", 0.1)
+    widgets = Resource("Widget", "widgets", "example.com", ("v2", "v1"), optional=True)
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": widgets.group,
+        "scope": "Cluster",
+        "names": {"kind": widgets.kind, "plural": widgets.plural},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    crd, served = CRDS.manifest("widgets.example.com", spec=spec), widgets.at("v1")
+    async with watching(bare.client, widgets, Widget) as (informer, names):
+        await bare.client.apply(crd)
+        await eventually(lambda: bare.client.find(served.path(), Json))
+        for name, size in (("strange", "large"), ("plain", 1)):
+            await bare.client.request("POST", served.path(), served.manifest(name, size=size))
+        await eventually(names, {"plain"})
+        assert (informer.resource.versions, len(informer.undecodable)) == (("v1",), 1)
+        await bare.client.delete(kinds.path_of_manifest(crd))
+        await eventually(lambda: (names(), informer.undecodable), (set(), set()))
+
+
+async def test_a_client_picks_up_a_rotated_token(bare, tmp_path):
+    valid = (await bare.sandbox.plane.kubeconfig_for_account(bare.client, NAMESPACE, NAME)).read_text()
+    config = json.loads(valid)
+    config["users"][0]["user"]["token"] = "expired"
+    (path := tmp_path / "kubeconfig").write_text(json.dumps(config))
+    async with connect(path) as client:
+        assert (await bare.refusal(client.request("GET", QUOTAS.path()))).code == 401
+        path.write_text(valid)
+        async with asyncio.timeout(30), watching(client, CONFIG_MAPS, ConfigMap, namespace=NAMESPACE) as (_, names):
+            assert NAME in names()
+
+
+async def test_a_throttled_client_waits_and_tries_again(bare):
+    api = "flowcontrol.apiserver.k8s.io/v1"
+    no_seats = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
+    rule = {
+        "subjects": [{"kind": "User", "user": {"name": "throttled"}}],
+        "nonResourceRules": [{"verbs": ["get"], "nonResourceURLs": ["/openapi/v2"]}],
+    }
+    schema = {"priorityLevelConfiguration": {"name": "throttled"}, "matchingPrecedence": 2, "rules": [rule]}
+    objects = [
+        manifest(api, "PriorityLevelConfiguration", "throttled", spec={"type": "Limited", "limited": no_seats}),
+        manifest(api, "FlowSchema", "throttled", spec=schema),
+    ]
+
+    async def rejections():
+        lines = (await bare.client.request("GET", "/metrics")).decode().splitlines()
+        counts = (each for each in lines if each.startswith("apiserver_flowcontrol_rejected") and "throttled" in each)
+        return sum(float(each.rpartition(" ")[2]) for each in counts)
+
+    async def ask_until_rejected(client):
+        # Even a level with no seats runs one request at a time.
+        while not await rejections():
+            await asyncio.gather(*(client.request("GET", "/openapi/v2") for _ in range(3)))
+
+    await bare.apply(*objects)
+    async with connect(bare.sandbox.plane.kubeconfig_for("throttled")) as client:
+        asking = asyncio.create_task(ask_until_rejected(client))
+        await eventually(rejections)
+        await bare.kubectl("delete", "-f", "-", manifests=objects)
+        await asking
+
+
+async def test_another_writer_of_the_status_is_not_chased(bare):
+    await bare.enforce(quota(1))
+    rounds = []
+
+    async def rival():
+        while True:
+            await bare.shows(usedGPUCount=0)
+            rounds.append(time.monotonic())
+            await bare.edit(QUOTAS, "quota", subresource="status", status={"usedGPUCount": 7})
+
+    task = asyncio.create_task(rival())
+    try:
+        await eventually(lambda: len(rounds) >= 3)
+    finally:
+        task.cancel()
+    # A lower bound, which a slow machine cannot break. Chasing would take one second a round.
+    assert rounds[2] - rounds[1] > 3
+    assert "another controller overwrites" in bare.manager.log.read_text()
+
+
+async def test_a_certificate_replaced_on_disk_is_served_without_a_failed_request(cluster, tmp_path):
+    days = count(1)
+
+    def supply(authority):
+        """Swaps the whole directory at once, as the kubelet does."""
+        lifetime = timedelta(days=next(days))
+        serving = issue(authority, NAME, lifetime, hosts=["127.0.0.1"])
+        (folder := tmp_path / f"{lifetime.days}").mkdir()
+        for name, pem in zip(("ca.crt", "tls.crt", "tls.key"), (authority.certificate, *serving), strict=True):
+            (folder / name).write_bytes(pem)
+        (tmp_path / "next").symlink_to(folder)
+        (tmp_path / "next").replace(tmp_path / "current")
+        return serving.certificate
+
+    async def handshake():
+        """As a new connection from the API server would: what is served must be trusted by the stored bundle."""
+        webhook = (await cluster.get(kinds.MUTATING_WEBHOOKS, NAME))["webhooks"][0]["clientConfig"]
+        tls = ssl.create_default_context(cadata=base64.b64decode(webhook["caBundle"]).decode())
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        _, writer = await asyncio.open_connection("127.0.0.1", cluster.manager.webhook_port, ssl=tls)
+        served = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
+        writer.close()
+        assert await gating(cluster)
+        return ssl.DER_cert_to_PEM_cert(served).encode()
+
+    first, second = (new_authority(name, timedelta(days=9)) for name in ("first", "second"))
+    supply(first)
+    async with cluster.configured({"certificateDirectory": str(tmp_path / "current")}):
+        for authority in (first, second):
+            certificate = supply(authority)
+            await eventually(handshake, certificate)
+            assert await cluster.metric(EXPIRY) == expiry(certificate).timestamp()
+        await cluster.create(pod("gpu"))
+        await cluster.settles({"gpu"})
