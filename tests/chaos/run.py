@@ -1,0 +1,83 @@
+"""Traffic, faults and the checker, on one sandbox."""
+
+import asyncio
+import random
+import time
+from contextlib import asynccontextmanager
+
+from gpuquota.api._meta import Json
+from gpuquota.api._names import NAME
+from gpuquota.kube._resources import PODS, QUOTAS
+from gpuquota.kube._work import race
+from tests.chaos import checker
+from tests.chaos.faults import Faults
+from tests.chaos.history import History, witness
+from tests.chaos.traffic import Traffic
+from tests.cluster.harness import Cluster
+from tests.cluster.replicas import metric, two_replicas
+
+UNFENCED = "tests.chaos.unfenced"
+
+_FAULTS_BETWEEN_RESTS = 5
+# The scheduler and the controllers back off for a long time after the API server has been away.
+_SETTLE_SECONDS = 120
+
+
+class Chaos:
+    def __init__(self, cluster, replicas, history, seed):
+        self.cluster, self.replicas, self.history = cluster, replicas, history
+        self.traffic = Traffic(cluster, random.Random(f"traffic {seed}"))
+        self.faults = Faults(cluster, replicas, random.Random(f"faults {seed}"))
+
+    async def inflict(self, faults, say=print):
+        """Returns the broken promises."""
+        broken, start = [], len(self.history.events)
+
+        async def one_by_one():
+            for number, fault in enumerate(faults, 1):
+                started = time.monotonic()
+                await getattr(self.faults, fault)()
+                say(f"{number:4} {fault} ({time.monotonic() - started:.1f} s)")
+                if number % _FAULTS_BETWEEN_RESTS == 0 or number == len(faults):
+                    async with self.traffic.turn:
+                        broken.extend(await self._at_rest())
+                    if broken:
+                        return
+
+        await race(one_by_one(), self.traffic.run())
+        await self.history.catch_up(self.cluster)
+        earlier = checker.overruns(self.history.events[:start])
+        return [each for each in checker.overruns(self.history.events) if each not in earlier] + broken
+
+    async def _at_rest(self):
+        client, deadline = self.cluster.client, time.monotonic() + _SETTLE_SECONDS
+        while True:
+            found = checker.unsettled(await client.list(PODS.path(), Json), await client.list(QUOTAS.path(), Json))
+            if not found or time.monotonic() > deadline:
+                break
+            await asyncio.sleep(0.2)
+        for manager in self.replicas.managers:
+            if not manager.running:
+                found.append(f"a manager died: {manager.log.read_text()[-2000:]}")
+            elif drift := await metric(manager, "gpuquota_recount_drift_total"):
+                found.append(f"a manager's recount found drift {drift:.0f} times")
+        return found
+
+
+@asynccontextmanager
+async def chaos_on(sandbox, seed, *, fence=True):
+    cluster = Cluster(sandbox)
+    await cluster.new_namespace()
+    await sandbox.install()
+    module = NAME if fence else UNFENCED
+    async with witness(sandbox.plane) as client, two_replicas(sandbox, module=module) as replicas:
+        history = History(client)
+        recorder = asyncio.create_task(history.record())
+        try:
+            chaos = Chaos(cluster, replicas, history, seed)
+            await chaos.traffic.prepare()
+            yield chaos
+        finally:
+            if recorder.done():
+                recorder.result()
+            recorder.cancel()

@@ -1,0 +1,97 @@
+"""Teams that keep asking for more than their quotas allow."""
+
+import asyncio
+from collections import Counter
+from itertools import count
+
+from gpuquota.kube._client import ApiError, KubeError
+from gpuquota.kube._resources import PODS, QUOTAS
+from gpuquota.sandbox._fleet import A100, nvidia_class
+from gpuquota.sandbox._kubelet import RUN_SECONDS
+from tests.builders import ask, claim_pod, dra_node, mixed_fleet, pod, priority_class, quota, template
+
+URGENT = "urgent"
+
+_MOST_JOBS = 30
+# No pod is ever held back for an older one, so whatever fits must start.
+_BACKFILL = {"backfillSeconds": 10**6}
+_DEPARTMENT = {"department": "research"}
+
+
+async def insist(call):
+    """Repeat a write through an outage, as a controller would. A conflict or a missing object means it is done."""
+    async with asyncio.timeout(120):
+        while True:
+            try:
+                return await call()
+            except KubeError as error:
+                if (
+                    isinstance(error, ApiError)
+                    and error.code in (404, 409)
+                    and error.status.get("details", {}).get("name")
+                ):
+                    return None
+                if isinstance(error, ApiError) and error.code in (400, 422):
+                    raise
+            await asyncio.sleep(0.2)
+
+
+class Traffic:
+    def __init__(self, cluster, random):
+        self._cluster, self._random = cluster, random
+        self._names = (f"job-{number}" for number in count())
+        self._jobs = []
+        # Hold this to stop the traffic between two actions.
+        self.turn = asyncio.Lock()
+        self.actions = Counter()
+
+    async def prepare(self):
+        cluster = self._cluster
+        self._plugins, self._claims, self._servers = [await cluster.new_namespace() for _ in range(3)]
+        await cluster.create(*mixed_fleet(), nvidia_class(), *dra_node("dra", *[A100] * 12))
+        await cluster.create(priority_class(URGENT, 100_000, preemptionPolicy="Never"))
+        await cluster.create(*(template(f"gpus-{n}", ask(count=n), ns=self._claims) for n in (1, 2)))
+        await cluster.enforce(
+            quota(6, ns=self._plugins, models=[{"model": "H100", "gpuCount": 2}], **_BACKFILL),
+            quota(5, ns=self._claims, **_BACKFILL),
+            quota(4, ns=self._servers, **_BACKFILL),
+            quota(9, "department", selector={"matchLabels": _DEPARTMENT}, **_BACKFILL),
+        )
+
+    async def run(self):
+        weights = {self.plugin_pod: 4, self.claim_pod: 3, self.server: 2, self.deletion: 6, self.quota_edit: 0.3}
+        while True:
+            (action,) = self._random.choices(list(weights), list(weights.values()))
+            action = self.deletion if len(self._jobs) >= _MOST_JOBS else action
+            async with self.turn:
+                await action()
+            self.actions[action.__name__] += 1
+            await asyncio.sleep(self._random.uniform(0, 0.15))
+
+    async def plugin_pod(self):
+        ends = {RUN_SECONDS: "1"} if self._random.random() < 0.3 else None
+        urgency = {"priorityClassName": URGENT} if self._random.random() < 0.2 else {}
+        await self._submit(
+            pod(next(self._names), self._random.randint(1, 3), self._plugins, _DEPARTMENT, ends, **urgency)
+        )
+
+    async def claim_pod(self):
+        size = f"gpus-{self._random.randint(1, 2)}"
+        await self._submit(claim_pod(next(self._names), template=size, ns=self._claims, labels=_DEPARTMENT))
+
+    async def server(self):
+        await self._submit(pod(next(self._names), 1, self._servers, requests={"cpu": self._random.randint(1, 3)}))
+
+    async def deletion(self):
+        for each in self._jobs.pop(self._random.randrange(len(self._jobs))) if self._jobs else ():
+            path = PODS.path(each["metadata"]["namespace"], each["metadata"]["name"])
+            await insist(lambda path=path: self._cluster.client.request("DELETE", path))
+
+    async def quota_edit(self):
+        spec = {"gpuCount": self._random.randint(3, 8)}
+        await insist(lambda: self._cluster.edit(QUOTAS, "quota", self._plugins, spec=spec))
+
+    async def _submit(self, *pods):
+        for each in pods:
+            await insist(lambda each=each: self._cluster.create(each))
+        self._jobs.append(pods)
