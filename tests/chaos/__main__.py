@@ -1,7 +1,6 @@
 """Kills, freezes and cuts off the manager under mixed traffic, and checks that its promises hold."""
 
 import argparse
-import asyncio
 import random
 import statistics
 import sys
@@ -9,6 +8,9 @@ import time
 from collections import Counter
 from functools import partial
 
+import structlog
+
+from gpuquota.cli._common import run_async
 from gpuquota.sandbox._binaries import find_binaries
 from gpuquota.sandbox._sandbox import open_sandbox
 from tests.chaos import checker
@@ -38,7 +40,7 @@ async def main(options):
     events = chaos.history.events
     print(f"\nSeed {options.seed}, {time.monotonic() - started:.0f} s. Faults planned: {listed(Counter(faults))}")
     print(f"Traffic: {listed(chaos.traffic.actions)}")
-    print(f"History: {len(events)} versions of pods and quotas, {checker.releases(events)} releases")
+    print(f"History: {len(events)} versions, {checker.releases(events)} releases, {checker.growths(events)} growths")
     for fault, seconds in sorted(chaos.faults.handovers.items()):
         print(f"Handover after {fault}: median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s")
     print("\n".join(f"BROKEN: {each}" for each in broken) or "Every promise held.")
@@ -50,4 +52,6 @@ if __name__ == "__main__":
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1, help="fixes the faults and the traffic, but not their timing")
     parser.add_argument("--no-fence", action="store_true", help="turn the fence off, so that the run must fail")
-    sys.exit(asyncio.run(main(parser.parse_args())))
+    # The simulated kubelet would report every restart of the API server.
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("error"))
+    sys.exit(run_async(partial(main, parser.parse_args())))

@@ -1,6 +1,7 @@
 """Judges a run from the objects alone. It imports nothing from gpuquota, so it cannot share a mistake with it."""
 
 from collections import defaultdict
+from decimal import Decimal
 
 PREFIX = "inference.llmkube.dev/"
 GATE, GANG = f"{PREFIX}gpu-quota", f"{PREFIX}gang"
@@ -70,6 +71,7 @@ def overruns(history):
         if item["kind"] == "GPUQuota":
             quotas[key(item)] = item
             generations[key(item)][item["metadata"]["generation"]] = limits(item)
+        if item["kind"] != "Pod":
             continue
         uid = item["metadata"]["uid"]
         before = holds(pods.pop(uid, None))
@@ -93,7 +95,27 @@ def releases(history):
     return len({item["metadata"]["uid"] for _, item in history if item["kind"] == "Pod" and not waits(item)} & gated)
 
 
-def unsettled(pods, quotas):
+def growths(history):
+    """How many times a released pod was resized upward."""
+    sizes, count = {}, 0
+    for _, pod in (event for event in history if event[1]["kind"] == "Pod"):
+        before, sizes[pod["metadata"]["uid"]] = sizes.get(pod["metadata"]["uid"], 0), holds(pod)[CPU]
+        count += 0 < before < holds(pod)[CPU]
+    return count
+
+
+def refunds(history):
+    """Spend never falls within a period, as it would if a stale leader's checkpoint landed."""
+    spent, found = {}, []
+    for _, budget in (event for event in history if event[1]["kind"] == "CostBudget"):
+        before, now = spent.get(key(budget), 0), Decimal(str(budget.get("status", {}).get("spentUSD", 0)))
+        spent[key(budget)] = now
+        if now < before:
+            found.append(f"the spend of {key(budget)} fell from {before} to {now}, at {version(budget)}")
+    return found
+
+
+def unsettled(pods, quotas, resize_requests=()):
     """What is wrong with a cluster at rest: something that fits and waits, or a status that a recount contradicts."""
     pods, found = [pod for pod in pods if live(pod)], []
     for quota in quotas:
@@ -117,6 +139,12 @@ def unsettled(pods, quotas):
     for unit in _waiting_units(pods):
         if fits(unit[0], {what: sum(needs(pod)[what] for pod in unit) for what in (GPUS, H100S, CPU)}):
             found.append(f"{key(unit[0])} fits, and waits")
+    held = {key(each): each["spec"].get("size") for each in resize_requests if each["spec"].get("held")}
+    for pod in pods:
+        if size := held.get(key(pod)):
+            more = sum(milli(each["requests"]["cpu"]) for each in size["containers"]) - needs(pod)[CPU]
+            if fits(pod, {GPUS: 0, H100S: 0, CPU: max(more, 0)}):
+                found.append(f"the resize of {key(pod)} fits, and waits")
     found += [
         f"{key(p)} is released, and does not run" for p in pods if not waits(p) and p["status"]["phase"] != "Running"
     ]

@@ -1,4 +1,4 @@
-"""Records every version of every pod and quota."""
+"""Records every version of every pod, quota and budget."""
 
 from contextlib import aclosing, asynccontextmanager
 
@@ -6,7 +6,7 @@ import msgspec
 
 from gpuquota.api._meta import Json
 from gpuquota.kube._client import KubeError, connect
-from gpuquota.kube._resources import PODS, QUOTAS
+from gpuquota.kube._resources import BUDGETS, PODS, QUOTAS
 from gpuquota.kube._work import race
 from gpuquota.sandbox._processes import Process, free_port
 from tests.builders import pod, quota
@@ -21,7 +21,7 @@ class History:
         self.events = []
 
     async def record(self):
-        await race(self._follow(PODS), self._follow(QUOTAS))
+        await race(self._follow(PODS), self._follow(QUOTAS), self._follow(BUDGETS))
 
     async def _follow(self, kind):
         listed = await self._client.get(kind.path(), Json)

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from gpuquota.api._meta import Json
 from gpuquota.api._names import NAME
-from gpuquota.kube._resources import PODS, QUOTAS
+from gpuquota.kube._resources import PODS, QUOTAS, RESIZE_REQUESTS
 from gpuquota.kube._work import race
 from tests.chaos import checker
 from tests.chaos.faults import Faults
@@ -19,8 +19,8 @@ from tests.cluster.replicas import metric, two_replicas
 UNFENCED = "tests.chaos.unfenced"
 
 _FAULTS_BETWEEN_RESTS = 5
-# The scheduler and the controllers back off for a long time after the API server has been away.
-_SETTLE_SECONDS = 120
+# A grant whose resize was lost in a fault stays charged for 90 s.
+_SETTLE_SECONDS = 150
 
 
 class Chaos:
@@ -31,31 +31,36 @@ class Chaos:
 
     async def inflict(self, faults, say=print):
         """Returns the broken promises."""
-        broken, start = [], len(self.history.events)
+        broken = []
 
         async def one_by_one():
             for number, fault in enumerate(faults, 1):
                 started = time.monotonic()
                 await getattr(self.faults, fault)()
+                broken.extend(await self._sick_managers())
                 say(f"{number:4} {fault} ({time.monotonic() - started:.1f} s)")
                 if number % _FAULTS_BETWEEN_RESTS == 0 or number == len(faults):
                     async with self.traffic.turn:
                         broken.extend(await self._at_rest())
-                    if broken:
-                        return
+                if broken:
+                    return
 
         await race(one_by_one(), self.traffic.run())
         await self.history.catch_up(self.cluster)
-        earlier = checker.overruns(self.history.events[:start])
-        return [each for each in checker.overruns(self.history.events) if each not in earlier] + broken
+        return checker.overruns(self.history.events) + checker.refunds(self.history.events) + broken
 
     async def _at_rest(self):
         client, deadline = self.cluster.client, time.monotonic() + _SETTLE_SECONDS
         while True:
-            found = checker.unsettled(await client.list(PODS.path(), Json), await client.list(QUOTAS.path(), Json))
+            found = checker.unsettled(
+                *[await client.list(kind.path(), Json) for kind in (PODS, QUOTAS, RESIZE_REQUESTS)]
+            )
             if not found or time.monotonic() > deadline:
-                break
+                return found
             await asyncio.sleep(0.2)
+
+    async def _sick_managers(self):
+        found = []
         for manager in self.replicas.managers:
             if not manager.running:
                 found.append(f"a manager died: {manager.log.read_text()[-2000:]}")

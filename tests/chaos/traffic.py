@@ -4,15 +4,16 @@ import asyncio
 from collections import Counter
 from itertools import count
 
-from gpuquota.kube._client import ApiError, KubeError
+from gpuquota.api._names import API_VERSION, GANG, GANG_SIZE
+from gpuquota.kube._client import ApiError, KubeError, Patch
 from gpuquota.kube._resources import PODS, QUOTAS
 from gpuquota.sandbox._fleet import A100, nvidia_class
 from gpuquota.sandbox._kubelet import RUN_SECONDS
-from tests.builders import ask, claim_pod, dra_node, mixed_fleet, pod, priority_class, quota, template
+from tests.builders import ask, claim_pod, dra_node, manifest, mixed_fleet, pod, priority_class, quota, template
 
 URGENT = "urgent"
 
-_MOST_JOBS = 30
+_MOST_JOBS = 18
 # No pod is ever held back for an older one, so whatever fits must start.
 _BACKFILL = {"backfillSeconds": 10**6}
 _DEPARTMENT = {"department": "research"}
@@ -51,15 +52,18 @@ class Traffic:
         await cluster.create(*mixed_fleet(), nvidia_class(), *dra_node("dra", *[A100] * 12))
         await cluster.create(priority_class(URGENT, 100_000, preemptionPolicy="Never"))
         await cluster.create(*(template(f"gpus-{n}", ask(count=n), ns=self._claims) for n in (1, 2)))
+        rates = {"limitUSD": "1000000", "period": "Total", "gpuRates": [{"usdPerHour": "3600"}]}
+        await cluster.create(manifest(API_VERSION, "CostBudget", "budget", self._servers, spec=rates))
         await cluster.enforce(
             quota(6, ns=self._plugins, models=[{"model": "H100", "gpuCount": 2}], **_BACKFILL),
             quota(5, ns=self._claims, **_BACKFILL),
-            quota(4, ns=self._servers, **_BACKFILL),
+            quota(4, ns=self._servers, hard={"requests.cpu": "9"}, costBudgetRef="budget", **_BACKFILL),
             quota(9, "department", selector={"matchLabels": _DEPARTMENT}, **_BACKFILL),
         )
 
     async def run(self):
-        weights = {self.plugin_pod: 4, self.claim_pod: 3, self.server: 2, self.deletion: 6, self.quota_edit: 0.3}
+        weights = {self.plugin_pod: 4, self.claim_pod: 3, self.gang: 1, self.server: 2}
+        weights |= {self.resize: 3, self.deletion: 6, self.quota_edit: 0.3}
         while True:
             (action,) = self._random.choices(list(weights), list(weights.values()))
             action = self.deletion if len(self._jobs) >= _MOST_JOBS else action
@@ -79,11 +83,26 @@ class Traffic:
         size = f"gpus-{self._random.randint(1, 2)}"
         await self._submit(claim_pod(next(self._names), template=size, ns=self._claims, labels=_DEPARTMENT))
 
+    async def gang(self):
+        name, size = next(self._names), self._random.randint(2, 3)
+        labels, annotations = _DEPARTMENT | {GANG: name}, {GANG_SIZE: str(size)}
+        await self._submit(*(pod(f"{name}-{n}", 1, self._plugins, labels, annotations) for n in range(size)))
+
+    async def resize(self):
+        servers = [job[0]["metadata"] for job in self._jobs if job[0]["metadata"]["namespace"] == self._servers]
+        if servers:
+            # The oldest are the likeliest to be running.
+            path = PODS.path(self._servers, self._random.choice(servers[:3])["name"], "resize")
+            resized = {"name": "main", "resources": {"requests": {"cpu": str(self._random.randint(1, 5))}}}
+            await insist(lambda: self._cluster.client.patch(path, {"spec": {"containers": [resized]}}, Patch.STRATEGIC))
+
     async def server(self):
         await self._submit(pod(next(self._names), 1, self._servers, requests={"cpu": self._random.randint(1, 3)}))
 
     async def deletion(self):
-        for each in self._jobs.pop(self._random.randrange(len(self._jobs))) if self._jobs else ():
+        # Mostly old jobs, which are the ones that hold room.
+        index = int(self._random.random() ** 3 * len(self._jobs))
+        for each in self._jobs.pop(index) if self._jobs else ():
             path = PODS.path(each["metadata"]["namespace"], each["metadata"]["name"])
             await insist(lambda path=path: self._cluster.client.request("DELETE", path))
 

@@ -84,11 +84,13 @@ async def _listens(port):
 
 @asynccontextmanager
 async def two_replicas(sandbox, *, module=NAME):
+    config = sandbox.plane.folder / "replicas.yaml"
+    config.write_text("recountSeconds: 1")
     async with AsyncExitStack() as stack:
         links = {}
         for _ in range(2):
             link = await stack.enter_async_context(link_to(sandbox.plane))
-            manager = ManagerProcess(await kubeconfig_through(link, sandbox), free_port())
+            manager = ManagerProcess(await kubeconfig_through(link, sandbox), free_port(), config)
             stack.callback(manager.kill)
             links[manager] = link
         replicas = Replicas(await stack.enter_async_context(Forwarder(sandbox.webhook_port)), links)
