@@ -31,6 +31,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The manager cannot decode some objects. Its log names them.
+      - alert: GPUQuotaFieldsLost
+        expr: max(gpuquota_quotas_with_lost_fields) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Another CRD has replaced gpuquota's. Run gpuquota install before the manager restarts.
+      - alert: GPUQuotaRecountDrift
+        expr: increase(gpuquota_recount_drift_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A recount had to correct some charges. This is a bug in gpuquota.
       - alert: GPUQuotaOverLimit
         expr: llmkube_gpuquota_used_gpu_count > llmkube_gpuquota_gpu_count_limit
         for: 1h

@@ -52,6 +52,7 @@
     resourceNames:
     - gpuquota-guard
     - gpuquota-reach
+    - gpuquota-resizes
     - gpuquota-fence
   - apiGroups:
     - admissionregistration.k8s.io
@@ -62,6 +63,7 @@
     resourceNames:
     - gpuquota-guard
     - gpuquota-reach
+    - gpuquota-resizes
     - gpuquota-fence
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRoleBinding

@@ -131,6 +131,135 @@
                     - gpuCount
                   maxItems: 64
                   description: Further caps on single models.
+                perNamespace:
+                  type: object
+                  properties:
+                    gpuCount:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                      format: int32
+                      description: The most GPUs for each namespace.
+                  required:
+                  - gpuCount
+                  description: A further cap on each namespace in scope.
+                perLabel:
+                  type: object
+                  properties:
+                    key:
+                      type: string
+                      pattern: ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      description: A pod label. Pods without it share one cap.
+                    gpuCount:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                      format: int32
+                      description: The most GPUs for each of its values.
+                  required:
+                  - key
+                  - gpuCount
+                  description: A further cap on each value of a pod label.
+                hard:
+                  type: object
+                  properties:
+                    requests.cpu:
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: ^([0-9]{1,19}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      minimum: 0
+                      maximum: 1000000000000000
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      not:
+                        enum:
+                        - true
+                        - false
+                      description: The most CPU that pods may request.
+                    requests.memory:
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: ^([0-9]{1,19}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      minimum: 0
+                      maximum: 1000000000000000
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      not:
+                        enum:
+                        - true
+                        - false
+                      description: The most memory that pods may request.
+                    limits.cpu:
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: ^([0-9]{1,19}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      minimum: 0
+                      maximum: 1000000000000000
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      not:
+                        enum:
+                        - true
+                        - false
+                      description: The most that CPU limits may add up to.
+                    limits.memory:
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: ^([0-9]{1,19}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      minimum: 0
+                      maximum: 1000000000000000
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      not:
+                        enum:
+                        - true
+                        - false
+                      description: The most that memory limits may add up to.
+                    cpu:
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: ^([0-9]{1,19}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      minimum: 0
+                      maximum: 1000000000000000
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      not:
+                        enum:
+                        - true
+                        - false
+                      description: Short for requests.cpu, as in ResourceQuota.
+                    memory:
+                      x-kubernetes-preserve-unknown-fields: true
+                      pattern: ^([0-9]{1,19}(\.[0-9]{0,9})?|\.[0-9]{1,9})([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      minimum: 0
+                      maximum: 1000000000000000
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      not:
+                        enum:
+                        - true
+                        - false
+                      description: Short for requests.memory, as in ResourceQuota.
+                  description: Caps on CPU and memory, for all pods in scope and their resizes.
+                guaranteedGPUCount:
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                  description: GPUs that this team can take back from borrowers under a wider quota.
+                preemption:
+                  type: string
+                  enum:
+                  - LowerPriority
+                  - Never
+                  description: Whether a pod may evict this quota's pods of lower priority.
                 backfillSeconds:
                   type: integer
                   minimum: 0
@@ -259,6 +388,583 @@
         type: integer
         jsonPath: .status.admissionDenials
         priority: 1
+      - name: Age
+        type: date
+        jsonPath: .metadata.creationTimestamp
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: costbudgets.inference.llmkube.dev
+    labels:
+      app.kubernetes.io/name: gpuquota
+  spec:
+    group: inference.llmkube.dev
+    names:
+      kind: CostBudget
+      listKind: CostBudgetList
+      plural: costbudgets
+      singular: costbudget
+    scope: Namespaced
+    versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                limitUSD:
+                  x-kubernetes-preserve-unknown-fields: true
+                  pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                  minimum: 0
+                  maximum: 1000000000000000
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+                  not:
+                    enum:
+                    - true
+                    - false
+                  description: The most to spend in a period. Absent only meters.
+                period:
+                  type: string
+                  enum:
+                  - Daily
+                  - Monthly
+                  - Total
+                  - Weekly
+                  description: When spend returns to zero. Default Monthly; weeks begin on Monday.
+                timeZone:
+                  type: string
+                  pattern: ^[A-Z][A-Za-z0-9_+-]*(/[A-Za-z0-9_+-]+)*$
+                  maxLength: 64
+                  x-kubernetes-validations:
+                  - rule: self != 'Local' && timestamp(0).getHours(self) >= 0
+                    message: must be a time zone such as Europe/Berlin
+                  description: The IANA time zone whose midnight turns the period. Default UTC.
+                gpuRates:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      usdPerHour:
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                        minimum: 0
+                        maximum: 1000000000000000
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        not:
+                          enum:
+                          - true
+                          - false
+                        description: The price of one whole card for an hour.
+                      model:
+                        type: string
+                        pattern: '[A-Za-z0-9]'
+                        maxLength: 128
+                        description: Whole words of the product name. Absent matches every GPU.
+                    required:
+                    - usdPerHour
+                  maxItems: 128
+                  description: Prices; the first match applies.
+                cpuUSDPerHour:
+                  x-kubernetes-preserve-unknown-fields: true
+                  pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                  minimum: 0
+                  maximum: 1000000000000000
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+                  not:
+                    enum:
+                    - true
+                    - false
+                  description: The price of a core that a GPU pod requests, for an hour.
+                memoryGiBUSDPerHour:
+                  x-kubernetes-preserve-unknown-fields: true
+                  pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                  minimum: 0
+                  maximum: 1000000000000000
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+                  not:
+                    enum:
+                    - true
+                    - false
+                  description: The price of a GiB that a GPU pod requests, for an hour.
+                whenExhausted:
+                  type: string
+                  enum:
+                  - Evict
+                  - Hold
+                  description: Hold (default) stops new pods and growth. Evict also ends running pods.
+                groupByLabel:
+                  type: string
+                  pattern: ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                  description: A pod label to break reports down by.
+              description: The limit and the prices.
+            status:
+              type: object
+              properties:
+                spentUSD:
+                  x-kubernetes-preserve-unknown-fields: true
+                  pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                  minimum: 0
+                  maximum: 1000000000000000
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+                  not:
+                    enum:
+                    - true
+                    - false
+                  description: Spend in this period, up to billedUntil.
+                burnUSDPerHour:
+                  x-kubernetes-preserve-unknown-fields: true
+                  pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                  minimum: 0
+                  maximum: 1000000000000000
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+                  not:
+                    enum:
+                    - true
+                    - false
+                  description: What the running pods cost each hour.
+                periodStart:
+                  type: string
+                  format: date-time
+                  description: When this period began.
+                periodEnd:
+                  type: string
+                  format: date-time
+                  description: When this period ends; absent for Total.
+                projectedExhaustion:
+                  type: string
+                  format: date-time
+                  description: When the limit is reached at the present rate, if that is within this period.
+                billedUntil:
+                  type: string
+                  format: date-time
+                  description: The time of the latest checkpoint.
+                warnedPercent:
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                  description: The highest share of the limit announced in this period.
+                lines:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      namespace:
+                        type: string
+                        description: The pods' namespace.
+                      model:
+                        type: string
+                        description: The GPU model, or what else was billed.
+                      group:
+                        type: string
+                        description: The value of groupByLabel.
+                      gpuHours:
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                        minimum: 0
+                        maximum: 1000000000000000
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        not:
+                          enum:
+                          - true
+                          - false
+                        description: Hours of whole cards.
+                      unpricedGPUHours:
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                        minimum: 0
+                        maximum: 1000000000000000
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        not:
+                          enum:
+                          - true
+                          - false
+                        description: Those of the hours that had no rate.
+                      usd:
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                        minimum: 0
+                        maximum: 1000000000000000
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        not:
+                          enum:
+                          - true
+                          - false
+                        description: What they cost.
+                  description: This period's spend by namespace, model and group.
+                history:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      start:
+                        type: string
+                        format: date-time
+                        description: When it began.
+                      end:
+                        type: string
+                        format: date-time
+                        description: When it ended.
+                      spentUSD:
+                        x-kubernetes-preserve-unknown-fields: true
+                        pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                        minimum: 0
+                        maximum: 1000000000000000
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        not:
+                          enum:
+                          - true
+                          - false
+                        description: What was spent in it.
+                      lines:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            namespace:
+                              type: string
+                              description: The pods' namespace.
+                            model:
+                              type: string
+                              description: The GPU model, or what else was billed.
+                            group:
+                              type: string
+                              description: The value of groupByLabel.
+                            gpuHours:
+                              x-kubernetes-preserve-unknown-fields: true
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                              minimum: 0
+                              maximum: 1000000000000000
+                              minProperties: 1
+                              maxProperties: 0
+                              minItems: 1
+                              maxItems: 0
+                              not:
+                                enum:
+                                - true
+                                - false
+                              description: Hours of whole cards.
+                            unpricedGPUHours:
+                              x-kubernetes-preserve-unknown-fields: true
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                              minimum: 0
+                              maximum: 1000000000000000
+                              minProperties: 1
+                              maxProperties: 0
+                              minItems: 1
+                              maxItems: 0
+                              not:
+                                enum:
+                                - true
+                                - false
+                              description: Those of the hours that had no rate.
+                            usd:
+                              x-kubernetes-preserve-unknown-fields: true
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                              minimum: 0
+                              maximum: 1000000000000000
+                              minProperties: 1
+                              maxProperties: 0
+                              minItems: 1
+                              maxItems: 0
+                              not:
+                                enum:
+                                - true
+                                - false
+                              description: What they cost.
+                        description: On what.
+                    required:
+                    - start
+                    - end
+                  description: The latest closed periods, the newest first.
+                observedGeneration:
+                  type: integer
+                  minimum: 0
+                  format: int64
+                  description: The generation that this status describes.
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        description: What the condition is about.
+                      status:
+                        type: string
+                        description: True, False or Unknown.
+                      reason:
+                        type: string
+                        description: The cause, in one word.
+                      message:
+                        type: string
+                        description: The cause, for people.
+                      lastTransitionTime:
+                        type: string
+                        format: date-time
+                        description: When the status last changed.
+                      observedGeneration:
+                        type: integer
+                        description: The generation that this was judged from.
+                    required:
+                    - type
+                    - status
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                  - type
+                  description: Whether it is exhausted, and what needs attention.
+              description: What has been spent.
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+          required:
+          - spec
+          description: Meters and caps what GPUs cost. A GPUQuota in the same namespace names it in costBudgetRef.
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+      - name: Limit
+        type: string
+        jsonPath: .spec.limitUSD
+      - name: Spent
+        type: string
+        jsonPath: .status.spentUSD
+      - name: USD/h
+        type: string
+        jsonPath: .status.burnUSDPerHour
+      - name: Exhausted
+        type: string
+        jsonPath: .status.conditions[?(@.type=="Exhausted")].status
+      - name: Runs Out
+        type: string
+        jsonPath: .status.projectedExhaustion
+      - name: Period Ends
+        type: string
+        jsonPath: .status.periodEnd
+        priority: 1
+      - name: Age
+        type: date
+        jsonPath: .metadata.creationTimestamp
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: resizerequests.inference.llmkube.dev
+    labels:
+      app.kubernetes.io/name: gpuquota
+  spec:
+    group: inference.llmkube.dev
+    names:
+      kind: ResizeRequest
+      listKind: ResizeRequestList
+      plural: resizerequests
+      singular: resizerequest
+    scope: Namespaced
+    versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                podUID:
+                  type: string
+                  description: The uid of the pod of this name.
+                requestedAt:
+                  type: string
+                  format: date-time
+                  description: When this size was asked for.
+                size:
+                  type: object
+                  properties:
+                    containers:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            description: The container's name; absent for the pod's own resources.
+                          requests:
+                            type: object
+                            additionalProperties:
+                              type: string
+                            description: CPU and memory requested.
+                          limits:
+                            type: object
+                            additionalProperties:
+                              type: string
+                            description: Limits on CPU and memory.
+                      description: Each container's size.
+                    initContainers:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            description: The container's name; absent for the pod's own resources.
+                          requests:
+                            type: object
+                            additionalProperties:
+                              type: string
+                            description: CPU and memory requested.
+                          limits:
+                            type: object
+                            additionalProperties:
+                              type: string
+                            description: Limits on CPU and memory.
+                      description: Each init container's and sidecar's size.
+                    pod:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          description: The container's name; absent for the pod's own resources.
+                        requests:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: CPU and memory requested.
+                        limits:
+                          type: object
+                          additionalProperties:
+                            type: string
+                          description: Limits on CPU and memory.
+                      description: The pod-level size.
+                  description: The size wanted; absent once the request is cancelled.
+                held:
+                  type: boolean
+                  description: Whether the caller was told to wait, so that gpuquota applies the size.
+              required:
+              - podUID
+              - requestedAt
+              description: What was asked for.
+            status:
+              type: object
+              properties:
+                phase:
+                  type: string
+                  enum:
+                  - Ended
+                  - Granted
+                  - Waiting
+                  description: Where the request stands.
+                reason:
+                  type: string
+                  description: Why it waits, in one word.
+                message:
+                  type: string
+                  description: Why it waits, and what would free it.
+                observedGeneration:
+                  type: integer
+                  minimum: 0
+                  format: int64
+                  description: The generation that this status describes.
+                grant:
+                  type: object
+                  properties:
+                    podGeneration:
+                      type: integer
+                      minimum: 0
+                      format: int64
+                      description: The generation of the pod that may be resized.
+                    grantedAt:
+                      type: string
+                      format: date-time
+                      description: When the room was set aside.
+                    requestsCpu:
+                      type: integer
+                      minimum: 0
+                      format: int64
+                      description: The pod's CPU requests, in thousandths.
+                    requestsMemory:
+                      type: integer
+                      minimum: 0
+                      format: int64
+                      description: The pod's memory requests, in bytes.
+                    limitsCpu:
+                      type: integer
+                      minimum: 0
+                      format: int64
+                      description: The pod's CPU limits, in thousandths, if it has them.
+                    limitsMemory:
+                      type: integer
+                      minimum: 0
+                      format: int64
+                      description: The pod's memory limits, in bytes, if it has them.
+                  required:
+                  - podGeneration
+                  - grantedAt
+                  description: Room that is set aside until the resize lands.
+                waitedFor:
+                  type: array
+                  items:
+                    type: string
+                  description: The quotas that have counted it as a denial.
+              description: What came of it.
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+          required:
+          - spec
+          description: An in-place resize that waits for room under a GPUQuota. To cancel it, resize the pod to its current
+            size.
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+      - name: Phase
+        type: string
+        jsonPath: .status.phase
+      - name: Reason
+        type: string
+        jsonPath: .status.reason
+      - name: Message
+        type: string
+        jsonPath: .status.message
       - name: Age
         type: date
         jsonPath: .metadata.creationTimestamp

@@ -17,6 +17,14 @@
   - apiGroups:
     - inference.llmkube.dev
     resources:
+    - costbudgets
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
     - gpuquotas
     verbs:
     - get
@@ -79,6 +87,14 @@
     - list
     - watch
   - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - resizerequests
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
     - ""
     resources:
     - pods
@@ -104,6 +120,50 @@
     - gpuquotas/status
     verbs:
     - patch
+  - apiGroups:
+    - ""
+    resources:
+    - pods/resize
+    verbs:
+    - patch
+    - update
+  - apiGroups:
+    - ""
+    resources:
+    - pods/eviction
+    verbs:
+    - create
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - costbudgets/status
+    verbs:
+    - patch
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - resizerequests
+    verbs:
+    - create
+    - update
+    - patch
+    - delete
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - resizerequests/status
+    verbs:
+    - patch
+  - apiGroups:
+    - apiextensions.k8s.io
+    resources:
+    - customresourcedefinitions
+    verbs:
+    - get
+    - list
+    - watch
+    resourceNames:
+    - gpuquotas.inference.llmkube.dev
   - apiGroups:
     - ""
     resources:
@@ -154,6 +214,7 @@
     resourceNames:
     - gpuquota-guard
     - gpuquota-reach
+    - gpuquota-resizes
     - gpuquota-fence
   - apiGroups:
     - admissionregistration.k8s.io
@@ -168,6 +229,7 @@
     resourceNames:
     - gpuquota-guard
     - gpuquota-reach
+    - gpuquota-resizes
     - gpuquota-fence
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRoleBinding
@@ -264,6 +326,22 @@
     - inference.llmkube.dev
     resources:
     - gpuquotas
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - costbudgets
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - resizerequests
     verbs:
     - get
     - list
