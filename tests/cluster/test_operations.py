@@ -12,9 +12,11 @@ from gpuquota.install._llmkube import MARK
 from gpuquota.install._objects import Installation, access_objects
 from gpuquota.kube import _resources as kinds
 from gpuquota.kube._resources import CONFIG_MAPS, CRDS, PODS, QUOTAS, path_of_manifest
+from gpuquota.sandbox._control_plane import ControlPlane
+from gpuquota.sandbox._fleet import H100, nvidia_class
 from gpuquota.sandbox._processes import free_port
-from gpuquota.sandbox._sandbox import ManagerProcess, open_sandbox
-from tests.builders import mixed_fleet, pod, quota, workload
+from gpuquota.sandbox._sandbox import ManagerProcess, Sandbox, open_sandbox
+from tests.builders import ask, claim, claim_pod, dra_node, mixed_fleet, pod, quota, workload
 from tests.cluster.harness import Cluster, condition, eventually
 from tests.cluster.installation import admission_objects, gating, succeeds
 
@@ -167,6 +169,32 @@ async def test_mistakes_get_one_line(plane, tmp_path):
     results = await asyncio.gather(*(plane.sandbox.run(NAME, *arguments) for arguments in cases.values()))
     for complaint, result in zip(cases, results, strict=True):
         assert (result.code, result.err.count("\n"), complaint in result.err) == (1, 1, True), result.err
+
+
+async def test_a_cluster_without_dra_works_and_can_gain_it(binaries, tmp_path):
+    plane = ControlPlane(binaries, tmp_path)
+    with_dra = plane.api_server.command
+    off = "--runtime-config=resource.k8s.io/v1=false"
+    plane.api_server.command = [off if str(each).startswith("--runtime-config") else each for each in with_dra]
+    async with plane.running(controllers=False) as client:
+        assert await client.find(kinds.SLICES.path(), Json) is None
+        cluster = Cluster(Sandbox(plane, client))
+        await cluster.new_namespace()
+        await cluster.sandbox.install()
+        try:
+            await (await cluster.sandbox.manager()).start_and_wait()
+            await cluster.enforce(quota(2))
+            await cluster.create(*mixed_fleet(), pod("plugin"), claim_pod("dra", claim="gpu"))
+            await cluster.settles((), {"dra": "MissingObject"})
+
+            plane.api_server.kill()
+            plane.api_server.command = with_dra
+            await plane.start_api_server(client)
+            await cluster.create(nvidia_class(), *dra_node("dra", H100), claim("gpu", ask()))
+            await cluster.settles()
+            await cluster.shows(usedGPUCount=2)
+        finally:
+            cluster.sandbox.kill_managers()
 
 
 async def test_llmkubes_quotas_keep_their_meaning_through_an_interrupted_install(binaries):
