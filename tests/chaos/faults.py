@@ -33,14 +33,14 @@ class Faults:
         cluster, replicas = self._cluster, self._replicas
         ns = f"contested-{next(_serials)}"
         await self._create(namespace(ns), quota(1, ns=ns), pod("holder", ns=ns))
-        await eventually(lambda: cluster.running(ns), {"holder"})
+        await eventually(lambda: cluster.waiting(ns), {})
         await self._create(pod("stale", ns=ns))
-        await cluster.settles({"holder"}, 1, ns)
+        await eventually(lambda: cluster.waiting(ns), {"stale": "QuotaExceeded"})
 
         leader = await replicas.leader()
         link = replicas.links[leader]
         link.delay(f"PATCH {PODS.path(ns, 'stale')}?".encode())
-        await cluster.delete("holder", ns=ns)
+        await cluster.delete("holder", ns=ns, gracePeriodSeconds=0)
         await eventually(link.caught.is_set)
         leader.send(signal.SIGSTOP)
         replicas.withdraw(leader)
@@ -71,8 +71,13 @@ class Faults:
 
     async def restart_api_server(self):
         plane = self._cluster.sandbox.plane
-        plane.api_server.kill()
+        # They would exit on losing their Leases. Left running, they back off for up to a minute after each restart.
+        clients = (plane.scheduler, plane.controllers)
+        for process in (plane.api_server, *clients):
+            process.kill()
         await plane.start_api_server(self._cluster.client)
+        for process in clients:
+            process.start()
 
     async def _replace_leader(self, fault, number):
         replicas = self._replicas

@@ -82,6 +82,10 @@ async def chaos_on(sandbox, seed, *, fence=True):
             chaos = Chaos(cluster, replicas, history, seed)
             await chaos.traffic.prepare()
             yield chaos
+        except Exception as error:
+            for manager in replicas.managers:
+                error.add_note(f"The end of {manager.log.name}:\n{manager.log.read_text()[-4000:]}")
+            raise
         finally:
             if recorder.done():
                 recorder.result()
