@@ -134,6 +134,12 @@
     verbs:
     - create
   - apiGroups:
+    - policy
+    resources:
+    - poddisruptionbudgets
+    verbs:
+    - list
+  - apiGroups:
     - inference.llmkube.dev
     resources:
     - costbudgets/status
