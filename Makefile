@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test chaos chart lint format constraints
+.PHONY: demo sandbox test bench chaos chart lint format constraints
 
 demo: .venv/.installed
 	$(BIN)/gpuquota demo
@@ -11,6 +11,10 @@ sandbox: .venv/.installed
 
 test: .venv/.installed
 	$(BIN)/pytest
+
+bench: .venv/.installed
+	$(BIN)/python -m benchmarks.cluster
+	$(BIN)/python -m benchmarks.engine
 
 # For example: make chaos CHAOS="--faults 20 --seed 7"
 chaos: .venv/.installed

@@ -8,10 +8,12 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from gpuquota.api._meta import Object
 from gpuquota.api._names import NAME, NAMESPACE, RESERVATION
 from gpuquota.kube._certificates import issue, new_authority
 from gpuquota.kube._client import ApiError, Patch, connect
-from gpuquota.kube._resources import MUTATING_WEBHOOKS, NAMESPACES, PODS, POLICIES, QUOTAS, SECRETS
+from gpuquota.kube._resources import CLUSTER_ROLES, MUTATING_WEBHOOKS, NAMESPACES, PODS, POLICIES, QUOTAS, SECRETS
+from gpuquota.manager._tls import ServingCertificate
 from gpuquota.sandbox._processes import free_port
 from tests.builders import pod, quota
 from tests.cluster.harness import eventually
@@ -192,3 +194,23 @@ async def test_the_manager_has_only_the_rights_that_it_needs(cluster):
             manager.apply(POLICIES.manifest("another", spec={})),
         ):
             assert (await cluster.refusal(attempt)).code == 403
+
+
+async def test_the_webhooks_belong_to_the_installation(bare):
+    role = await bare.client.get(CLUSTER_ROLES.path(name=NAME), Object)
+    (owner,) = (await bare.get(MUTATING_WEBHOOKS, NAME))["metadata"]["ownerReferences"]
+    assert owner["uid"] == role.metadata.uid
+
+
+async def test_a_certificate_is_renewed_before_it_expires_under_the_same_ca(shared_sandbox, monkeypatch):
+    monkeypatch.setattr("gpuquota.manager._tls._SERVING_LIFETIME", timedelta(seconds=3))
+    certificate = ServingCertificate(shared_sandbox[0].client, "127.0.0.1", None)
+    await certificate.refresh()
+    first, authority = certificate.expires, certificate.authority
+
+    async def renewed():
+        await certificate.refresh()
+        return certificate.expires > first
+
+    await eventually(renewed)
+    assert certificate.authority == authority

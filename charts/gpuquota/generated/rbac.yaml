@@ -140,6 +140,14 @@
     verbs:
     - list
   - apiGroups:
+    - rbac.authorization.k8s.io
+    resources:
+    - clusterroles
+    verbs:
+    - get
+    resourceNames:
+    - gpuquota
+  - apiGroups:
     - inference.llmkube.dev
     resources:
     - costbudgets/status

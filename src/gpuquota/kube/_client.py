@@ -63,11 +63,6 @@ class Page(Shape, frozen=True):
     items: list[msgspec.Raw] | None = None
 
 
-def pointer(*parts: str | int) -> str:
-    """A path for a JSON patch."""
-    return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in parts)
-
-
 class Client:
     def __init__(self, credentials: Credentials, session: aiohttp.ClientSession) -> None:
         self._credentials, self._session = credentials, session
@@ -205,9 +200,8 @@ class Client:
                     break
             raise error
         except (aiohttp.ClientError, TimeoutError) as failure:
-            raise UnreachableError(
-                f"cannot reach the cluster at {self.url}: {str(failure) or 'timed out'}"
-            ) from failure
+            cause = str(getattr(failure, "os_error", failure)) or "timed out"
+            raise UnreachableError(f"cannot reach the cluster at {self.url}: {cause}") from failure
 
 
 @asynccontextmanager

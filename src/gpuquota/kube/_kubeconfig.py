@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kubernetes_asyncio.client import Configuration
 from kubernetes_asyncio.config.incluster_config import load_incluster_config
-from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader, KubeConfigMerger, _cleanup_temp_files
 
 from gpuquota.api._errors import UserError
 
@@ -62,6 +62,9 @@ async def find_cluster(kubeconfig: str | Path | None = None, context: str | None
         except Exception as error:  # A malformed file raises whatever the loader trips over.
             source = f"kubeconfig {listed}" if existing else "the in-cluster credentials"
             raise UserError(f"cannot use {source}: {' '.join(str(error).split())}") from error
+        finally:
+            # The loader writes keys to files and removes them at exit, which a killed process never reaches.
+            _cleanup_temp_files()
 
     return Credentials(load, await load())
 

@@ -1,19 +1,24 @@
 """JSON patches for pods. They touch only what is ours, so fields newer than this code survive."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from gpuquota.api._core import NodeSelectorTerm, Pod, Taint, Toleration
 from gpuquota.api._meta import Json, Requirement
 from gpuquota.api._names import GATE, GUARDED_ANNOTATIONS
 from gpuquota.charges._steering import Pin
-from gpuquota.kube._client import pointer
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
+@lru_cache(maxsize=256)
+def _pointer(*parts: str | int) -> str:
+    return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in parts)
+
+
 def operation(kind: str, path: Sequence[str | int], value: object = None) -> Json:
-    return {"op": kind, "path": pointer(*path)} | ({} if kind == "remove" else {"value": value})
+    return {"op": kind, "path": _pointer(*path)} | ({} if kind == "remove" else {"value": value})
 
 
 def _append(path: Sequence[str | int], existing: Sequence[object], items: Sequence[object]) -> Iterator[Json]:

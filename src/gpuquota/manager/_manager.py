@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from ssl import SSLContext
 
-import msgspec
 import structlog
 from aiohttp import web
 
@@ -48,8 +47,7 @@ async def run_manager(client: Client, config: Config, webhook_address: Address |
         raise UserError(f"cannot read the installation; has `gpuquota install` been run? {error}") from error
     if settings is None:
         raise UserError(f"gpuquota is not installed on the cluster at {client.url}; run `gpuquota install` first")
-    review = await client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
-    user = msgspec.json.decode(review)["status"]["userInfo"]["username"]
+    user = await client.user()
     url = settings.data.get(WEBHOOK_URL_KEY)
     public = parse_webhook_url(url) if url else Address(f"{NAME}.{NAMESPACE}.svc", WEBHOOK_PORT)
     loopback = public.host in ("127.0.0.1", "::1", "localhost")

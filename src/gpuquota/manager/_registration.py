@@ -26,7 +26,7 @@ from gpuquota.install._pause import is_installed, is_paused
 from gpuquota.kube._client import ApiError, Client, KubeError
 from gpuquota.kube._informer import Informer
 from gpuquota.kube._lease import Elector
-from gpuquota.kube._resources import CONFIG_MAPS, path_of_manifest
+from gpuquota.kube._resources import CLUSTER_ROLES, CONFIG_MAPS, path_of_manifest
 from gpuquota.kube._work import race
 
 _log = structlog.get_logger()
@@ -152,7 +152,16 @@ class Registration:
             raise DeposedError("paused")
         if not await is_installed(self._client):
             raise DeposedError("gpuquota has been uninstalled")
+        # However gpuquota is removed, the garbage collector then takes the webhooks that would block GPU pods.
+        role = await self._client.get(CLUSTER_ROLES.path(name=NAME), Object)
+        owner = {
+            "apiVersion": CLUSTER_ROLES.api_version,
+            "kind": CLUSTER_ROLES.kind,
+            "name": NAME,
+            "uid": role.metadata.uid,
+        }
         for manifest in manifests:
+            manifest["metadata"]["ownerReferences"] = [owner]
             metadata = (await self._client.apply(manifest))["metadata"]
             self._versions[manifest["kind"], metadata["name"]] = metadata["uid"], metadata["generation"]
 
