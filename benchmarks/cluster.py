@@ -55,7 +55,12 @@ class Bench(Cluster):
     async def until_done(self, count):
         while len(self.done) < count:
             self.progress.clear()
-            await asyncio.wait_for(self.progress.wait(), 60)
+            try:
+                await asyncio.wait_for(self.progress.wait(), 60)
+            except TimeoutError:
+                raise SystemExit(
+                    f"no progress; the manager's log ends:\n{self.manager.log.read_text()[-3000:]}"
+                ) from None
 
     async def start_manager(self):
         await self.sandbox.install()

@@ -141,9 +141,14 @@ class Webhooks:
         }
 
 
-def _policy(name: str, rules: list[Json], validations: list[Json], **spec: object) -> list[Json]:
-    validations = [each | {"reason": "Forbidden"} for each in validations]
-    spec |= {"failurePolicy": "Fail", "matchConstraints": {"resourceRules": rules}, "validations": validations}
+def _policy(name: str, rules: list[Json], validations: list[Json], *, only_if: str | None = None) -> list[Json]:
+    """The API server converts the object once for `only_if`, and several times more if it holds."""
+    spec = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": rules},
+        "matchConditions": [{"name": "suspect", "expression": only_if}] if only_if else [],
+        "validations": [each | {"reason": "Forbidden"} for each in validations],
+    }
     return [
         kinds.POLICIES.manifest(name, spec=spec),
         kinds.POLICY_BINDINGS.manifest(name, spec={"policyName": name, "validationActions": ["Deny"]}),
@@ -157,8 +162,7 @@ def _is_us(user: str) -> str:
 
 def guard_policy(user: str) -> list[Json]:
     """Only we, and cluster admins, may lift our gate or write our annotations and ResizeRequests."""
-    us = _is_us(user)
-    trusted = f"{us} || authorizer.group('*').resource('*').check('*').allowed()"
+    us, admin = _is_us(user), "authorizer.group('*').resource('*').check('*').allowed()"
     # A Binding has no old object, and its annotations are copied to the pod.
     keeps_gate = f"oldObject == null || !{_has_gate('oldObject')} || {_has_gate('object')}"
     keeps_annotations = (
@@ -173,18 +177,18 @@ def guard_policy(user: str) -> list[Json]:
         "|| old in object.status.?resourceClaimStatuses.orValue([]))"
     )
     checks = {
-        f"{keeps_gate} || {trusted}": f"only gpuquota may lift the {GATE} gate; kubectl describe says why it waits",
-        f"{keeps_annotations} || {trusted}": f"only gpuquota may write the {GROUP}/quota-* annotations",
-        f"{keeps_claims} || {us}": "gpuquota narrowed this pod's claim to fit a quota, and it cannot be replaced",
+        f"{keeps_gate} || {admin}": f"only gpuquota may lift the {GATE} gate; kubectl describe says why it waits",
+        f"{keeps_annotations} || {admin}": f"only gpuquota may write the {GROUP}/quota-* annotations",
+        keeps_claims: "gpuquota narrowed this pod's claim to fit a quota, and it cannot be replaced",
     }
     rules = [
         _rule(kinds.PODS, ["UPDATE"], "", "status"),
         _rule(kinds.PODS, ["CREATE"], "binding"),
         _rule(Resource("Binding", "bindings"), ["CREATE"]),
     ]
-    return _policy(
-        GUARD, rules, [{"expression": test, "message": text} for test, text in checks.items()]
-    ) + _resizes_policy(trusted)
+    validations = [{"expression": test, "message": text} for test, text in checks.items()]
+    suspect = f"!({us}) && !(({keeps_gate}) && ({keeps_annotations}) && ({keeps_claims}))"
+    return _policy(GUARD, rules, validations, only_if=suspect) + _resizes_policy(f"{us} || {admin}")
 
 
 def reach_policy() -> list[Json]:
@@ -219,7 +223,8 @@ def fence_policy(epoch: str) -> list[Json]:
     reached = f"object.metadata.?annotations[?{_literal(PROBE)}].hasValue()"
     writer = "request.?options.?fieldManager.orValue('')"
     validation = {
-        "expression": f"!{writer}.startsWith({_literal(EPOCH_PREFIX)}) || {writer} == {_literal(epoch)}",
+        "expression": "false",
         "messageExpression": f"{_literal(f'{FENCED} {epoch}')} + ({reached} ? {_literal(' ' + REACHED)} : '')",
     }
-    return _policy(FENCE, rules, [validation])
+    stale = f"{writer}.startsWith({_literal(EPOCH_PREFIX)}) && {writer} != {_literal(epoch)}"
+    return _policy(FENCE, rules, [validation], only_if=stale)

@@ -6,9 +6,11 @@ from contextlib import asynccontextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from gpuquota.api._errors import UserError
 from gpuquota.api._meta import Json, Shape
@@ -166,6 +168,8 @@ class Client:
         content_type: str = "application/json",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         endpoint, refused = self._credentials.endpoint, False
+        # Paths are quoted already, and parsing each again would be a good part of a request's cost.
+        url = URL(self.url + path + (f"?{urlencode(query)}" if query else ""), encoded=True)
         try:
             for attempt in range(1, _THROTTLED_TRIES + 1):
                 headers = {"Content-Type": content_type}
@@ -173,8 +177,7 @@ class Client:
                     headers["Authorization"] = authorization
                 async with self._session.request(
                     method,
-                    self.url + path,
-                    params=query,
+                    url,
                     data=data,
                     headers=headers,
                     timeout=limit,
@@ -208,5 +211,7 @@ class Client:
 async def connect(kubeconfig: str | Path | None = None, context: str | None = None) -> AsyncIterator[Client]:
     credentials = await find_cluster(kubeconfig, context)
     headers = {"User-Agent": NAME, "Accept": "application/json"}
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), headers=headers, cookie_jar=aiohttp.DummyCookieJar()
+    ) as session:
         yield Client(credentials, session)

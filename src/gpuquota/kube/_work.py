@@ -43,7 +43,7 @@ class WorkQueue:
         self._ready: asyncio.Queue[str] = asyncio.Queue()
         self._wanted: set[str] = set()
         self._running: set[str] = set()
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timers: dict[str, tuple[float, asyncio.Handle]] = {}
         self._failures: dict[str, int] = {}
 
     def __contains__(self, key: str) -> bool:
@@ -53,12 +53,14 @@ class WorkQueue:
         if key in self._wanted:
             return
         loop = asyncio.get_running_loop()
-        if timer := self._timers.get(key):
-            if delay > 0 and timer.when() <= loop.time() + delay:
+        due = loop.time() + delay
+        if key in self._timers:
+            if delay > 0 and self._timers[key][0] <= due:
                 return
-            self._timers.pop(key).cancel()
+            self._timers.pop(key)[1].cancel()
         if delay > 0:
-            self._timers[key] = loop.call_later(delay, self.add, key)
+            # For a very short delay, uvloop returns a handle that does not know its own time.
+            self._timers[key] = due, loop.call_later(delay, self.add, key)
             return
         self._wanted.add(key)
         if key not in self._running:
@@ -68,7 +70,7 @@ class WorkQueue:
         try:
             await race(*(self._work() for _ in range(self._workers)))
         finally:
-            for timer in self._timers.values():
+            for _, timer in self._timers.values():
                 timer.cancel()
 
     async def _work(self) -> None:
