@@ -2,7 +2,9 @@ import pytest
 
 from gpuquota.engine._decisions import Release
 from gpuquota.engine._limits import pod_holder
-from tests.builders import ON_H100, ON_L4, mixed_fleet, pod, quota
+from gpuquota.engine._verdicts import Blockage
+from gpuquota.sandbox._fleet import H100, nvidia_class
+from tests.builders import ON_H100, ON_L4, ask, claim, claim_pod, cpu_pod, dra_node, mixed_fleet, pod, quota
 from tests.world import World
 
 
@@ -128,6 +130,33 @@ def test_freeing_a_gpu_does_not_touch_the_other_waiting_pods():
     gone = world.uid("pod-0")
     world.delete("pod-0")
     assert set(world.engine.take_explained()) <= {gone, world.uid("pod-1")}
+
+
+@pytest.mark.parametrize("kind", ["plugin", "claim", "resize"])
+def test_freed_room_is_offered_to_one_of_many_alike(kind, monkeypatch):
+    names = [f"pod-{index}" for index in range(30)]
+    world = World(*mixed_fleet(), *dra_node("dra", H100), nvidia_class(), quota(1, hard={"cpu": 2}))
+    for name in names:
+        if kind == "resize":
+            world.add(cpu_pod(name, 0))
+            world.ask_resize(name, 2)
+        else:
+            world.add(*([claim(name, ask()), claim_pod(name, claim=name)] if kind == "claim" else [pod(name)]))
+
+    looks, still_stands = [], Blockage.still_stands
+    monkeypatch.setattr(Blockage, "still_stands", lambda self: looks.append(self) or still_stands(self))
+    world.delete(names[0])
+    assert [name for name in names[1:] if (world.grant(name) if kind == "resize" else name in world.started)] == [
+        "pod-1"
+    ]
+    assert 0 < len(looks) <= 2
+
+
+def test_a_waiting_pod_starts_with_another_that_names_its_claim():
+    world = World(*dra_node("dra", H100, H100), nvidia_class(), quota(1), *(claim(name, ask()) for name in "xyz"))
+    world.add(*(claim_pod(name, claim=name[0]) for name in ("x", "y-first", "z", "y-second")))
+    world.delete("x")
+    assert world.started == {"y-first", "y-second"}
 
 
 def test_exempt_namespaces_are_not_covered():

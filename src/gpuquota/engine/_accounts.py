@@ -102,6 +102,9 @@ class Accounts:
             settled = claim and claim.status.allocation and (account.pod.spec.node_name or not reserved)
             yield self.allocated(claim) if claim and settled else reserved
 
+    def held_compute(self, pod: Pod) -> Costs:
+        return self._ledger.held(compute_holder(pod.metadata.uid))
+
     def holds_gpus(self, account: Account) -> bool:
         return any(charge.gpus for bound in self._bounds(account) for part in bound for charge in part)
 

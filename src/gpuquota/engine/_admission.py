@@ -71,13 +71,12 @@ class Admission:
 
     def waiter(self, ask: Ask, arrival: int, since: float) -> Waiter:
         pod = ask.pod
-        # Pods with claims of their own are alike; one that shares a claim pays only what others have not.
+        # Pods with unused claims are alike; one that shares a claim pays only what others have not.
+        holders = list(ask.holders.values())
         shared = tuple(
-            (ask.holders.get(entry.name), ask.shared_limits.get(entry.name))
-            for entry in pod.spec.resource_claims
-            if entry.resource_claim_name
-            or self._state.is_group_claim(pod, entry)
-            or (entry.name in ask.holders and self._ledger.held(ask.holders[entry.name]))
+            (holder, ask.shared_limits.get(entry))
+            for entry, holder in ask.holders.items()
+            if entry and (entry in ask.shared_limits or self._ledger.held(holder) or holders.count(holder) > 1)
         )
         size = (
             (pod_compute(pod), pod.spec.resources and tuple(pod.spec.resources.requests))

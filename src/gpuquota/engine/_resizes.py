@@ -157,14 +157,15 @@ class Resizes:
 
     def _waiter(self, pod: Pod, size: PodSize, since: float) -> Waiter:
         ask, waiter_id = self._ask(size.applied_to(pod)), RESIZE_PREFIX + pod.metadata.uid
+        team, held = self._state.coverage(pod.metadata).team, self._accounts.held_compute(pod)
         return Waiter(
             waiter_id,
             f"the resize of pod {pod.key}",
             (ask,),
             effective_priority(pod, self._state.config),
             since,
-            likeness=(waiter_id, ask.compute_limits, self._compute(pod), self._compute(ask.pod)),
+            likeness=(RESIZE_PREFIX, ask.compute_limits, team, frozenset(held.items()), self._compute(ask.pod)),
             holds_others_back=False,
-            team=self._state.coverage(pod.metadata).team,
+            team=team,
             arrival=self._lineup.arrival(waiter_id) if pod.metadata.uid in self._state.resize_requests else 0,
         )
