@@ -12,9 +12,10 @@ from itertools import count
 import pytest
 
 from gpuquota.api._core import ConfigMap
+from gpuquota.api._errors import UserError
 from gpuquota.api._meta import Json, Object
-from gpuquota.api._names import NAME, NAMESPACE
-from gpuquota.kube import _client, _informer
+from gpuquota.api._names import NAME, NAMESPACE, USER
+from gpuquota.kube import _client, _informer, _kubeconfig
 from gpuquota.kube import _resources as kinds
 from gpuquota.kube._certificates import expiry, issue, new_authority
 from gpuquota.kube._client import connect
@@ -117,6 +118,25 @@ async def test_a_client_picks_up_a_rotated_token(bare, tmp_path):
         path.write_text(valid)
         async with asyncio.timeout(30), watching(client, CONFIG_MAPS, ConfigMap, namespace=NAMESPACE) as (_, names):
             assert NAME in names()
+
+
+async def test_a_client_in_a_pod_uses_its_service_account(bare, tmp_path, monkeypatch):
+    plane = bare.sandbox.plane
+    config = json.loads((await plane.kubeconfig_for_account(bare.client, NAMESPACE, NAME)).read_text())
+    monkeypatch.setattr(_kubeconfig, "_ACCOUNT_FOLDER", tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    with pytest.raises(UserError, match=r"in-cluster credentials: .*token"):
+        await _kubeconfig.find_cluster()
+
+    for name, text in (("ca.crt", (plane.folder / "ca.crt").read_text()), ("namespace", NAMESPACE), ("token", "old")):
+        (tmp_path / name).write_text(text)
+    async with connect() as client:
+        assert (await bare.refusal(client.user())).code == 401
+        (tmp_path / "token").write_text(config["users"][0]["user"]["token"] + "\n")
+        async with asyncio.timeout(30), watching(client, CONFIG_MAPS, ConfigMap, namespace=client.namespace):
+            assert await client.user() == USER
 
 
 async def test_a_throttled_client_waits_and_tries_again(bare):
