@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -30,6 +31,7 @@ _log = structlog.get_logger()
 
 _MOST_IN_FLIGHT = 32
 _MOST_DELAY_SECONDS = 0.25
+_RUSH_PER_SECOND = 50
 
 
 async def until_answered(call: Callable[[], Awaitable[_Result]]) -> _Result:
@@ -60,6 +62,11 @@ class Releases:
         self._lull.set()
         self._one_read = asyncio.Lock()
         self._unconfirmed: list[Release] = []
+        self._latest: deque[float] = deque(maxlen=_RUSH_PER_SECOND)
+
+    @property
+    def rushed(self) -> bool:
+        return len(self._latest) == _RUSH_PER_SECOND and time.monotonic() - self._latest[0] < 1
 
     async def go_first(self) -> None:
         """For writes that matter less: wait for a pause in the releases, but not for long."""
@@ -89,6 +96,7 @@ class Releases:
 
     async def write(self, release: Release) -> None:
         pod = release.pod
+        self._latest.append(time.monotonic())
         try:
             self._in_flight += 1
             self._lull.clear()

@@ -8,7 +8,7 @@ import structlog
 from msgspec.structs import replace
 
 from gpuquota.api._meta import Condition, Json, Object, find_condition, timestamp
-from gpuquota.api._quota import QuotaStatus
+from gpuquota.api._quota import GPUQuota, QuotaStatus
 from gpuquota.engine._engine import Engine
 from gpuquota.kube._client import ApiError, Client
 from gpuquota.kube._resources import QUOTAS
@@ -19,6 +19,8 @@ from gpuquota.manager._releases import Releases
 _log = structlog.get_logger()
 
 _INTERVAL_SECONDS = 1.0
+# A status costs the API server as much as a release, and in a rush its figures are stale at once.
+_RUSHED_INTERVAL_SECONDS = 5.0
 _LONGEST_INTERVAL_SECONDS = 600.0
 
 
@@ -51,7 +53,7 @@ class _Written:
 
 class Statuses:
     def __init__(self, client: Client, engine: Engine, recorder: Recorder, releases: Releases) -> None:
-        self._client, self._engine, self._recorder = client, engine, recorder
+        self._client, self._engine, self._recorder, self._releases = client, engine, recorder, releases
         self._written: dict[str, _Written] = {}
         self._work = WorkQueue("statuses", self._write, workers=2, before=releases.go_first)
 
@@ -62,6 +64,10 @@ class Statuses:
         last = self._written.get(key)
         self._work.add(key, last.at + _INTERVAL_SECONDS - time.monotonic() if last else 0)
 
+    def _can_wait(self, last: _Written, source: GPUQuota) -> bool:
+        edited = source.status.observed_generation != source.metadata.generation
+        return self._releases.rushed and not edited and time.monotonic() < last.at + _RUSHED_INTERVAL_SECONDS
+
     async def _write(self, key: str) -> None:
         self._engine.settle(time.time())
         quota = self._engine.state.quotas.by_key.get(key)
@@ -69,6 +75,9 @@ class Statuses:
             self._written.pop(key, None)
             return
         source, last = quota.source, self._written.get(key)
+        if last and self._can_wait(last, source):
+            self._work.add(key, _INTERVAL_SECONDS)
+            return
         stored, counted = source.status, self._engine.status(key)
         wanted = replace(
             counted,
