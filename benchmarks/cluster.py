@@ -1,8 +1,9 @@
 """Throughput, cost and latency on a real API server, beside that server's own limit. Linux only.
 
-Run with `python -m benchmarks.cluster [SCENARIO...]`. Only etcd, kube-apiserver and the manager run.
+Run with `python -m benchmarks.cluster [--rounds N] [SCENARIO...]`. Only etcd, kube-apiserver and the manager run.
 """
 
+import argparse
 import asyncio
 import os
 import re
@@ -10,10 +11,12 @@ import statistics
 import sys
 import time
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import uvloop
 
+from benchmarks.bare import LIFT
 from gpuquota.api._core import Pod
 from gpuquota.api._names import GATE
 from gpuquota.kube._client import Patch
@@ -21,12 +24,12 @@ from gpuquota.kube._informer import Informer
 from gpuquota.kube._resources import PODS
 from gpuquota.sandbox._binaries import find_binaries
 from gpuquota.sandbox._fleet import H100, nvidia_class, plugin_node
+from gpuquota.sandbox._processes import Process
 from gpuquota.sandbox._sandbox import open_sandbox
 from tests.builders import ask, claim, claim_pod, cpu_pod, dra_node, pod, quota
 from tests.cluster.harness import Cluster, eventually, in_parallel, writes
 
 BURST, QUOTAS, WAITING, HANDOVERS = 2000, 20, 1000, 100
-LIFT = [{"op": "remove", "path": "/spec/schedulingGates"}]
 
 
 def cpu_seconds(process):
@@ -98,12 +101,10 @@ async def limit():
         began = time.perf_counter()
         await in_parallel(map(one, range(BURST)))
         await cluster.until_done(BURST)
-        rate = BURST / (time.perf_counter() - began)
-        print(f"limit: {rate:.0f} pods/s")
-        return rate
+        return BURST / (time.perf_counter() - began)
 
 
-async def timed_burst(name, cluster, calls, baseline):
+async def timed_burst(cluster, calls):
     before = await writes(cluster.client), cpu_seconds(cluster.manager), cpu_seconds(cluster.sandbox.plane.api_server)
     began = time.perf_counter()
     await in_parallel(calls)
@@ -112,23 +113,23 @@ async def timed_burst(name, cluster, calls, baseline):
     await asyncio.sleep(1.5)  # for the last status writes, which are part of the cost
     after = await writes(cluster.client), cpu_seconds(cluster.manager), cpu_seconds(cluster.sandbox.plane.api_server)
     written, ours, theirs = ((b - a) / BURST for a, b in zip(before, after, strict=True))
-    print(
-        f"{name} burst: {rate:.0f}/s ({rate / baseline:.0%} of the limit), {written:.2f} writes, {1e3 * ours:.2f} ms manager CPU "
-        f"and {1e3 * theirs:.2f} ms API server CPU each, {memory_mib(cluster.manager)} MiB"
-    )
+    return {
+        "burst, per s": rate,
+        "writes each": written,
+        "manager CPU each, ms": 1e3 * ours,
+        "API server CPU each, ms": 1e3 * theirs,
+    }
 
 
-async def timed_handover(name, cluster, free):
+async def timed_handover(cluster):
     times = []
     for _ in range(HANDOVERS):
         count, began = len(cluster.done), time.perf_counter()
-        await free(next(reversed(cluster.done.values())))
+        await cluster.client.delete(PODS.path_of(next(reversed(cluster.done.values()))), gracePeriodSeconds=0)
         await cluster.until_done(count + 1)
         times.append(time.perf_counter() - began)
         await asyncio.sleep(0.05)
-    print(
-        f"{name} handover: median {1e3 * statistics.median(times):.1f} ms, p95 {1e3 * sorted(times)[95]:.1f} ms, {memory_mib(cluster.manager)} MiB"
-    )
+    return {"handover median, ms": 1e3 * statistics.median(times), "peak memory, MiB": memory_mib(cluster.manager)}
 
 
 async def quiet(cluster):
@@ -140,34 +141,54 @@ async def quiet(cluster):
             return
 
 
-async def pods(name, baseline):
+async def bare():
+    async with bench() as cluster:
+        await cluster.sandbox.install()  # for the namespace that holds its CA
+        plane = cluster.sandbox.plane
+        command = [sys.executable, "-m", "benchmarks.bare", plane.kubeconfig, str(cluster.sandbox.webhook_port)]
+        cluster.manager = Process("the bare manager", command, plane.folder / "bare.log")
+        cluster.manager.start()
+
+        async def gating():
+            return GATE.encode() in await cluster.client.request(
+                "POST", PODS.path(cluster.ns), pod("probe"), query={"dryRun": "All"}
+            )
+
+        try:
+            await cluster.manager.until(gating)
+            await cluster.watch(released)
+            return await timed_burst(
+                cluster, [cluster.create(pod(f"pod-{n}", ns=cluster.namespaces[n % QUOTAS])) for n in range(BURST)]
+            )
+        finally:
+            cluster.manager.kill()
+
+
+async def pods(*, dra):
     async with bench() as cluster:
         await cluster.start_manager()
         await asyncio.gather(*(cluster.enforce(quota(BURST, ns=ns)) for ns in cluster.namespaces))
         await cluster.watch(released)
 
         async def prepare(places):
-            if name == "DRA":  # No claim controller runs, so each pod names a claim that exists already.
+            if dra:  # No claim controller runs, so each pod names a claim that exists already.
                 await in_parallel(cluster.create(claim(each, ask(), ns=ns)) for each, ns in places)
             return [
-                cluster.create(claim_pod(each, claim=each, ns=ns) if name == "DRA" else pod(each, ns=ns))
-                for each, ns in places
+                cluster.create(claim_pod(each, claim=each, ns=ns) if dra else pod(each, ns=ns)) for each, ns in places
             ]
 
-        await timed_burst(
-            name, cluster, await prepare([(f"pod-{n}", cluster.namespaces[n % QUOTAS]) for n in range(BURST)]), baseline
+        burst = await timed_burst(
+            cluster, await prepare([(f"pod-{n}", cluster.namespaces[n % QUOTAS]) for n in range(BURST)])
         )
 
         full = await cluster.new_namespace()
         await cluster.enforce(quota(1, ns=full))
         await in_parallel(await prepare([(f"pod-{n}", full) for n in range(WAITING + 1)]))
         await quiet(cluster)
-        await timed_handover(
-            name, cluster, lambda holder: cluster.client.delete(PODS.path_of(holder), gracePeriodSeconds=0)
-        )
+        return burst | await timed_handover(cluster)
 
 
-async def resizes(baseline):
+async def resizes():
     async with bench() as cluster:
         full = await cluster.new_namespace()
         spread = [(f"pod-{n}", cluster.namespaces[n % QUOTAS]) for n in range(BURST)]
@@ -187,12 +208,10 @@ async def resizes(baseline):
             patch = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "2"}}}]}}
             return (cluster.client.patch(PODS.path(ns, each, "resize"), patch, Patch.STRATEGIC) for each, ns in places)
 
-        await timed_burst("resize", cluster, grow(spread), baseline)
+        burst = await timed_burst(cluster, grow(spread))
         await in_parallel(grow(waiting))
         await quiet(cluster)
-        await timed_handover(
-            "resize", cluster, lambda holder: cluster.client.delete(PODS.path_of(holder), gracePeriodSeconds=0)
-        )
+        return burst | await timed_handover(cluster)
 
 
 async def large():
@@ -207,7 +226,7 @@ async def large():
         config.write_text("recountSeconds: 3")
         cluster.manager, began = await cluster.sandbox.manager(config), time.perf_counter()
         await cluster.manager.start_and_wait()
-        print(f"20,000 pods: ready in {time.perf_counter() - began:.1f} s, {memory_mib(cluster.manager)} MiB")
+        ready = time.perf_counter() - began
         cluster.watcher = asyncio.create_task(disturb(cluster))
         before, times = cluster.manager.log.read_text().count('"leading"'), []
         while not cluster.watcher.done():
@@ -217,10 +236,13 @@ async def large():
             await asyncio.sleep(0.01)
         assert cluster.watcher.result() > before
         times.sort()
-        print(
-            f"  {len(times)} creations, with the API server's own time: median {1e3 * statistics.median(times):.1f} ms, "
-            f"p99 {1e3 * times[len(times) * 99 // 100]:.1f} ms, worst {1e3 * times[-1]:.0f} ms; {memory_mib(cluster.manager)} MiB"
-        )
+        return {
+            "ready, s": ready,
+            "peak memory, MiB": memory_mib(cluster.manager),
+            "creation median, ms": 1e3 * statistics.median(times),
+            "creation p99, ms": 1e3 * times[len(times) * 99 // 100],
+            "slowest creation, ms": 1e3 * times[-1],
+        }
 
 
 async def disturb(cluster):
@@ -233,17 +255,39 @@ async def disturb(cluster):
     return cluster.manager.log.read_text().count('"leading"')
 
 
-async def main(chosen):
-    baseline = await limit() if chosen != ["large"] else 0
-    scenarios = {
-        "plugin": lambda: pods("plugin", baseline),
-        "dra": lambda: pods("DRA", baseline),
-        "resize": lambda: resizes(baseline),
-        "large": large,
-    }
-    for name in chosen or scenarios:
-        await scenarios[name]()
+SCENARIOS = {
+    "bare": bare,
+    "plugin": partial(pods, dra=False),
+    "dra": partial(pods, dra=True),
+    "resize": resizes,
+    "large": large,
+}
+
+
+async def measure(name):
+    """The machine's speed drifts, so each burst is held against a limit measured just before it."""
+    if name == "large":
+        return await large()
+    baseline, figures = await limit(), await SCENARIOS[name]()
+    return {"the limit, per s": baseline, "share of the limit, %": 100 * figures["burst, per s"] / baseline} | figures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(SCENARIOS))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if unknown := set(options.scenarios) - SCENARIOS.keys():
+        parser.error(f"no such scenario: {', '.join(sorted(unknown))}")
+    for name in options.scenarios or SCENARIOS:
+        print(f"{name}: median (least to most) of {options.rounds}", flush=True)
+        rounds = [uvloop.run(measure(name)) for _ in range(options.rounds)]
+        for figure in rounds[0]:
+            values = [each[figure] for each in rounds]
+            print(
+                f"  {figure:26} {statistics.median(values):7.2f}  ({min(values):.2f} to {max(values):.2f})", flush=True
+            )
 
 
 if __name__ == "__main__":
-    uvloop.run(main(sys.argv[1:]))
+    main()

@@ -21,7 +21,7 @@ from gpuquota.engine._engine import Engine
 from gpuquota.manager._manager import calm_the_collector
 from gpuquota.sandbox._fleet import A100, H100, L4, plugin_node
 from tests.builders import GI, namespace, pod, quota
-from tests.world import SHAPES, START
+from tests.world import SHAPES, START, World
 
 TEAMS_IN_DEPARTMENT = 20
 ROUNDS = 2000
@@ -145,9 +145,21 @@ def measure(scale):
         )
 
 
+def measure_unlike(count):
+    """The worst case: every pod that waits for one pool is under a cap of its own, so no two share a lane."""
+    world = World(plugin_node("node", H100, 8), quota(1, perLabel={"key": "user", "gpuCount": 1}))
+    world.add(*(pod(f"pod-{index}", labels={"user": str(index)}) for index in range(count + 21)))
+    began = time.thread_time()
+    for index in range(20):
+        world.delete(f"pod-{index}")
+    print(f"{count} unlike pods wait for one pool: {1e3 * (time.thread_time() - began) / 20:.1f} ms for each freed GPU")
+
+
 if __name__ == "__main__":
     if len(sys.argv) > 1:
         measure(float(sys.argv[1]))
     else:
         for size in ("0.1", "1"):  # each in a process of its own, for its memory
             subprocess.run([sys.executable, "-m", "benchmarks.engine", size], check=True)
+        for waiting in (100, 1000, 10_000):
+            measure_unlike(waiting)
