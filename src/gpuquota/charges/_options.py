@@ -40,8 +40,8 @@ class Estimator:
     def __init__(self, fleet: Fleet, inventory: Inventory, config: Config) -> None:
         self.fleet, self.inventory, self.config = fleet, inventory, config
         self._demands: dict[Hashable, tuple[Demand, PodSpec, Sequence[ClaimUse]]] = {}
-        # Looking at one pod asks for its resources many times over.
-        self._latest: tuple[PodSpec | None, dict[str, int]] = None, {}
+        # Looking at one pod asks for its resources many times over, and the next pod is often its sibling.
+        self._latest: tuple[object, dict[str, int]] = None, {}
 
     def __len__(self) -> int:
         return len(self._demands)
@@ -62,10 +62,11 @@ class Estimator:
 
     def resources(self, spec: PodSpec) -> dict[str, int]:
         """The pod's extended resources that are GPUs, or that DRA could serve with one."""
-        if spec is not self._latest[0]:
+        containers = spec.containers, spec.init_containers
+        if containers != self._latest[0]:
             counts = extended_resources(spec).items()
             self._latest = (
-                spec,
+                containers,
                 {n: c for n, c in counts if is_gpu_resource(n, self.config) or self.inventory.class_name_for(n)},
             )
         return self._latest[1]

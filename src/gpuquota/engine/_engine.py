@@ -311,7 +311,8 @@ class Engine:
 
     def _queue_for_more(self, pod: Pod, coverage: Coverage) -> None:
         """A released pod queues again if the scheduler could now offer it devices that were not reserved."""
-        reserved = read_reservation(pod) if self.state.inventory.pools and coverage.binding else None
+        open_ended = self.state.inventory.pools and coverage.binding and self.state.may_use_dra(pod)
+        reserved = read_reservation(pod) if open_ended else None
         demand = None if reserved is None else outgrown(pod, reserved, coverage.binding, self.accounts)
         if reserved is None or demand is None:
             self.lineup.drop(pod.metadata.uid)

@@ -118,6 +118,11 @@ class State:
     def wants_devices(self, pod: Pod) -> bool:
         return bool(pod.spec.resource_claims or self.estimator.resources(pod.spec))
 
+    def may_use_dra(self, pod: Pod) -> bool:
+        return bool(pod.spec.resource_claims) or any(
+            map(self.inventory.class_name_for, self.estimator.resources(pod.spec))
+        )
+
     def concerned(self, pod: Pod) -> Coverage:
         """The covering quotas that have a say over this pod."""
         coverage = self.coverage(pod.metadata)

@@ -29,7 +29,7 @@ from gpuquota.manager._registration import DeposedError
 _Result = TypeVar("_Result")
 _log = structlog.get_logger()
 
-_MOST_IN_FLIGHT = 32
+_MOST_IN_FLIGHT = 16
 _MOST_DELAY_SECONDS = 0.25
 _RUSH_PER_SECOND = 50
 
