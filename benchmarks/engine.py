@@ -145,14 +145,19 @@ def measure(scale):
         )
 
 
-def measure_unlike(count):
-    """The worst case: every pod that waits for one pool is under a cap of its own, so no two share a lane."""
+def measure_pool(count, *, teams):
+    """Each pod that waits for one pool is under a cap of its own: its user's, or its team's with a guarantee."""
+    names = [f"n{index}" for index in range(count + 21)]
     world = World(plugin_node("node", H100, 8), quota(1, perLabel={"key": "user", "gpuCount": 1}))
-    world.add(*(pod(f"pod-{index}", labels={"user": str(index)}) for index in range(count + 21)))
+    if teams:
+        world.add(*(quota(1, name, selector={"matchLabels": {"user": name}}, guaranteedGPUCount=0) for name in names))
+    world.add(*(pod(name, labels={"user": name}) for name in names))
     began = time.thread_time()
-    for index in range(20):
-        world.delete(f"pod-{index}")
-    print(f"{count} unlike pods wait for one pool: {1e3 * (time.thread_time() - began) / 20:.1f} ms for each freed GPU")
+    for name in names[:20]:
+        world.delete(name)
+    assert world.started == {names[20]}
+    cost = 1e3 * (time.thread_time() - began) / 20
+    print(f"{count} {'teams' if teams else 'users'} wait for one pool: {cost:.1f} ms for each freed GPU")
 
 
 if __name__ == "__main__":
@@ -161,5 +166,5 @@ if __name__ == "__main__":
     else:
         for size in ("0.1", "1"):  # each in a process of its own, for its memory
             subprocess.run([sys.executable, "-m", "benchmarks.engine", size], check=True)
-        for waiting in (100, 1000, 10_000):
-            measure_unlike(waiting)
+        for count, teams in ((100, False), (10_000, False), (100, True), (1000, True)):
+            measure_pool(count, teams=teams)

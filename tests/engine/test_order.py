@@ -1,10 +1,12 @@
+import random
+
 import pytest
 
 from gpuquota.engine._decisions import Release
 from gpuquota.engine._limits import pod_holder
 from gpuquota.engine._verdicts import Blockage
 from gpuquota.sandbox._fleet import H100, nvidia_class
-from tests.builders import ON_H100, ON_L4, ask, claim, claim_pod, cpu_pod, dra_node, mixed_fleet, pod, quota
+from tests.builders import GI, ON_H100, ON_L4, ask, claim, claim_pod, cpu_pod, dra_node, mixed_fleet, pod, quota
 from tests.world import World
 
 
@@ -132,16 +134,27 @@ def test_freeing_a_gpu_does_not_touch_the_other_waiting_pods():
     assert set(world.engine.take_explained()) <= {gone, world.uid("pod-1")}
 
 
-@pytest.mark.parametrize("kind", ["plugin", "claim", "resize"])
-def test_freed_room_is_offered_to_one_of_many_alike(kind, monkeypatch):
+@pytest.mark.parametrize("kind", ["plugin", "claim", "resize", "a cap each"])
+def test_freed_room_is_offered_to_the_first_of_many(kind, monkeypatch):
     names = [f"pod-{index}" for index in range(30)]
-    world = World(*mixed_fleet(), *dra_node("dra", H100), nvidia_class(), quota(1, hard={"cpu": 2}))
+    world = World(
+        *mixed_fleet(),
+        *dra_node("dra", H100),
+        nvidia_class(),
+        quota(1, hard={"cpu": 2}, perLabel={"key": "user", "gpuCount": 1}),
+    )
     for name in names:
         if kind == "resize":
             world.add(cpu_pod(name, 0))
             world.ask_resize(name, 2)
         else:
-            world.add(*([claim(name, ask()), claim_pod(name, claim=name)] if kind == "claim" else [pod(name)]))
+            world.add(
+                *(
+                    [claim(name, ask()), claim_pod(name, claim=name)]
+                    if kind == "claim"
+                    else [pod(name, labels={"user": name} if kind == "a cap each" else {})]
+                )
+            )
 
     looks, still_stands = [], Blockage.still_stands
     monkeypatch.setattr(Blockage, "still_stands", lambda self: looks.append(self) or still_stands(self))
@@ -150,6 +163,27 @@ def test_freed_room_is_offered_to_one_of_many_alike(kind, monkeypatch):
         "pod-1"
     ]
     assert 0 < len(looks) <= 2
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_parking_changes_no_decision(seed):
+    caps = {
+        "vramBytes": (400 if seed % 2 else 0) * GI,
+        "perLabel": {"key": "user", "gpuCount": 3},
+        "backfillSeconds": 4,
+    }
+    rng, worlds = random.Random(seed), [World(*mixed_fleet(), quota(6, **caps)) for _ in range(2)]
+    worlds[1].engine.queue._park = lambda lane: None
+    for index in range(150):
+        names = sorted(worlds[0].started if rng.random() < 0.8 else (each.metadata.name for each in worlds[0].pods()))
+        gone = rng.choice(names) if names and rng.random() < 0.45 else None
+        new = rng.choice([pod, server])(f"pod-{index}", rng.randint(1, 3))
+        new["metadata"].setdefault("labels", {})["user"] = str(rng.randrange(8))
+        new["spec"] |= {"priorityClassName": "class", "priority": rng.randrange(2)}
+        for world in worlds:
+            world.delete(gone) if gone else world.add(new)
+            world.advance(2)
+        assert worlds[0].started == worlds[1].started
 
 
 def test_a_waiting_pod_starts_with_another_that_names_its_claim():

@@ -106,8 +106,9 @@ class Machine(RuleBasedStateMachine):
             max_size=3,
         ),
         backfill=st.sampled_from([0, 20, 10**6]),
+        guarantee=st.sampled_from([GUARANTEE, None]),
     )
-    def start(self, caps, backfill):
+    def start(self, caps, backfill, guarantee):
         def capped(name, gpus, vram, h100, cpu, **fields):
             models = [{"model": "h100", "gpuCount": h100}]
             return quota(
@@ -115,7 +116,7 @@ class Machine(RuleBasedStateMachine):
             )
 
         teams = [
-            capped(name, *each, ns=name, guaranteedGPUCount=GUARANTEE)
+            capped(name, *each, ns=name, guaranteedGPUCount=guarantee)
             for name, each in zip(TEAMS, caps[1:], strict=True)
         ]
         self.world = Checked(*mixed_fleet(), *map(namespace, TEAMS), capped("pool", *caps[0], selector={}), *teams)
@@ -254,7 +255,7 @@ class Machine(RuleBasedStateMachine):
 
 TestEngine = Machine.TestCase
 TestEngine.settings = settings(
-    max_examples=60,
+    max_examples=100,
     stateful_step_count=40,
     deadline=None,
     derandomize=True,

@@ -1,14 +1,16 @@
 """The queue: priority, then age, with bounded overtaking.
 
 Waiters that ask for the same thing under the same limits share a lane, and only a lane's head is
-ever tried. A blocked lane sleeps until one of the limits that stopped it changes, so freeing a GPU
-costs the same however long the queue is.
+ever tried. A blocked lane sleeps until one of the limits that stopped it changes. One that lacks
+nothing but room is parked, and sleeps on while those ahead of it use that room up. So freeing a
+GPU costs the same however long the queue is.
 """
 
 import heapq
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Protocol
 
 from sortedcontainers import SortedKeyList
@@ -18,10 +20,9 @@ from gpuquota.engine._index import Index
 from gpuquota.engine._kept_room import KeptRoom, KeptRooms
 from gpuquota.engine._ledger import Ledger
 from gpuquota.engine._limits import Cost, Holder, Limit
+from gpuquota.engine._parking import Parking, Rank
 from gpuquota.engine._quotas import Quota
 from gpuquota.engine._verdicts import Blockage, Claimant, Reason, Verdict, diagnose
-
-Rank = tuple[Cost, ...]
 
 # Victims can appear with no limit changing, as when a disruption budget eases, so evictors look again.
 _RETHINK_SECONDS = 5
@@ -96,6 +97,8 @@ class Queue:
         self._watching: Index[Limit, _Lane] = Index()
         # Every limit that a lane's head has lacked since it became the head.
         self._lacked: Index[Limit, _Lane] = Index()
+        # A parked lane is in here instead of in those two, for the limits that it needs.
+        self._parking: Parking[_Lane] = Parking()
         self._kept = KeptRooms()
         self._of_server: Index[str, str] = Index()
         self._rethink: dict[_Lane, float] = {}
@@ -124,7 +127,8 @@ class Queue:
                 self._retry(self._lane_of[waiter.id])  # what its claims hold may have changed
             return
         # An edit to the hardware or to a claim must not cost a blocked pod the room it was gathering.
-        lane = self._lane_of.get(waiter.id)
+        if lane := self._lane_of.get(waiter.id):
+            self._unpark(lane)
         lacked = self._lacked.keys_of(lane) if lane and lane.head is old else ()
         evicting = bool(lane and lane.evicting)
         self.remove(waiter.id)
@@ -161,9 +165,9 @@ class Queue:
         """Yield each waiter that can start, in turn. The caller charges it before taking the next."""
         heap: list[tuple[Rank, int, _Lane]] = []
         queued: set[_Lane] = set()
+        offering: set[Limit] = set()
         while True:
-            self._wake(self._ledger.freed)
-            self._ledger.freed.clear()
+            offering = self._wake(offering)
             for lane in self._awake.keys() - queued:
                 heapq.heappush(heap, (lane.head.rank, id(lane), lane))
                 queued.add(lane)
@@ -178,6 +182,7 @@ class Queue:
             if lane.blockage and lane.blockage.still_stands():
                 if not self._lacked.keys_of(lane):  # It has a new head, which lacks the same.
                     self._block(lane, lane.blockage)
+                self._park(lane)
                 continue
             if waiter.rank != rank:
                 self._awake[lane] = None
@@ -186,6 +191,7 @@ class Queue:
             if isinstance(result, Blockage):
                 self._block(lane, result)
                 self._try_evicting(lane, result, evictor, now)
+                self._park(lane)
                 continue
             if kept := waiter.inherits:
                 self._give_up(kept)
@@ -249,7 +255,8 @@ class Queue:
         room, claimant = limit.room_after(freed), None
         if not room:
             return 0, None
-        for lane in self._lacked[limit]:
+        parked = (lane for lane in self._parking.on(limit, waiter.rank) if lane.head.holds_others_back)
+        for lane in chain(self._lacked[limit], parked):
             if self._holds_back(lane, waiter, limit, now):
                 ahead = lane.head
                 return 0, Claimant(Reason.HELD_BACK, f"{ahead.name}, which is ahead in the queue and must start first")
@@ -263,7 +270,8 @@ class Queue:
                 room = max(room - kept.costs[limit], 0)
                 claimant = Claimant(Reason.ROOM_KEPT, f"a few seconds, for the replacement of {kept.server}")
         # An heir goes ahead of others only with the room that its predecessor had.
-        if waiter.inherits and any(lane.head.server != waiter.server for lane in self._watching[limit]):
+        rivals = chain(self._watching[limit], self._parking.on(limit))
+        if waiter.inherits and any(lane.head.server != waiter.server for lane in rivals):
             room = min(room, waiter.inherits.costs.get(limit, 0))
         return room, claimant
 
@@ -287,6 +295,7 @@ class Queue:
     def _enter(self, waiter: Waiter) -> _Lane:
         key = waiter.id if waiter.inherits else (waiter.likeness, waiter.priority)
         lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(key))
+        self._unpark(lane)
         self._lane_of[waiter.id] = lane
         lane.waiters.add(waiter)
         self._retry(lane)  # even behind the head, so that the newcomer is told current figures
@@ -296,6 +305,7 @@ class Queue:
     def _leave(self, waiter: Waiter) -> None:
         lane = self._lane_of.pop(waiter.id)
         if lane.head is waiter:
+            self._unpark(lane)
             # Evictions are made for a whole lane, so the next in it has the same claim on their room.
             if not (lane.evicting and len(lane.waiters) > 1):
                 self._stop_holding(lane)
@@ -307,7 +317,21 @@ class Queue:
             self._watching.file(lane, ())
             self._rethink.pop(lane, None)
 
+    def _park(self, lane: _Lane) -> None:
+        """Only a lane whose blockage can be trusted. It has no team, so its rank does not change."""
+        if lane.blockage and (needs := lane.blockage.needs):
+            self._parking.park(lane, lane.head.rank, needs)
+            self._watching.file(lane, ())
+            self._lacked.file(lane, set(self._lacked.keys_of(lane)) - lane.blockage.lacks)
+
+    def _unpark(self, lane: _Lane) -> None:
+        if limits := self._parking.unpark(lane):
+            self._watching.file(lane, limits)
+            if lane.head.holds_others_back:
+                self._lacked.file(lane, {*self._lacked.keys_of(lane), *limits})
+
     def _retry(self, lane: _Lane) -> None:
+        self._unpark(lane)
         lane.blockage = None
         self._awake[lane] = None
 
@@ -316,9 +340,18 @@ class Queue:
         self._lacked.file(lane, ())
         self._ledger.freed.update(lacked)
 
-    def _wake(self, limits: Iterable[Limit]) -> None:
-        for limit in limits:
+    def _wake(self, offering: set[Limit]) -> set[Limit]:
+        """Wake whoever may use freed room. Returns the limits that have yet to offer it to the next parked lane."""
+        freed, offered = self._ledger.freed, set()
+        for limit in freed:
             self._awake.update(dict.fromkeys(self._watching[limit]))
+        for limit in offering | freed:
+            for lane in self._parking.next_served_by(limit):
+                self._unpark(lane)
+                self._awake[lane] = None
+                offered.add(limit)
+        freed.clear()
+        return offered
 
     def _bequeath(self, kept: KeptRoom, candidates: Iterable[Waiter]) -> None:
         """Give kept room to the first waiting pod of its server that needs no more than that."""
