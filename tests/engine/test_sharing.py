@@ -316,3 +316,12 @@ def test_members_beyond_the_size_wait_their_turn():
     world.add(pod("urgent", priority=10**6, priorityClassName="top"))
     world.delete("g-0")
     assert world.started == {"g-1", "urgent"}
+
+
+def test_a_borrower_is_not_started_only_to_be_evicted():
+    teams = [quota(4, name, ns=name, guaranteedGPUCount=share) for name, share in (("a", 2), ("b", 1))]
+    world = World(*mixed_fleet(), *map(namespace, "ab"), quota(3, "pool", selector={}), *teams, pod("holder", 3))
+    world.add(pod("borrower", 3, ns="a"), pod("guaranteed", ns="b"))
+    world.delete("holder")
+    world.advance(10)
+    assert (world.started, world.evicted) == ({"guaranteed"}, [])

@@ -244,6 +244,7 @@ class Machine(RuleBasedStateMachine):
             for each in self.world.engine.decide(self.world.now)
             if isinstance(each, Release) or self.world.carry_out(each)
         ]
+        self.world.step()
 
     @invariant()
     def gangs_start_whole(self):

@@ -11,7 +11,7 @@ from gpuquota.charges._steering import Pin, pin_to
 from gpuquota.engine._accounts import Accounts
 from gpuquota.engine._budgets import Budgets
 from gpuquota.engine._decisions import Narrowing, Preview, Release
-from gpuquota.engine._fit import Ask, Choice, allowed, fit, free_room
+from gpuquota.engine._fit import Ask, Choice, allowed, fit, free_room, least_costs
 from gpuquota.engine._kept_room import server_of
 from gpuquota.engine._ledger import Ledger
 from gpuquota.engine._limits import Holder, claim_holder, pod_holder
@@ -83,6 +83,7 @@ class Admission:
             if ask.compute_limits
             else None
         )
+        team = self._state.coverage(pod.metadata).team if ask.demand.uses_gpus else None
         return Waiter(
             pod.metadata.uid,
             f"pod {pod.key}",
@@ -90,7 +91,8 @@ class Admission:
             effective_priority(pod, self._state.config),
             since,
             likeness=(ask.demand, ask.limits, shared, ask.compute_limits, size, pod.spec.preemption_policy),
-            team=self._state.coverage(pod.metadata).team if ask.demand.uses_gpus else None,
+            team=team,
+            least_gpus=min(costs.get(team.gpus, 0) for costs, _ in least_costs([ask], self._ledger)) if team else 0,
             server=server_of(pod),
             arrival=arrival,
         )

@@ -148,6 +148,7 @@ class Gangs:
             priority=max(each.priority for each in alone),
             likeness=(name, finishing, *((each.id, each.likeness) for each in alone)),
             team=next(filter(None, (each.team for each in alone)), None),
+            least_gpus=sum(each.least_gpus for each in alone),
             server=None,
             finishing=finishing,
         )

@@ -3,7 +3,7 @@
 Waiters that ask for the same thing under the same limits share a lane, and only a lane's head is
 ever tried. A blocked lane sleeps until one of the limits that stopped it changes. One that lacks
 nothing but room is parked, and sleeps on while those ahead of it use that room up. So freeing a
-GPU costs the same however long the queue is.
+GPU costs the same however long the queue is, but for one glance at each team that waits.
 """
 
 import heapq
@@ -46,15 +46,23 @@ class Waiter:
     team: Quota | None = None
     # The rest of a gang whose release was cut short.
     finishing: bool = False
+    # The fewest GPUs that it would add to its team's.
+    least_gpus: Cost = 0
 
     @property
     def seniority(self) -> Rank:
         return -self.priority, self.inherits is None, self.since, self.arrival
 
     @property
+    def standing(self) -> Cost:
+        return self.team.standing if self.team else 0
+
+    @property
     def rank(self) -> Rank:
         """Between teams, the one furthest below its guarantee goes first. This changes as pods come and go."""
-        return not self.finishing, self.team.standing if self.team else 0, *self.seniority
+        standing = self.standing
+        # A borrower that went ahead of a guaranteed pod would only be evicted for it.
+        return not self.finishing, not 0 < self.least_gpus <= -standing, standing, *self.seniority
 
 
 def within_guarantee(waiter: Waiter, asks: Sequence[Ask], ledger: Ledger) -> bool:
@@ -81,6 +89,8 @@ class _Lane:
     evicting: bool = False
     # What last stopped it, while that can be trusted.
     blockage: Blockage | None = None
+    # Its team's standing at that time. With another, it may come within its guarantee and reclaim.
+    standing: Cost = 0
 
     @property
     def head(self) -> Waiter:
@@ -122,7 +132,7 @@ class Queue:
         """Add a waiter, or update it in its place."""
         old = self.waiters.get(waiter.id)
         if old and (old.likeness, old.since, old.priority) == (waiter.likeness, waiter.since, waiter.priority):
-            old.asks = waiter.asks
+            old.asks, old.least_gpus = waiter.asks, waiter.least_gpus
             if not all(ask.holders.keys() <= {""} for ask in waiter.asks):
                 self._retry(self._lane_of[waiter.id])  # what its claims hold may have changed
             return
@@ -179,7 +189,7 @@ class Queue:
             if not lane.waiters:
                 continue
             waiter = lane.head
-            if lane.blockage and lane.blockage.still_stands():
+            if lane.blockage and lane.standing == waiter.standing and lane.blockage.still_stands():
                 if not self._lacked.keys_of(lane):  # It has a new head, which lacks the same.
                     self._block(lane, lane.blockage)
                 self._park(lane)
@@ -219,8 +229,6 @@ class Queue:
     def _try_evicting(self, lane: _Lane, blockage: Blockage, evictor: Evictor, now: float) -> None:
         was_evicting, lane.evicting, head = lane.evicting, False, lane.head
         self._rethink.pop(lane, None)
-        if head.team:
-            lane.blockage = None  # It may come within its guarantee.
         if blockage.lacks and evictor.may_evict(head):
             self._rethink[lane], lane.blockage = now + _RETHINK_SECONDS, None
             lane.evicting = was_evicting  # while it is asked what room it would have
@@ -276,7 +284,7 @@ class Queue:
         return room, claimant
 
     def _block(self, lane: _Lane, blockage: Blockage) -> None:
-        lane.blockage = blockage
+        lane.blockage, lane.standing = blockage, lane.head.standing
         # When its own team uses less, it may come within the guarantee and reclaim.
         team = lane.head.team
         self._watching.file(lane, {*blockage.watches, team.gpus} if team and blockage.watches else blockage.watches)
@@ -318,8 +326,8 @@ class Queue:
             self._rethink.pop(lane, None)
 
     def _park(self, lane: _Lane) -> None:
-        """Only a lane whose blockage can be trusted. It has no team, so its rank does not change."""
-        if lane.blockage and (needs := lane.blockage.needs):
+        """Only a lane whose blockage can be trusted, and that has no team to change its rank."""
+        if lane.blockage and not lane.head.team and (needs := lane.blockage.needs):
             self._parking.park(lane, lane.head.rank, needs)
             self._watching.file(lane, ())
             self._lacked.file(lane, set(self._lacked.keys_of(lane)) - lane.blockage.lacks)
