@@ -116,9 +116,9 @@ class World:
         """What the webhook stores for a resize that it holds."""
         size = {"containers": [{"name": "main", "requests": {"cpu": str(cpu)}}]}
         spec = {"podUID": self.uid(name), "requestedAt": timestamp(self.now), "size": size, "held": True}
-        self.add(
-            make(API_VERSION, "ResizeRequest", name, self.objects["Pod", name]["metadata"]["namespace"], spec=spec)
-        )
+        status = self.objects.get(("ResizeRequest", name), {}).get("status", {})
+        ns = self.objects["Pod", name]["metadata"]["namespace"]
+        self.add(make(API_VERSION, "ResizeRequest", name, ns, spec=spec, status=status))
 
     def grant(self, name):
         return self.engine.accounts.grant(typed(self.objects["Pod", name]))

@@ -1,6 +1,6 @@
 import pytest
 
-from gpuquota.api._names import NARROWED_CLAIMS
+from gpuquota.api._names import NARROWED_CLAIMS, RESERVATION
 from gpuquota.kube._resources import CLAIMS, NAMESPACES, NODES, PODS, QUOTAS, SLICES
 from gpuquota.sandbox._fleet import (
     A100,
@@ -178,13 +178,15 @@ async def test_an_extended_resource_counts_once_on_either_kind_of_node(bare):
     backed["spec"]["extendedResourceName"] = GPU
     await bare.create(backed, *dra_node("dra", H100, H100), plugin_node("plugin", L4, 1))
     await bare.enforce(quota(3))
-    by_class = pod("by-class", 0, limits={f"deviceclass.resource.kubernetes.io/{NVIDIA_DRIVER}": 1})
+    # This name needs no limit. The scheduler makes no claim for it yet, so its charge is the reservation.
+    by_class = pod("by-class", 0, requests={f"deviceclass.resource.kubernetes.io/{NVIDIA_DRIVER}": 1})
     on = {name: {"kubernetes.io/hostname": name} for name in ("dra", "plugin")}
     await bare.create(
         pod("on-dra", nodeSelector=on["dra"]), pod("on-plugin", nodeSelector=on["plugin"]), by_class, pod("over")
     )
     await bare.settles({"on-dra", "on-plugin", "by-class"}, {"over": FULL})
     await bare.shows(usedGPUCount=3, usedVRAMBytes=184 * GI)
+    assert RESERVATION in (await bare.pod("by-class"))["metadata"]["annotations"]
     assert await bare.events("quota") == []
 
 

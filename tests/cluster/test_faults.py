@@ -10,6 +10,7 @@ from datetime import timedelta
 from itertools import count
 
 import pytest
+from aiohttp import web
 
 from gpuquota.api._core import ConfigMap
 from gpuquota.api._errors import UserError
@@ -17,10 +18,15 @@ from gpuquota.api._meta import Json, Object
 from gpuquota.api._names import NAME, NAMESPACE, USER
 from gpuquota.kube import _client, _informer, _kubeconfig
 from gpuquota.kube import _resources as kinds
+from gpuquota.kube._addresses import Address
 from gpuquota.kube._certificates import expiry, issue, new_authority
-from gpuquota.kube._client import connect
+from gpuquota.kube._client import Patch, connect
 from gpuquota.kube._informer import Informer
 from gpuquota.kube._resources import CONFIG_MAPS, CRDS, QUOTAS, Resource
+from gpuquota.manager._manager import _serve
+from gpuquota.manager._tls import _context
+from gpuquota.sandbox._processes import free_port
+from gpuquota.sandbox._sandbox import ManagerProcess
 from tests.builders import manifest, pod, quota
 from tests.cluster.harness import eventually
 from tests.cluster.installation import gating
@@ -224,3 +230,100 @@ async def test_a_certificate_replaced_on_disk_is_served_without_a_failed_request
             assert await cluster.metric(EXPIRY) == expiry(certificate).timestamp()
         await cluster.create(pod("gpu"))
         await cluster.settles({"gpu"})
+
+
+@asynccontextmanager
+async def refusing_updates(cluster, pattern):
+    """Someone else's webhook, which fails on the pods whose names match."""
+
+    async def refuse(request):
+        review = await request.json()
+        response = {"uid": review.pop("request")["uid"], "allowed": False, "status": {"code": 500, "message": "oops"}}
+        return web.json_response(review | {"response": response})
+
+    authority, port, app = new_authority("other", timedelta(days=1)), free_port(), web.Application()
+    app.router.add_post("/", refuse)
+    webhook = {
+        "name": "other.example.com",
+        "clientConfig": {"url": f"https://127.0.0.1:{port}/", "caBundle": authority.certificate},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["UPDATE"]}],
+        "matchConditions": [{"name": "named", "expression": f"object.metadata.name.matches('{pattern}|canary')"}],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+
+    async def in_force():
+        return "oops" in (await cluster.kubectl("label", "pod", "canary", "a=b", "--dry-run=server")).err
+
+    tls = _context(issue(authority, "other", timedelta(days=1), hosts=["127.0.0.1"]))
+    async with _serve(app, Address("127.0.0.1", port), tls):
+        await cluster.create(pod("canary", 0))
+        await cluster.client.apply(kinds.VALIDATING_WEBHOOKS.manifest("other", webhooks=[webhook]))
+        try:
+            await eventually(in_force)
+            yield
+        finally:
+            await cluster.client.delete(kinds.VALIDATING_WEBHOOKS.path(name="other"))
+            await eventually(in_force, False)
+            await cluster.delete("canary", gracePeriodSeconds=0)
+
+
+@asynccontextmanager
+async def manager_behind_a_link(cluster):
+    async with cluster.manager_down(), link_to(cluster.sandbox.plane) as link:
+        manager = ManagerProcess(await kubeconfig_through(link, cluster.sandbox), cluster.sandbox.webhook_port)
+        try:
+            await manager.start_and_wait()
+            yield manager, link
+        finally:
+            manager.kill()
+
+
+async def test_pods_that_another_webhook_fails_on_stop_no_others(cluster):
+    failing = [f"failing-{index}" for index in range(20)]
+    await cluster.enforce(quota(21))
+    async with refusing_updates(cluster, "failing"):
+        await cluster.create(*map(pod, failing), pod("innocent"))
+        await cluster.settles({"canary", "innocent"}, dict.fromkeys(failing, "ReleaseFailed"))
+
+
+async def test_a_release_in_doubt_keeps_its_room_though_a_retry_is_refused(cluster):
+    async with manager_behind_a_link(cluster) as (manager, link):
+        await cluster.enforce(quota(1))
+        await cluster.create(pod("holder"), pod("doubtful"), pod("next"))
+        await cluster.settles({"holder"}, 2)
+        async with refusing_updates(cluster, "doubtful"):
+            link.delay(f"PATCH {kinds.PODS.path(cluster.ns, 'doubtful')}?".encode())
+            await cluster.delete("holder", gracePeriodSeconds=0)
+            await eventually(link.caught.is_set)
+            link.delay(None)
+            link.cut()
+            await eventually(lambda: manager.log.read_text().count("oops") > 1)
+            assert "next" in await cluster.waiting()
+        await cluster.settles({"doubtful"}, {"next": "QuotaExceeded"})
+
+
+async def test_a_manager_that_is_cut_off_is_not_ready(cluster):
+    async with manager_behind_a_link(cluster) as (manager, link):
+        link.remove(cluster.sandbox.plane.port)
+        await eventually(manager.ready, False)
+        link.targets.add(cluster.sandbox.plane.port)
+        await eventually(manager.ready)
+
+
+async def test_strange_objects_outlast_a_restart_and_stop_nothing(cluster):
+    await cluster.enforce(quota(1))
+    await cluster.create(pod("odd"), pod("next"))
+    await cluster.settles({"odd"}, 1)
+    async with cluster.manager_down():
+        year_zero = {"type": "example.com/x", "status": "True", "lastTransitionTime": "0000-01-01T00:00:00Z"}
+        await cluster.client.patch(
+            cluster.path(kinds.PODS, "odd", subresource="status"),
+            {"status": {"conditions": [year_zero]}},
+            Patch.STRATEGIC,
+        )
+        for index, key in enumerate(("example..com/team", "a" * 254 + "/team")):
+            await cluster.create(quota(1, f"typo-{index}", selector={"matchLabels": {key: "a"}}, hard={"cpu": 1}))
+    await cluster.edit(QUOTAS, "quota", spec={"gpuCount": 2})
+    await cluster.create(pod("last"))
+    await cluster.settles({"odd", "next"}, {"last": "QuotaExceeded"})

@@ -2,14 +2,26 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import TypeAlias
 
 import msgspec
 
-from gpuquota.api._meta import Condition, Labels, Object, Requirement, Shape
+from gpuquota.api._meta import Labels, Object, Requirement, Shape
 from gpuquota.api._names import ADMITTED, GATE
 from gpuquota.api._quantity import Quantity
 
 MIRROR = "kubernetes.io/config.mirror"
+
+
+# Whoever writes a pod's status can store a year that Python lacks, and the pod must still be readable.
+_Time: TypeAlias = str | None
+
+
+def seconds_of(time: _Time) -> float | None:
+    try:
+        return datetime.fromisoformat(time or "").timestamp()
+    except ValueError:
+        return None
 
 
 class Named(Shape, frozen=True):
@@ -131,7 +143,7 @@ class ResourceHealth(Shape, frozen=True):
 
 
 class Termination(Shape, frozen=True):
-    finished_at: datetime | None = None
+    finished_at: _Time = None
 
 
 class ContainerState(Shape, frozen=True):
@@ -167,9 +179,18 @@ class ClaimedNodeResources(Shape, frozen=True):
     overhead: tuple[ResourceOverhead, ...] = ()
 
 
+class PodCondition(Shape, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: _Time = None
+    observed_generation: int = 0
+
+
 class PodStatus(Shape, frozen=True):
     phase: str = ""
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     allocated_resources: dict[str, Quantity] = {}
@@ -187,6 +208,9 @@ class Pod(Object, frozen=True):
     def gated(self) -> bool:
         """Whether our own gate holds it."""
         return _OUR_GATE in self.spec.scheduling_gates
+
+    def condition(self, kind: str) -> PodCondition | None:
+        return next((each for each in self.status.conditions if each.type == kind), None)
 
     @property
     def shown_waiting(self) -> bool:

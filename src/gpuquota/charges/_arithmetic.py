@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from gpuquota.api._core import Container, Pod, PodSpec, Resources
-from gpuquota.api._meta import find_condition
 from gpuquota.api._quantity import Amount, Quantity, parse, whole
 from gpuquota.charges._charge import Compute
 
@@ -40,7 +39,7 @@ def pod_compute(pod: Pod, claimed: Compute = Compute(), *, certain: bool = False
     An Infeasible verdict on an earlier generation may or may not be about the present size. That size is
     charged, but is left out of what the pod is `certain` to hold.
     """
-    pending = find_condition(pod.status.conditions, "PodResizePending")
+    pending = pod.condition("PodResizePending")
     infeasible = (
         pending is not None
         and pending.reason == "Infeasible"

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from gpuquota.api._budget import BudgetStatus, CostBudget, decimal_text
-from gpuquota.api._core import Pod
-from gpuquota.api._meta import Condition, ObjectMeta, find_condition, timestamp
+from gpuquota.api._core import Pod, seconds_of
+from gpuquota.api._meta import Condition, ObjectMeta, timestamp
 from gpuquota.charges._charge import Bound, Charge
 from gpuquota.engine._limits import Holder
 from gpuquota.engine._meter import Meter, hourly
@@ -21,15 +21,15 @@ WARNING_PERCENTS = (80, 100)
 
 def bound_at(pod: Pod) -> float:
     """Timestamps are rounded down to the second, so this rounds up: a doubt is settled for the payer."""
-    scheduled = find_condition(pod.status.conditions, "PodScheduled")
-    since = scheduled.last_transition_time if scheduled and scheduled.status == "True" else None
-    return (since.timestamp() if since else pod.metadata.created) + 1
+    scheduled = pod.condition("PodScheduled")
+    since = seconds_of(scheduled.last_transition_time) if scheduled and scheduled.status == "True" else None
+    return (since or pod.metadata.created) + 1
 
 
 def finished_at(pod: Pod) -> float:
     statuses = (*pod.status.container_statuses, *pod.status.init_container_statuses)
     ends = (each.state.terminated.finished_at for each in statuses if each.state.terminated)
-    return max((end.timestamp() for end in ends if end), default=0.0)
+    return max(filter(None, map(seconds_of, ends)), default=0.0)
 
 
 def _least(bound: Bound) -> Iterator[Charge]:

@@ -1,7 +1,6 @@
 """Pods that hold quota and should not: on a dead node, unschedulable, or under an exhausted budget."""
 
 from gpuquota.api._core import Pod
-from gpuquota.api._meta import find_condition
 from gpuquota.engine._accounts import Account, Accounts
 from gpuquota.engine._alarms import Alarms
 from gpuquota.engine._budgets import Budgets
@@ -47,7 +46,7 @@ class Upkeep:
             if cause:
                 self._reclaim.evict([pod], "BudgetExhausted", f"Evicted: {cause}", now)
 
-        scheduled = None if pod.spec.node_name else find_condition(pod.status.conditions, "PodScheduled")
+        scheduled = None if pod.spec.node_name else pod.condition("PodScheduled")
         if not (coverage.quotas and scheduled and scheduled.reason in ("Unschedulable", "SchedulerError")):
             self.forget(uid)
             return False

@@ -115,13 +115,14 @@ class Webhooks:
         ]
 
     def _wants_devices(self) -> str:
+        """The API server has copied each limit into the requests by now, while a request can stand alone."""
         names = sorted({*HAMI_RESOURCES, *self.class_resources, *(each.name for each in self.config.resources)})
         pattern = f"^({BUILT_IN_RESOURCES}|{CLASS_RESOURCE_PREFIX.replace('.', '[.]')}.+)$"
         is_device = f"name in {_literal(names)} || name.matches({_literal(pattern)})"
         return (
             "has(object.spec.resourceClaims) || "
             "(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([]))"
-            f".exists(c, c.?resources.?limits.orValue({{}}).exists(name, name.contains('/') && ({is_device})))"
+            f".exists(c, c.?resources.?requests.orValue({{}}).exists(name, name.contains('/') && ({is_device})))"
         )
 
     def _webhook(self, name: str, rule: Json, condition: str | None = None, scope: Scope | None = None) -> Json:

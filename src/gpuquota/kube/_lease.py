@@ -34,10 +34,15 @@ class Elector:
     def __init__(self, client: Client, namespace: str, name: str, identity: str) -> None:
         self._client, self._namespace, self._name, self._identity = client, namespace, name, identity
         self._path = LEASES.path(namespace, name)
-        self._renewed = 0.0
+        self._renewed = self._heard = 0.0
         self._lock = asyncio.Lock()
         # Set once the first try has shown that someone else leads.
         self.standing_by = asyncio.Event()
+
+    @property
+    def in_touch(self) -> bool:
+        """Whether the API server has answered lately. Leader and standby both keep reading the Lease."""
+        return time.monotonic() - self._heard < _GIVE_UP_SECONDS
 
     async def acquire(self) -> None:
         seen, since = None, time.monotonic()
@@ -86,7 +91,9 @@ class Elector:
                 await self._write(lease, "")
 
     async def _read(self) -> Lease | None:
-        return await self._client.find(self._path, Lease, seconds=_RENEW_SECONDS * 2)
+        lease = await self._client.find(self._path, Lease, seconds=_RENEW_SECONDS * 2)
+        self._heard = time.monotonic()
+        return lease
 
     async def _write(self, old: Lease | None, holder: str) -> None:
         started = time.monotonic()

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from gpuquota.api._core import Pod
-from gpuquota.api._meta import Json, find_condition, timestamp
+from gpuquota.api._meta import Json, timestamp
 from gpuquota.api._names import ADMITTED, WAITED_FOR
 from gpuquota.engine._engine import Engine
 from gpuquota.engine._verdicts import Reason, Verdict
@@ -76,7 +76,7 @@ class Explanations:
             self._told.pop(uid, None)
 
     async def _show_waiting(self, pod: Pod, verdict: Verdict, told: _Told) -> None:
-        shown = find_condition(pod.status.conditions, ADMITTED)
+        shown = pod.condition(ADMITTED)
         # A new leader has only the pod to tell it what was said before.
         news = told.cause != verdict.cause if told.cause else not (shown and shown.reason == verdict.reason)
         outdated = (told.cause is None or verdict.live) and shown is not None and shown.message != verdict.message
@@ -95,7 +95,7 @@ class Explanations:
 
     async def _write(self, pod: Pod, status: str, reason: str, message: str, marks: Json | None = None) -> None:
         condition: Json = {"type": ADMITTED, "status": status, "reason": reason, "message": message}
-        shown = find_condition(pod.status.conditions, ADMITTED)
+        shown = pod.condition(ADMITTED)
         if shown is None or shown.status != status:
             condition["lastTransitionTime"] = timestamp(time.time())
         metadata = {"uid": pod.metadata.uid} | ({"annotations": marks} if marks else {})

@@ -224,7 +224,12 @@ class _Manager:
             return web.Response(text="ok\n")
 
         async def readyz(_: web.Request) -> web.Response:
-            return web.Response(text="ok\n") if self._ready else web.Response(status=503, text="not enforcing yet\n")
+            if not self._ready:
+                return web.Response(status=503, text="not enforcing yet\n")
+            # With stale caches it would refuse what the other replica allows, so it must leave the Service.
+            if not (self._replica.elector.in_touch or self._paused.is_set()):
+                return web.Response(status=503, text="cannot reach the API server\n")
+            return web.Response(text="ok\n")
 
         async def metrics(_: web.Request) -> web.Response:
             leading = bool(self._term and self._term.deciding)

@@ -32,6 +32,8 @@ from gpuquota.kube._work import race
 _log = structlog.get_logger()
 
 _PROBE_SECONDS = 0.1
+# Each API server loads changed policies once a second, and a probe reaches only one of them.
+_SPREAD_SECONDS = 1.5
 _PROBES_BETWEEN_WARNINGS = 100
 
 
@@ -80,7 +82,10 @@ class Registration:
         if stored:
             policy["metadata"]["resourceVersion"] = stored.metadata.resource_version
         await self._apply([policy, binding])
-        await self._until(lambda result: result.epoch == self._epoch, "the API server has not loaded our policies")
+        await asyncio.gather(
+            self._until(lambda result: result.epoch == self._epoch, "the API server has not loaded our policies"),
+            asyncio.sleep(_SPREAD_SECONDS if stored else 0),
+        )
 
     def check(self) -> None:
         if self._wanted() != self._applied:

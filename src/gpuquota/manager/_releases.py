@@ -17,14 +17,13 @@ from gpuquota.charges._reservation import encode_reservation, same_reservation
 from gpuquota.cluster._feed import Feed
 from gpuquota.engine._decisions import Release
 from gpuquota.engine._engine import Engine
-from gpuquota.install._admission import FENCED
 from gpuquota.kube._client import ApiError, Client, KubeError, Patch
 from gpuquota.kube._patches import annotate, apply_pin, lift_gate, operation, unchanged_since
 from gpuquota.kube._resources import PODS
 from gpuquota.manager._claim_swap import swap_claim
+from gpuquota.manager._doubt import until_answered
 from gpuquota.manager._metrics import Metrics
 from gpuquota.manager._recorder import Recorder
-from gpuquota.manager._registration import DeposedError
 
 _Result = TypeVar("_Result")
 _log = structlog.get_logger()
@@ -32,22 +31,6 @@ _log = structlog.get_logger()
 _MOST_IN_FLIGHT = 16
 _MOST_DELAY_SECONDS = 0.25
 _RUSH_PER_SECOND = 50
-
-
-async def until_answered(call: Callable[[], Awaitable[_Result]]) -> _Result:
-    """Repeat a call while its outcome is in doubt. A write that timed out may still land."""
-    delay = 0.05
-    while True:
-        try:
-            return await call()
-        except KubeError as error:
-            if FENCED in str(error):
-                raise DeposedError from error
-            if isinstance(error, ApiError) and (error.code < 500 or "failed calling webhook" in str(error)):
-                raise
-            _log.warning("no answer; will try again", error=str(error))
-        await asyncio.sleep(delay)
-        delay = min(delay * 2, 2)
 
 
 class Releases:
@@ -101,8 +84,7 @@ class Releases:
             self._in_flight += 1
             self._lull.clear()
             try:
-                async with self._slots:
-                    await self._write(release)
+                await self._write(release)
             finally:
                 self._in_flight -= 1
                 if not self._in_flight:
@@ -122,7 +104,7 @@ class Releases:
     async def _write(self, release: Release) -> None:
         pod = latest = release.pod
         for narrowing in release.narrowings:
-            latest = await until_answered(
+            latest = await self._send(
                 partial(swap_claim, self._client, self._feed.resource(ResourceClaim), latest, narrowing)
             )
         patch = [
@@ -136,7 +118,16 @@ class Releases:
             *apply_pin(pod, release.pin),
             *lift_gate(pod),
         ]
-        await until_answered(lambda: self._client.patch(PODS.path_of(pod), patch, Patch.JSON, fieldManager=self._epoch))
+        await self._send(lambda: self._client.patch(PODS.path_of(pod), patch, Patch.JSON, fieldManager=self._epoch))
+
+    async def _send(self, call: Callable[[], Awaitable[_Result]]) -> _Result:
+        """A slot is held for one try, so that pods whose writes keep failing do not stop the others."""
+
+        async def attempt() -> _Result:
+            async with self._slots:
+                return await call()
+
+        return await until_answered(attempt)
 
     async def _recover(self, release: Release, error: ApiError) -> None:
         """A failed test and a repeat of a success give the same error, so only a fresh read can tell."""

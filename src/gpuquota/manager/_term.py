@@ -20,12 +20,13 @@ from gpuquota.kube._work import Tasks, race
 from gpuquota.manager._checkpoints import Checkpoints
 from gpuquota.manager._claim_swap import unpin_lost_claim
 from gpuquota.manager._denials import Denials
+from gpuquota.manager._doubt import until_answered
 from gpuquota.manager._evictions import Evictions
 from gpuquota.manager._explanations import Explanations
 from gpuquota.manager._metrics import Metrics
 from gpuquota.manager._recorder import Recorder
 from gpuquota.manager._registration import Registration
-from gpuquota.manager._releases import Releases, until_answered
+from gpuquota.manager._releases import Releases
 from gpuquota.manager._resize_writer import ResizeWriter
 from gpuquota.manager._statuses import Statuses
 

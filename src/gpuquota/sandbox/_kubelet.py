@@ -5,7 +5,7 @@ import time
 import msgspec
 
 from gpuquota.api._core import Container, Pod
-from gpuquota.api._meta import Json, find_condition, timestamp
+from gpuquota.api._meta import Json, timestamp
 from gpuquota.kube._client import ApiError, Client, Patch
 from gpuquota.kube._informer import Informer
 from gpuquota.kube._resources import PODS
@@ -130,7 +130,7 @@ def _resized(pod: Pod) -> Json | None:
     kinds = {kind for kind, _ in stalls.values()}
     shown = [each.type for each in pod.status.conditions if each.type in kinds]
     if differs and (stall := stalls.get(pod.metadata.annotations.get(RESIZE, ""))):
-        current = find_condition(pod.status.conditions, stall[0])
+        current = pod.condition(stall[0])
         if current and (current.reason, current.observed_generation) == (stall[1], pod.metadata.generation):
             return None
         return {

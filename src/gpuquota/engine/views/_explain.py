@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gpuquota.api._core import Pod
-from gpuquota.api._meta import find_condition, timestamp
+from gpuquota.api._meta import timestamp
 from gpuquota.api._names import WAITED_FOR
 from gpuquota.charges._charge import Bound
 from gpuquota.charges._demand import MissingError
@@ -83,7 +83,7 @@ class _Case:
                 if resize.name == meta.name:
                     summary = f"It is on node {node}, and its resize ({resize.change}) is held. {resize.message}"
             return Explanation(meta.namespace, meta.name, "Bound", summary, asks, charge, quotas, None, (), ())
-        scheduled = find_condition(pod.status.conditions, "PodScheduled")
+        scheduled = pod.condition("PodScheduled")
         summary = f"It waits for a node, not for a quota. {scheduled.message if scheduled else ''}".strip()
         charge = (f"reserves {held}",)
         return Explanation(meta.namespace, meta.name, "Released", summary, asks, charge, quotas, None, (), ())

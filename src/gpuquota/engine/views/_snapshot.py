@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gpuquota.api._config import Config
 from gpuquota.api._core import Node, Pod
-from gpuquota.api._meta import Object, find_condition, timestamp
+from gpuquota.api._meta import Object, timestamp
 from gpuquota.api._names import ADMITTED
 from gpuquota.api._quantity import Amount, parse, simplify
 from gpuquota.api._quota import QuotaSpec
@@ -114,7 +114,7 @@ class Snapshot:
 
     def _why(self, pod: Pod) -> tuple[str, str]:
         if self.unseen:
-            shown = find_condition(pod.status.conditions, ADMITTED)
+            shown = pod.condition(ADMITTED)
             return (shown.reason, shown.message) if shown else ("Unexplained", "The manager has not looked at it yet.")
         if verdict := self._verdicts[pod.metadata.uid]:
             return verdict.reason.value, verdict.message
