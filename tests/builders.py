@@ -147,3 +147,9 @@ def shareable_gpu(name="gpu-0", card=H100, **policy):
     if policy:
         device["capacity"]["memory"]["requestPolicy"] = policy
     return device
+
+
+def server(name, gpus=1, revision="abc", **fields):
+    made = pod(name, gpus, labels={"pod-template-hash": revision}, **fields)
+    made["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": f"web-{revision}", "controller": True}]
+    return made

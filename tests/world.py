@@ -161,7 +161,7 @@ class World:
         self.step()
 
     def bind(self, name, node):
-        scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp(self.now)}
+        scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp(self.now).isoformat()}
         self.edit("Pod", name, spec={"nodeName": node}, status={"phase": "Running", "conditions": [scheduled]})
 
     def generate_claim(self, pod_name, claim):

@@ -169,3 +169,17 @@ def test_doctor_leaves_a_sound_cluster_alone():
 def test_doctor_warns_before_the_certificate_expires(days, level):
     authority = new_authority("test", timedelta(days=30)).certificate
     assert certificate_finding(authority, datetime.now(UTC) + timedelta(days=days)).level == level
+
+
+def test_a_pod_that_waiting_cannot_help_holds_no_place_and_is_not_told_to_jump_the_queue():
+    world = World(*mixed_fleet(), quota(1, vramBytes=2**40), pod("runs"), pod("waits"), pod("huge", 2))
+    world.add(pod("vague", nodeSelector={"no": "node"}))
+    snapshot = look(world)
+    assert {each.name: each.position for each in snapshot.queue()} == {"waits": 1, "huge": None, "vague": None}
+    (advice,) = explain(snapshot, typed(world.objects["Pod", "vague"]), None).advice
+    assert "Supply what is unknown" in advice
+
+
+def test_the_doctor_spots_a_ban_on_a_model_that_does_not_exist():
+    world = World(*mixed_fleet(), quota(1, models=[{"model": "A1000", "gpuCount": 0}]))
+    assert any("bans model A1000" in each.message for each in findings(look(world)))

@@ -92,6 +92,8 @@ async def test_a_pause_holds_against_a_running_manager_and_a_new_install(install
     await cluster.create(pod("during"))
     await cluster.settles({"during"}, {"earlier": HELD})
     assert await cluster.metric("gpuquota_paused") == 1
+    assert "is paused" in (await cluster.sandbox.run(NAME, "status")).err
+    assert "Run gpuquota resume" in await succeeds(cluster, NAME, "doctor")
 
     assert "webhooks back" in await succeeds(cluster, NAME, "resume")
     await eventually(lambda: gating(cluster))

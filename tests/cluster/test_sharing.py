@@ -75,7 +75,7 @@ async def test_a_disruption_budget_delays_a_guarantee(shared):
     await shared.create(DISRUPTION_BUDGETS.manifest("all", shared.borrower, spec=protection))
     await shared.shows("all", shared.borrower, DISRUPTION_BUDGETS, currentHealthy=4)
     await shared.create(pod("owed"))
-    await eventually(lambda: "violate the pod's disruption budget" in shared.manager.log.read_text())
+    await eventually(lambda: shared.events("owed"), ["EvictionRefused", "QuotaExceeded"])
     await shared.settles((), {"owed": "QuotaExceeded"})
     await shared.delete("all", kind=DISRUPTION_BUDGETS, ns=shared.borrower)
     await shared.settles({"owed"})

@@ -146,7 +146,7 @@ def test_a_long_outage_is_billed_to_each_period_and_history_is_bounded():
 
 
 def finish(manifest, now):
-    ended = {"name": "main", "state": {"terminated": {"finishedAt": timestamp(now)}}}
+    ended = {"name": "main", "state": {"terminated": {"finishedAt": timestamp(now).isoformat()}}}
     manifest["status"] |= {"phase": "Succeeded", "containerStatuses": [ended]}
 
 

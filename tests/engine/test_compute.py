@@ -158,3 +158,13 @@ def test_an_exhausted_budget_holds_a_gpu_pods_growth():
     assert (world.resize_verdict("p").reason, preview(world, "p", "500m").needs_room) == ("BudgetExhausted", False)
     world.edit("CostBudget", "budget", spec={"limitUSD": 2})
     assert world.grant("p")
+
+
+@pytest.mark.parametrize(
+    ("cores", "reason", "words"),
+    [(9, "QuotaExceeded", "the increase needs 5"), (11, "NeverFits", "the resized pod needs 11")],
+)
+def test_a_held_resize_says_whether_waiting_can_help(cores, reason, words):
+    world = World(quota(0, hard=HARD), cpu_pod("a", 4), cpu_pod("b", 4))
+    world.ask_resize("a", cores)
+    assert (world.resize_verdict("a").reason, words in world.resize_verdict("a").message) == (reason, True)

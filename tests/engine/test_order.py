@@ -6,18 +6,12 @@ from gpuquota.engine._decisions import Release
 from gpuquota.engine._limits import pod_holder
 from gpuquota.engine._verdicts import Blockage
 from gpuquota.sandbox._fleet import H100, nvidia_class
-from tests.builders import GI, ON_H100, ON_L4, ask, claim, claim_pod, cpu_pod, dra_node, mixed_fleet, pod, quota
+from tests.builders import GI, ON_H100, ON_L4, ask, claim, claim_pod, cpu_pod, dra_node, mixed_fleet, pod, quota, server
 from tests.world import World
 
 
 def prioritized(name, priority, gpus=1):
     return pod(name, gpus, priorityClassName=f"class-{priority}", priority=priority)
-
-
-def server(name, gpus=1, revision="abc"):
-    made = pod(name, gpus, labels={"pod-template-hash": revision})
-    made["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": f"web-{revision}", "controller": True}]
-    return made
 
 
 def test_priority_then_age_and_no_class_is_normal():

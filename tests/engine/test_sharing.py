@@ -1,6 +1,7 @@
 import pytest
 
 from gpuquota.api._names import GANG, GANG_SIZE
+from gpuquota.engine._decisions import Preview
 from gpuquota.sandbox._fleet import H100, L4, nvidia_class
 from tests.builders import (
     GI,
@@ -19,6 +20,7 @@ from tests.builders import (
     namespace,
     pod,
     quota,
+    server,
 )
 from tests.world import World
 
@@ -325,3 +327,24 @@ def test_a_borrower_is_not_started_only_to_be_evicted():
     world.delete("holder")
     world.advance(10)
     assert (world.started, world.evicted) == ({"guaranteed"}, [])
+
+
+def test_borrowed_room_is_not_kept_from_a_guaranteed_pod():
+    world = pool(4, a=2, b=4)
+    run(world, *(server(f"a-{index}", ns="a") for index in range(4)))
+    world.delete("a-0", "a-1", "a-2")
+    world.add(*team_pods("b", 3))
+    assert (world.started, world.evicted) == ({"a-3", "b-0", "b-1"}, [])
+    assert world.verdict("b-2").reason == "RoomKept"
+
+
+@pytest.mark.parametrize(("enforcement", "outcome"), [("Queue", "wait"), ("Reject", "refusal")])
+def test_the_member_that_completes_a_gang_is_told_of_its_fate(enforcement, outcome):
+    first, last = gang("g", 2)
+    world = World(*mixed_fleet(), quota(2, enforcement=enforcement), pod("holder"))
+    assert world.preview(first) == Preview()
+    world.add(first)
+    assert "this gang of 2 needs 2" in getattr(world.preview(last), outcome).message
+    assert "is unknown" in world.preview(gang("odd", "three", members=1)[0]).wait.message
+    world.delete("holder")
+    assert world.preview(last) == Preview()

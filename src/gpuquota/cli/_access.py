@@ -1,5 +1,6 @@
 """Opens a view of the cluster for a command."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -9,8 +10,10 @@ from gpuquota.api._core import ConfigMap, Pod
 from gpuquota.api._errors import UserError
 from gpuquota.api._names import NAME, NAMESPACE
 from gpuquota.api._quota import GPUQuota
+from gpuquota.cli._terminal import note
 from gpuquota.cluster._observer import Observer, observe
 from gpuquota.install._objects import CONFIG_KEY
+from gpuquota.install._pause import is_paused
 from gpuquota.kube._client import ApiError, Client
 from gpuquota.kube._resources import CONFIG_MAPS
 from gpuquota.manifests._config_file import load_config, parse_config
@@ -39,6 +42,9 @@ async def open_observer(
         raise UserError("this cluster has no GPUQuota kind; run gpuquota install")
     if not observer.reaches(Pod):
         raise UserError(f"you may not list pods in namespace {namespace}; name yours with -n")
+    with suppress(ApiError):  # A tenant may not read the marker.
+        if needs_install and await is_paused(client):
+            note("Gating is paused, so no quota binds until gpuquota resume.")
     return observer
 
 

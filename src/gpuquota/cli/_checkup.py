@@ -12,13 +12,14 @@ from gpuquota.api._core import ConfigMap
 from gpuquota.api._dra import DeviceTaintRule, PodGroup, ResourceSlice
 from gpuquota.api._errors import UserError
 from gpuquota.api._meta import Json, Object, Shape
-from gpuquota.api._names import NAME, NAMESPACE, PAUSE
+from gpuquota.api._names import NAME, NAMESPACE
 from gpuquota.cli._access import open_observer
 from gpuquota.cluster._observer import Observer
 from gpuquota.engine.views._findings import findings
 from gpuquota.engine.views._shapes import Finding, some
 from gpuquota.install._admission import ADMISSION_OBJECTS, PROBE
 from gpuquota.install._crds import crds
+from gpuquota.install._pause import is_paused
 from gpuquota.kube import _resources as kinds
 from gpuquota.kube._certificates import expiry
 from gpuquota.kube._client import ApiError, Client
@@ -29,6 +30,7 @@ _OLDEST_MINOR = 34
 _EXPIRY_WARNING = timedelta(days=14)
 # Our clock and the leader's need not agree.
 _SKEW_SECONDS = 20
+_PAUSED = Finding("installation", "warning", "Gating is paused, so no quota binds.", "Run gpuquota resume.")
 
 
 class _ClientConfig(Shape, frozen=True):
@@ -53,7 +55,7 @@ async def check_up(client: Client, config: Path | None) -> list[Finding]:
             if error.code != 403:
                 raise
             found.append(Finding(name, "warning", f"Not checked: {error}", "Run doctor as a cluster admin."))
-        if found and found[0].level == "error":
+        if _PAUSED in found or (found and found[0].level == "error"):
             break  # The rest would only say the same again.
     try:
         observer = await open_observer(client, None, config, needs_install=False)
@@ -91,9 +93,8 @@ async def _installation(client: Client) -> AsyncIterator[Finding]:
             message = f"{ready} of the manager's {replicas} replicas are ready."
             fix = f"See why: kubectl -n {NAMESPACE} describe pods"
             yield Finding("installation", "warning" if ready else "error", message, fix)
-    if await client.find(kinds.CONFIG_MAPS.path(NAMESPACE, PAUSE), ConfigMap):
-        fix = f"To resume: kubectl -n {NAMESPACE} delete configmap {PAUSE}"
-        yield Finding("installation", "warning", "Gating is paused, so no quota binds.", fix)
+    if await is_paused(client):
+        yield _PAUSED
 
 
 def _spec_fields(crd: Json) -> set[str]:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from gpuquota.engine.views._snapshot import Snapshot
     from gpuquota.kube._client import Client
 
+_NONE_VISIBLE = "No GPUQuota that you may read. One stored elsewhere may cover your pods: see gpuquota queue."
+
 
 def _nothing(what: str, scope: str | None) -> str:
     return f"No {what}." if scope is None else f"No {what} in namespace {scope}. For every namespace, add -A."
@@ -43,7 +45,8 @@ def status(
 
         def screen(snapshot: "Snapshot") -> "Lines":
             quotas = snapshot.quotas(scope)
-            lines = quotas_screen(quotas) if quotas else paragraph(_nothing("GPUQuota", scope), 0)
+            none = _NONE_VISIBLE if snapshot.unseen else _nothing("GPUQuota", scope)
+            lines = quotas_screen(quotas) if quotas else paragraph(none, 0)
             return lines + (paragraph(unseen_note(snapshot.unseen), 0, "dim") if snapshot.unseen else [])
 
         if watch:

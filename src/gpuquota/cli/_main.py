@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Literal
 
-from cyclopts import App, Parameter
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
 
 from gpuquota.api._errors import UserError
 from gpuquota.cli import _completion, _help, _look, _operate, _plan, _report, _try_out
@@ -40,6 +40,14 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
+def _usage_error(error: CycloptsError) -> str:
+    if isinstance(error, UnusedCliTokensError):
+        return f"gpuquota: unexpected argument {printable(' '.join(error.unused_tokens or ()))}; see --help"
+    if isinstance(error, MissingArgumentError) and error.argument and error.argument.name == "--filename":
+        return "gpuquota: name the manifests with -f FILE"
+    return f"gpuquota: {error}".partition(" Available commands:")[0]
+
+
 def build_app() -> App:
     app = App(
         name="kubectl gpuquota" if os.path.basename(sys.argv[0]) == "kubectl-gpuquota" else "gpuquota",  # noqa: PTH119
@@ -47,7 +55,7 @@ def build_app() -> App:
         version=_version,
         default_parameter=Parameter(negative=()),
         help_format="plaintext",
-        error_formatter=lambda error: f"gpuquota: {error}",
+        error_formatter=_usage_error,
     )
     for command in _COMMANDS.values():
         app.command(command)

@@ -102,7 +102,7 @@ def explanation_screen(case: Explanation, now: float) -> Lines:
     section("Asks for", case.asks)
     section("Charge", case.charge)
     for verdict in case.quotas:
-        word, style = {True: ("", ""), False: (": no room", "yellow"), None: ("", "")}[verdict.has_room]
+        word, style = {True: ("", ""), False: (": holds it", "yellow"), None: ("", "")}[verdict.has_room]
         lines += [Text(), Text.assemble(text(f"GPUQuota {verdict.quota.key}", "bold"), (word, style))]
         lines += table((), map(_usage_row, verdict.quota.usage), 2)
         lines += paragraph(verdict.message) if verdict.message != case.summary else []
@@ -110,7 +110,7 @@ def explanation_screen(case: Explanation, now: float) -> Lines:
             lines += [Text("  Held by"), *table((), ((h.holder, h.amount) for h in holders[:_MOST_HOLDERS]), 4)]
             lines += [Text(f"    and {len(holders) - _MOST_HOLDERS} more")] * (len(holders) > _MOST_HOLDERS)
     if not case.quotas:
-        section("Quotas", ["No GPUQuota that you can see covers it."])
+        section("Quotas", ["No GPUQuota that you can see limits what it asks for."])
     if case.ahead:
         section("Queue", [f"Place {len(case.ahead) + 1} under its quotas, behind {some(case.ahead, 5)}."])
     elif case.waiting and case.waiting.position:

@@ -97,7 +97,8 @@ class Admission:
             arrival=arrival,
         )
 
-    def preview(self, pod: Pod, now: float) -> Preview:
+    def preview(self, pod: Pod, now: float, gang: list[Ask] | Verdict) -> Preview:
+        """`gang` is the members that it would queue with, or what is wrong with its gang."""
         coverage = self._state.concerned(pod)
         if not coverage.quotas:
             return Preview()
@@ -106,27 +107,28 @@ class Admission:
         if isinstance(ask, Verdict):
             refused = ask.reason is Reason.BELOW_MIN_PRIORITY or any(quota.key in ask.quotas for quota in rejecting)
             return Preview(refusal=ask) if refused else Preview(wait=ask)
-        if refusal := self.verdict_of(rejecting, ask, coverage):
+        if isinstance(gang, Verdict):
+            return Preview(self.verdict_of(rejecting, ask, coverage), gang if coverage.enforcing else None)
+        if refusal := self.verdict_of(rejecting, ask, coverage, gang):
             return Preview(refusal=refusal)
-        return Preview(wait=self.verdict_in_queue(self.waiter(ask, 0, now), now), audit=self._audit(ask, coverage))
+        waiter = self.waiter(ask, 0, now)
+        waiter.asks += tuple(gang)
+        return Preview(wait=self.verdict_in_queue(waiter, now), audit=self._audit(ask, coverage))
 
     def verdict_in_queue(self, waiter: Waiter, now: float) -> Verdict | None:
         result = self._queue.attempt(waiter, now)
         return result.verdict if isinstance(result, Blockage) else None
 
-    def verdict_of(self, quotas: list[Quota], ask: Ask, coverage: Coverage) -> Verdict | None:
+    def verdict_of(self, quotas: list[Quota], ask: Ask, coverage: Coverage, gang: Sequence[Ask] = ()) -> Verdict | None:
         """What these quotas alone say of a pod, leaving the queue aside."""
         if not quotas:
             return None
         if barred := self._barred(quotas, ask):
             return barred
+        members = [(ask, coverage), *((each, self._state.concerned(each.pod)) for each in gang)]
         asks = [
-            replace(
-                ask,
-                limits=coverage.caps_of(quotas),
-                compute_limits=coverage.caps_of(quotas, compute=True),
-                shared_limits={},
-            )
+            replace(each, limits=of.caps_of(quotas), compute_limits=of.caps_of(quotas, compute=True), shared_limits={})
+            for each, of in members
         ]
         if fit(asks, self._ledger, free_room):
             return None

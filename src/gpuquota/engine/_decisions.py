@@ -70,3 +70,5 @@ class Eviction:
     pods: tuple[Pod, ...]
     reason: str
     message: str
+    # The waiting pod that needs their room.
+    cause: Pod | None = None

@@ -164,7 +164,7 @@ class Engine:
 
     def preview(self, pod: Pod, now: float) -> Preview:
         self.settle(now)
-        return self.admission.preview(pod, now)
+        return self.admission.preview(pod, now, self._gangs.completed_by(pod))
 
     def is_in_gang(self, pod: Pod) -> bool:
         return self._gangs.name_of(pod) is not None
@@ -352,4 +352,4 @@ class Engine:
             costs = {limit: held[limit] for limit in (*coverage.binding, *coverage.binding_compute) if limit in held}
             if costs:
                 priority = effective_priority(account.pod, config)
-                self.queue.keep(KeptRoom(server, priority, costs, now + config.replacement_seconds))
+                self.queue.keep(KeptRoom(server, priority, costs, now + config.replacement_seconds, coverage.team))

@@ -39,6 +39,7 @@ class Ask:
     compute_limits: tuple[Limit, ...] = ()
     # CPU and memory from devices that it holds already.
     claimed: Compute | None = None
+    resizing: bool = False
 
     def costs(self, choice: "Choice") -> dict[Holder, Costs]:
         if self.reserved:

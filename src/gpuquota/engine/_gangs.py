@@ -56,6 +56,17 @@ class Gangs:
     def with_gang(self, uid: str) -> list[str]:
         return [member for name in self.members.keys_of(uid) for member in self.members[name]] or [uid]
 
+    def completed_by(self, pod: Pod) -> list[Ask] | Verdict:
+        """The waiting members that would queue with a new pod, if it is the last that its gang needs."""
+        name = self.name_of(pod)
+        if name is None or any(uid not in self._asks for uid in self.members[name]):
+            return []
+        members = self.members[name]
+        size = self._size(name, [pod, *(self._state.pods[uid] for uid in members)])
+        if isinstance(size, str):
+            return Verdict(Reason.GANG_INCOMPLETE, size)
+        return [ask for uid in members if isinstance(ask := self._asks[uid], Ask)] if len(members) == size - 1 else []
+
     def line_up(self) -> None:
         stale, self._stale = self._stale, {}
         for name in stale:

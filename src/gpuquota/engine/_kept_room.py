@@ -1,10 +1,12 @@
 """Room freed by a server's pod, kept a few seconds for its replacement."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpuquota.api._core import Pod
 from gpuquota.engine._index import Index
-from gpuquota.engine._limits import Costs, Limit
+from gpuquota.engine._limits import Cost, Costs, Limit
+from gpuquota.engine._quotas import Quota
 
 
 def server_of(pod: Pod) -> str | None:
@@ -24,13 +26,14 @@ class KeptRoom:
     priority: int
     costs: Costs
     until: float
+    team: Quota | None = None
     # The waiter that will use it.
     heir: str | None = None
 
 
 class KeptRooms:
     def __init__(self) -> None:
-        self.on_limit: Index[Limit, KeptRoom] = Index()
+        self._on_limit: Index[Limit, KeptRoom] = Index()
         self.for_server: Index[str, KeptRoom] = Index()
         # All are kept for equally long, so the first is the next to expire.
         self._all: dict[KeptRoom, None] = {}
@@ -39,12 +42,22 @@ class KeptRooms:
     def first(self) -> KeptRoom | None:
         return next(iter(self._all), None)
 
+    def kept_from(self, limit: Limit, guaranteed_team: Quota | None) -> Iterator[KeptRoom]:
+        """What another team would only borrow is not kept from a guaranteed pod, which would then evict for it."""
+        standings: dict[Quota, Cost] = {}
+        for kept in self._on_limit[limit]:
+            if guaranteed_team and (team := kept.team) and team is not guaranteed_team:
+                standings[team] = standings.get(team, team.standing) + kept.costs.get(team.gpus, 0)
+                if standings[team] > 0:
+                    continue
+            yield kept
+
     def add(self, kept: KeptRoom) -> None:
         self._all[kept] = None
-        self.on_limit.file(kept, kept.costs)
+        self._on_limit.file(kept, kept.costs)
         self.for_server.file(kept, [kept.server])
 
     def remove(self, kept: KeptRoom) -> None:
         del self._all[kept]
-        self.on_limit.file(kept, ())
+        self._on_limit.file(kept, ())
         self.for_server.file(kept, ())

@@ -58,11 +58,14 @@ class Waiter:
         return self.team.standing if self.team else 0
 
     @property
+    def guaranteed(self) -> bool:
+        return 0 < self.least_gpus <= -self.standing
+
+    @property
     def rank(self) -> Rank:
         """Between teams, the one furthest below its guarantee goes first. This changes as pods come and go."""
-        standing = self.standing
         # A borrower that went ahead of a guaranteed pod would only be evicted for it.
-        return not self.finishing, not 0 < self.least_gpus <= -standing, standing, *self.seniority
+        return not self.finishing, not self.guaranteed, self.standing, *self.seniority
 
 
 def within_guarantee(waiter: Waiter, asks: Sequence[Ask], ledger: Ledger) -> bool:
@@ -273,10 +276,10 @@ class Queue:
         evicts = planning or (own and own.evicting)
         if evicts and waiter.team and limit is waiter.team.gpus and within_guarantee(waiter, waiter.asks, self._ledger):
             room = min(room, freed - waiter.team.standing)
-        for kept in self._kept.on_limit[limit]:
+        for kept in self._kept.kept_from(limit, waiter.team if waiter.guaranteed else None):
             if kept.priority >= waiter.priority and kept.server != waiter.server:
                 room = max(room - kept.costs[limit], 0)
-                claimant = Claimant(Reason.ROOM_KEPT, f"a few seconds, for the replacement of {kept.server}")
+                claimant = Claimant(Reason.ROOM_KEPT, f"the replacement of {kept.server}, for a few seconds")
         # An heir goes ahead of others only with the room that its predecessor had.
         rivals = chain(self._watching[limit], self._parking.on(limit))
         if waiter.inherits and any(lane.head.server != waiter.server for lane in rivals):

@@ -48,12 +48,12 @@ class Reclaim:
         self._lingering: dict[Holder, float] = {}
         self.decided: list[Eviction] = []
 
-    def evict(self, pods: Sequence[Pod], reason: str, message: str, now: float) -> None:
+    def evict(self, pods: Sequence[Pod], reason: str, message: str, now: float, cause: Pod | None = None) -> None:
         """Decide on an eviction, unless it is under way or was just refused."""
         pods = [pod for pod in pods if not self._is_leaving(pod)]
         if pods and all(self._protected.get(pod.metadata.uid, 0) <= now for pod in pods):
             self.evicted.update(pod.metadata.uid for pod in pods)
-            self.decided.append(Eviction(tuple(pods), reason, message))
+            self.decided.append(Eviction(tuple(pods), reason, message, cause))
 
     def refused(self, eviction: Eviction, blockers: Sequence[Pod], now: float) -> None:
         uids = {pod.metadata.uid for pod in eviction.pods}
@@ -105,9 +105,8 @@ class Reclaim:
                 else "which has a higher priority"
             )
             pods = [pod for victim in chosen for pod in victim.pods]
-            self.evict(
-                pods, "Reclaimed" if reclaimed else "Preempted", f"Evicted to make room for {first.name}, {cause}.", now
-            )
+            message = f"Evicted to make room for {first.name}, {cause}."
+            self.evict(pods, "Reclaimed" if reclaimed else "Preempted", message, now, first.asks[0].pod)
         return chosen is not None
 
     def _choose(

@@ -153,7 +153,15 @@ class Resizes:
         return pod_compute(pod, self._claimed(pod))
 
     def _ask(self, resized: Pod) -> Ask:
-        return Ask(resized, NO_DEMAND, (), {}, compute_limits=self._caps(resized), claimed=self._claimed(resized))
+        return Ask(
+            resized,
+            NO_DEMAND,
+            (),
+            {},
+            compute_limits=self._caps(resized),
+            claimed=self._claimed(resized),
+            resizing=True,
+        )
 
     def _waiter(self, pod: Pod, size: PodSize, since: float) -> Waiter:
         ask, waiter_id = self._ask(size.applied_to(pod)), RESIZE_PREFIX + pod.metadata.uid

@@ -88,6 +88,12 @@ def diagnose(
     """Explain why `fit` found nothing in this room."""
     ways = least_costs(asks, ledger)
     subject = "this" if len(asks) == 1 else f"this gang of {len(asks)}"
+    if asks[0].resizing:
+        # What the pod holds already is not freed by waiting.
+        ((added, _),), ((whole, reservation),) = ways, least_costs(asks, Ledger())
+        if _over(grown := {limit: whole[limit] for limit in added}, whole_cap):
+            return Blockage(_impossible([(grown, reservation)], "the resized pod"))
+        subject = "the increase"
     possible = [costs for costs, _ in ways if not _over(costs, whole_cap)]
     if not possible:
         return Blockage(_impossible(ways, subject))

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import structlog
 
@@ -38,6 +39,8 @@ class Evictions:
     def __init__(self, client: Client, engine: Engine, feed: Feed, recorder: Recorder, metrics: Metrics) -> None:
         self._client, self._engine, self._feed, self._recorder, self._metrics = client, engine, feed, recorder, metrics
         self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        # Waiting pods that have been told of a refusal. It is tried again every few seconds.
+        self._told: set[str] = set()
 
     async def carry_out(self, eviction: Eviction) -> None:
         """All are tried as a dry run first, since evicting only some would help nobody."""
@@ -51,7 +54,7 @@ class Evictions:
             return
         for index, pod in enumerate(pods):
             if not await self._evict(pod, dry_run=False):
-                self._report(Eviction(pods[index:], eviction.reason, eviction.message), [pod])
+                self._report(replace(eviction, pods=pods[index:]), [pod])
                 return
             self._metrics.evictions.labels(eviction.reason).inc()
             self._recorder.record(pod, eviction.reason, eviction.message, warning=True)
@@ -95,5 +98,12 @@ class Evictions:
 
     def _report(self, eviction: Eviction, refused: list[Pod]) -> None:
         _log.info("not evicting", protected=[pod.key for pod in refused], cause=eviction.message)
+        if (cause := eviction.cause) and cause.metadata.uid not in self._told:
+            self._told = {cause.metadata.uid, *filter(self._engine.verdict, self._told)}
+            message = (
+                f"Evicting pod {refused[0].key} to make room was refused, most likely by a PodDisruptionBudget. "
+                "Other pods are tried now, and that one again later."
+            )
+            self._recorder.record(cause, "EvictionRefused", message, warning=True)
         self._engine.eviction_refused(eviction, refused, time.time())
         self._feed.changed.set()

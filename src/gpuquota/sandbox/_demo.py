@@ -72,7 +72,9 @@ async def play(sandbox: Sandbox, show: Show) -> None:
     stage = _Stage(sandbox, show)
     for chapter in (_queueing, _steering, _fallback, _resizing, _spending, _sharing):
         await chapter(stage)
-    await stage.say("That is the end. To try it yourself, run `gpuquota sandbox`.")
+    await stage.say(
+        "That is the end. To try it yourself, run `make sandbox`, or `gpuquota sandbox` if it is installed."
+    )
 
 
 async def _queueing(stage: _Stage) -> None:

@@ -11,13 +11,20 @@ from gpuquota.charges._demand import MissingError
 from gpuquota.engine._accounts import Account
 from gpuquota.engine._engine import Engine
 from gpuquota.engine._fit import Ask, least_costs
-from gpuquota.engine._limits import Costs, Limit, claim_holder, compute_holder, pod_holder
+from gpuquota.engine._limits import Cost, Costs, Limit, claim_holder, compute_holder, pod_holder
 from gpuquota.engine._quotas import Quota
 from gpuquota.engine._verdicts import Reason
 from gpuquota.engine.views._shapes import Explanation, Holding, QuotaVerdict, some
 from gpuquota.engine.views._snapshot import Snapshot
 from gpuquota.engine.views._wording import bound_text, flatten, request_lines
 from gpuquota.engine.views._workloads import Workload, owner_of
+
+_REMEDIES: dict[str, str] = {
+    Reason.CHARGE_UNKNOWN: "Supply what is unknown, as said above. Waiting will not help.",
+    Reason.USAGE_UNKNOWN: "End the holder named above, or supply what is unknown about it.",
+    Reason.BUDGET_MISSING: "Create the CostBudget, or remove costBudgetRef from the quota.",
+    Reason.BUDGET_EXHAUSTED: "Raise the budget's limitUSD, or wait for its next period.",
+}
 
 
 def cards_held(engine: Engine, account: Account) -> dict[str, Bound]:
@@ -31,6 +38,12 @@ def cards_held(engine: Engine, account: Account) -> dict[str, Bound]:
 
 def explain(snapshot: Snapshot, pod: Pod, owner: Workload | None) -> Explanation:
     return _Case(snapshot, pod, owner).explanation()
+
+
+def _distance(short: Costs) -> tuple[bool, int, Cost]:
+    """Orders the ways to serve a pod: those that can ever fit first, and then those that lack least."""
+    lacking = [(cost - limit.room) / (limit.cap or 1) for limit, cost in short.items()]
+    return any(cost > (limit.cap or 0) for limit, cost in short.items()), len(short), max(lacking, default=0)
 
 
 class _Case:
@@ -61,7 +74,7 @@ class _Case:
                 {limit: cost for limit, cost in costs.items() if cost > limit.room}
                 for costs, _ in least_costs(entry.asks if entry else [self._ask], engine.ledger)
             ]
-            self._short = min(ways, key=len)
+            self._short = min(ways, key=_distance)
 
     def explanation(self) -> Explanation:
         pod, meta = self._pod, self._pod.metadata
@@ -160,12 +173,21 @@ class _Case:
             for limit, cost in self._short.items():
                 if isinstance(cost, float) or limit.cap is None:
                     continue
-                if cost > limit.cap:
+                if not limit.cap:
+                    other = f"Do without {limit.name}"
+                elif cost > limit.cap:
                     other = f"Ask for at most {limit.show(limit.cap)} of {limit.name}"
                 else:
                     other = f"Free {limit.show(limit.used + cost - limit.cap)} of {limit.name}"
                 yield f"{other} in GPUQuota {limit.quota}, or raise it to {limit.show(limit.used + cost)}."
-        if self._ahead():
+        elif remedy := _REMEDIES.get(self._waiting.reason):
+            yield remedy
+        if self._short and (entry := self._engine.queue.waiters.get(self._pod.metadata.uid)) and entry.guaranteed:
+            yield (
+                "It is within its team's guarantee, so borrowers are evicted for it. A PodDisruptionBudget can delay "
+                "that; its Events would say so."
+            )
+        if self._ahead() and self._waiting.reason in (Reason.QUOTA_EXCEEDED, Reason.HELD_BACK):
             yield "A higher PriorityClass would put it ahead of the pods that wait before it."
         named = filter(None, self._pod.metadata.annotations.get(WAITED_FOR, "").split(","))
         for key in named if self._snapshot.unseen else ():

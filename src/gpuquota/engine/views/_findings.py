@@ -121,9 +121,10 @@ def _quota(snapshot: Snapshot, quota: Quota, groups: list[DeviceGroup]) -> Itera
             yield warning(f"promises {spec.gpu_count} GPUs, and the cluster has {total}.", fix)
         for cap in spec.models:
             have = sum(each.total for each in groups if is_model(cap.model, each.model or ""))
-            if cap.gpu_count > have:
+            if cap.gpu_count > have or not have:
                 fix = "Lower the cap, or correct the model's name; gpuquota devices lists the models."
-                yield warning(f"promises {cap.gpu_count} of model {cap.model}, and the cluster has {have}.", fix)
+                verb = f"promises {cap.gpu_count} of" if cap.gpu_count else "bans"
+                yield warning(f"{verb} model {cap.model}, and the cluster has {have}.", fix)
 
     if spec.counting == "Devices":
         accounts = snapshot.engine.accounts.open
@@ -143,4 +144,4 @@ def _quota(snapshot: Snapshot, quota: Quota, groups: list[DeviceGroup]) -> Itera
     for limit in quota.limits:
         if limit.cap is not None and limit.used > limit.cap:
             message = f"is over its limit: {limit.show(limit.used)} of {limit.name} {limit.show(limit.cap)} is in use."
-            yield warning(message, "Raise the limit or end some pods. Nothing is evicted, and new pods wait.")
+            yield warning(message, "Raise the limit or end some pods. Nothing is evicted for this.")

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from gpuquota.api._config import Config
 from gpuquota.api._core import Node, Pod
 from gpuquota.api._meta import Object, timestamp
@@ -14,11 +16,13 @@ from gpuquota.engine._engine import Engine
 from gpuquota.engine._limits import Limit
 from gpuquota.engine._quotas import Quota, covers, effective_priority
 from gpuquota.engine._resizes import RESIZE_PREFIX
+from gpuquota.engine._verdicts import Reason
 from gpuquota.engine.views._costs import budget_view
 from gpuquota.engine.views._shapes import BudgetView, HeldResize, QuotaView, Usage, Waiting
 from gpuquota.engine.views._wording import size_change
 
 FITS = "Fits"
+_NOT_FOR_ROOM = (Reason.NEVER_FITS, Reason.CHARGE_UNKNOWN)
 
 
 class Snapshot:
@@ -81,7 +85,10 @@ class Snapshot:
     @cached_property
     def _places(self) -> dict[str, int]:
         """By a pod's uid, or a resize's name. None are known if pods that the caller cannot see may be ahead."""
-        waiters = () if self.unseen else sorted(self.engine.queue.waiters.values(), key=lambda each: each.rank)
+        queue = self.engine.queue
+        hopeless = {name for name in queue.waiters if (why := queue.verdict(name)) and why.reason in _NOT_FOR_ROOM}
+        waiting = () if self.unseen else (each for each in queue.waiters.values() if each.id not in hopeless)
+        waiters = sorted(waiting, key=lambda each: each.rank)
         entries = (
             [each.id] if each.id.startswith(RESIZE_PREFIX) else [a.pod.metadata.uid for a in each.asks if a.pod.gated]
             for each in waiters
@@ -138,6 +145,10 @@ def quota_view(
     if status.observed_generation != quota.source.metadata.generation:
         warnings.append("The manager has not counted this version of the quota yet.")
     usage = [_usage(each, status.used.get(each.name, "0") if stored else None) for each in limits or quota.limits]
+    if (guaranteed := quota.spec.guaranteed_gpu_count) is not None:
+        usage = [
+            replace(u, text=f"{u.text}, {guaranteed} guaranteed") if u.limit == quota.gpus.name else u for u in usage
+        ]
     if meter := engine.budgets.meters.get(quota.budget_key):
         usage.append(budget_view(meter, now, stored=stored).usage)
     return QuotaView(
