@@ -81,7 +81,11 @@ async def test_one_fits_and_one_is_held_until_there_is_room(two):
     assert ((await resize(two, "a", 6)).err, await cpu_of(two, "a")) == ("", 6)
     assert RESIZE_REVIEWED not in (await two.pod("a"))["metadata"]["annotations"]
     held = await resize(two, "b", 6)
-    assert (held.code, "10 of requests.cpu 10 in use, and this needs 2" in held.err, await cpu_of(two, "b")) == (
+    assert (
+        held.code,
+        "10 of requests.cpu 10 in use, and the increase needs 2" in held.err,
+        await cpu_of(two, "b"),
+    ) == (
         0,
         True,
         4,
