@@ -9,8 +9,10 @@ from contextlib import asynccontextmanager
 from datetime import timedelta
 from itertools import count
 
+import aiohttp
 import pytest
 from aiohttp import web
+from structlog.testing import capture_logs
 
 from gpuquota.api._core import ConfigMap
 from gpuquota.api._errors import UserError
@@ -78,6 +80,29 @@ async def test_an_informer_catches_up_after_its_watch_is_cut(bare, linked, expir
         informer._version = "1"  # Older than the server remembers, so it answers 410.
     link.targets.add(bare.sandbox.plane.port)
     await eventually(names, {"kept", "added"})
+
+
+async def test_an_informer_starts_again_when_a_paged_list_expires(bare, monkeypatch):
+    await bare.create(*(quota(1, name) for name in "abc"))
+    etcd = next(each for each in bare.sandbox.plane.etcd.command[1:] if "listen-client-urls" in each).partition("=")[2]
+    async with aiohttp.request("POST", f"{etcd}/v3/kv/compaction", json={"revision": 2}):
+        pass
+    aged = []
+
+    async def age_the_first_token(method, path, query, **options):
+        if "continue" in query and not aged:
+            token = json.loads(base64.urlsafe_b64decode(query["continue"] + "==")) | {"rv": 1}
+            query["continue"] = base64.urlsafe_b64encode(json.dumps(token).encode()).decode().rstrip("=")
+            aged.append(True)
+        return await bare.client.request(method, path, query=query, **options)
+
+    monkeypatch.setattr(_client, "_PAGE_SIZE", 1)
+    async with connect(bare.sandbox.plane.kubeconfig) as client:
+        client.request = age_the_first_token
+        with capture_logs() as logs:
+            async with asyncio.timeout(30), watching(client, QUOTAS, Object, namespace=bare.ns) as (_, names):
+                assert names() == {"a", "b", "c"}
+    assert any("continue parameter is too old" in each.get("error", "") for each in logs)
 
 
 async def test_an_informer_gives_up_on_a_silent_connection(bare, linked):
@@ -233,12 +258,12 @@ async def test_a_certificate_replaced_on_disk_is_served_without_a_failed_request
 
 
 @asynccontextmanager
-async def refusing_updates(cluster, pattern):
+async def refusing_updates(cluster, pattern, code):
     """Someone else's webhook, which fails on the pods whose names match."""
 
     async def refuse(request):
         review = await request.json()
-        response = {"uid": review.pop("request")["uid"], "allowed": False, "status": {"code": 500, "message": "oops"}}
+        response = {"uid": review.pop("request")["uid"], "allowed": False, "status": {"code": code, "message": "oops"}}
         return web.json_response(review | {"response": response})
 
     authority, port, app = new_authority("other", timedelta(days=1)), free_port(), web.Application()
@@ -282,7 +307,7 @@ async def manager_behind_a_link(cluster):
 async def test_pods_that_another_webhook_fails_on_stop_no_others(cluster):
     failing = [f"failing-{index}" for index in range(20)]
     await cluster.enforce(quota(21))
-    async with refusing_updates(cluster, "failing"):
+    async with refusing_updates(cluster, "failing", 500):
         await cluster.create(*map(pod, failing), pod("innocent"))
         await cluster.settles({"canary", "innocent"}, dict.fromkeys(failing, "ReleaseFailed"))
 
@@ -292,7 +317,7 @@ async def test_a_release_in_doubt_keeps_its_room_though_a_retry_is_refused(clust
         await cluster.enforce(quota(1))
         await cluster.create(pod("holder"), pod("doubtful"), pod("next"))
         await cluster.settles({"holder"}, 2)
-        async with refusing_updates(cluster, "doubtful"):
+        async with refusing_updates(cluster, "doubtful", 403):
             link.delay(f"PATCH {kinds.PODS.path(cluster.ns, 'doubtful')}?".encode())
             await cluster.delete("holder", gracePeriodSeconds=0)
             await eventually(link.caught.is_set)
