@@ -151,6 +151,8 @@ async def test_deleted_webhooks_are_restored(cluster):
             "non-empty",
         ),
         ({"gpuCount": 1, "selector": {"matchExpressions": [{"key": "a", "operator": "Near"}]}}, "Unsupported value"),
+        ({"gpuCount": 1, "selector": {}, "perLabel": {"key": "a..b/c", "gpuCount": 1}}, "should match"),
+        ({"gpuCount": 1, "selector": {}, "perLabel": {"key": "a" * 254 + "/c", "gpuCount": 1}}, "should match"),
     ],
 )
 async def test_the_crd_rejects_bad_specs(shared_sandbox, spec, complaint):

@@ -51,6 +51,8 @@
                           key:
                             type: string
                             pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                            allOf:
+                            - pattern: ^([^/]{1,253}/)?[^/]*$
                             description: The label to test.
                           operator:
                             type: string
@@ -149,6 +151,8 @@
                     key:
                       type: string
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      allOf:
+                      - pattern: ^([^/]{1,253}/)?[^/]*$
                       description: A pod label. Pods without it share one cap.
                     gpuCount:
                       type: integer
@@ -511,6 +515,8 @@
                 groupByLabel:
                   type: string
                   pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                  allOf:
+                  - pattern: ^([^/]{1,253}/)?[^/]*$
                   description: A pod label to break reports down by.
               description: The limit and the prices.
             status:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
-from gpuquota.api._meta import LABEL_KEY_PATTERN, Object, doc, rule
+from gpuquota.api._meta import LabelKey, Object, doc, rule
 from gpuquota.api._quantity import Quantity
 from gpuquota.api._quota import Conditions, Count, ModelName, OwnShape, Total, number_or_text
 
@@ -46,9 +46,7 @@ class BudgetSpec(OwnShape, frozen=True):
     when_exhausted: Annotated[
         Literal["Hold", "Evict"], doc("Hold (default) stops new pods and growth. Evict also ends running pods.")
     ] = "Hold"
-    group_by_label: Annotated[
-        Annotated[str, Meta(pattern=LABEL_KEY_PATTERN)] | None, doc("A pod label to break reports down by.")
-    ] = None
+    group_by_label: Annotated[LabelKey | None, doc("A pod label to break reports down by.")] = None
 
 
 class SpendLine(OwnShape, frozen=True):

@@ -5,12 +5,11 @@ from typing import Annotated, TypeAlias
 from msgspec import Meta
 
 from gpuquota.api._core import Taint
-from gpuquota.api._meta import LABEL_KEY_PATTERN
+from gpuquota.api._meta import LabelKey
 from gpuquota.api._names import GANG, GANG_SIZE, NAMESPACE
 from gpuquota.api._quantity import MIB, Quantity, whole
 from gpuquota.api._quota import Count, ModelName, OwnShape, Tier
 
-_QualifiedName: TypeAlias = Annotated[str, Meta(pattern=LABEL_KEY_PATTERN)]
 _NamespaceName: TypeAlias = Annotated[str, Meta(pattern="^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
 
 DEFAULT_EXEMPT_NAMESPACES = (
@@ -37,9 +36,9 @@ def _check_size(size: Quantity | None) -> None:
 class GpuResource(_Setting, frozen=True):
     """An extended resource whose unit is one GPU."""
 
-    name: _QualifiedName
+    name: LabelKey
     model: ModelName | None = None
-    model_label: _QualifiedName | None = None
+    model_label: LabelKey | None = None
     vram: Quantity | None = None
 
     def __post_init__(self) -> None:
@@ -60,25 +59,25 @@ class NodePool(_Setting, frozen=True):
     """Nodes that an autoscaler can add."""
 
     name: str
-    labels: Annotated[dict[_QualifiedName, str], Meta(min_length=1)]
-    resources: Annotated[dict[_QualifiedName, Count], Meta(min_length=1)]
+    labels: Annotated[dict[LabelKey, str], Meta(min_length=1)]
+    resources: Annotated[dict[LabelKey, Count], Meta(min_length=1)]
     taints: tuple[Taint, ...] = ()
 
 
 class GpuDriver(_Setting, frozen=True):
     """A DRA driver whose devices are GPUs, and where it publishes their facts."""
 
-    name: _QualifiedName
-    model_attribute: _QualifiedName = "model"
-    memory_capacities: tuple[_QualifiedName, ...] = ("memory",)
-    profile_attribute: _QualifiedName | None = None
+    name: LabelKey
+    model_attribute: LabelKey = "model"
+    memory_capacities: tuple[LabelKey, ...] = ("memory",)
+    profile_attribute: LabelKey | None = None
 
 
 class GangLabel(_Setting, frozen=True):
     """A label that names a pod's gang, and the annotation that gives its size."""
 
-    label: _QualifiedName
-    size_annotation: _QualifiedName
+    label: LabelKey
+    size_annotation: LabelKey
 
 
 _OWN_GANG_LABEL = GangLabel(GANG, GANG_SIZE)
@@ -94,7 +93,7 @@ class Config(_Setting, frozen=True):
     node_pools: tuple[NodePool, ...] = ()
     hami_memory_factor: Annotated[int, Meta(ge=1)] = 1
     priority_tiers: dict[str, Tier] = {}
-    ignored_gates: tuple[_QualifiedName, ...] = ()
+    ignored_gates: tuple[LabelKey, ...] = ()
     dead_node_seconds: Count = 300
     replacement_seconds: Count = 5
     gang_labels: tuple[GangLabel, ...] = ()

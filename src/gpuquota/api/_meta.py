@@ -112,11 +112,17 @@ class Requirement(Shape, frozen=True):
 _LABEL_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 LABEL_VALUE_PATTERN = f"({_LABEL_NAME})?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-LABEL_KEY_PATTERN = rf"^({_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_LABEL_NAME}$"
+_KEY_FORM = rf"^({_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_LABEL_NAME}$"
+_KEY_LENGTH = r"^([^/]{1,253}/)?[^/]*$"
+LABEL_KEY_PATTERN = f"(?={_KEY_LENGTH}){_KEY_FORM}"
+# The API server's patterns have no lookahead, so a CRD gets the two parts one by one.
+LabelKey: TypeAlias = Annotated[
+    str, Meta(pattern=LABEL_KEY_PATTERN, extra_json_schema={"pattern": _KEY_FORM, "allOf": [{"pattern": _KEY_LENGTH}]})
+]
 
 
 class _ExpressionSchema(Shape, frozen=True):
-    key: Annotated[str, Meta(pattern=LABEL_KEY_PATTERN), doc("The label to test.")]
+    key: Annotated[LabelKey, doc("The label to test.")]
     operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], doc("How to test it.")]
     values: Annotated[tuple[str, ...], doc("Values for In and NotIn; empty for the other operators.")] = ()
 

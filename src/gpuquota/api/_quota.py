@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
-from gpuquota.api._meta import LABEL_KEY_PATTERN, Condition, LabelSelector, Object, Shape, doc, rule
+from gpuquota.api._meta import Condition, LabelKey, LabelSelector, Object, Shape, doc, rule
 from gpuquota.api._quantity import Quantity, parse
 
 Tier: TypeAlias = Literal["critical", "high", "normal", "low", "batch"]
@@ -40,7 +40,7 @@ class NamespaceCap(OwnShape, frozen=True):
 
 
 class LabelCap(OwnShape, frozen=True):
-    key: Annotated[str, Meta(pattern=LABEL_KEY_PATTERN), doc("A pod label. Pods without it share one cap.")]
+    key: Annotated[LabelKey, doc("A pod label. Pods without it share one cap.")]
     gpu_count: Annotated[Count, doc("The most GPUs for each of its values.")]
 
 

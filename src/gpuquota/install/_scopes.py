@@ -9,7 +9,6 @@ from gpuquota.api._meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, Json, Lab
 from gpuquota.api._quota import QuotaSpec
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
-_LONGEST_PREFIX = 253
 
 
 class Scope(msgspec.Struct, frozen=True):
@@ -44,10 +43,6 @@ def scopes_of(specs: Iterable[QuotaSpec]) -> list[Scope]:
     return sorted(scopes, key=msgspec.json.encode)
 
 
-def _is_label_key(key: str) -> bool:
-    return key.find("/") <= _LONGEST_PREFIX and re.fullmatch(LABEL_KEY_PATTERN, key) is not None
-
-
 def _valid_values(values: Iterable[str]) -> tuple[str, ...]:
     return tuple(value for value in values if re.fullmatch(LABEL_VALUE_PATTERN, value))
 
@@ -58,7 +53,7 @@ def _requirements(selector: LabelSelector) -> tuple[Requirement, ...] | None:
     kept = []
     for each in (*equalities, *selector.match_expressions):
         values = _valid_values(each.values) if each.operator in ("In", "NotIn") else ()
-        if _is_label_key(each.key) and (values or each.operator in ("Exists", "DoesNotExist")):
+        if re.fullmatch(LABEL_KEY_PATTERN, each.key) and (values or each.operator in ("Exists", "DoesNotExist")):
             kept.append(Requirement(each.key, each.operator, values))
         elif each.operator not in ("NotIn", "DoesNotExist"):
             return None
