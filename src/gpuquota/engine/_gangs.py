@@ -32,12 +32,10 @@ class Gangs:
             group = self._state.groups.get(key)
             if group is None or group.spec.scheduling_policy.gang:
                 return f"PodGroup {key}"
-        if self._labels.keys().isdisjoint(meta.labels):
-            return None
-        labels = self._labels
-        return next(
-            (f"gang {label}={meta.labels[label]} in {meta.namespace}" for label in labels if label in meta.labels), None
-        )
+        for label in self._labels:
+            if label in meta.labels:
+                return f"gang {label}={meta.labels[label]} in {meta.namespace}"
+        return None
 
     def record(self, uid: str, pod: Pod | None, ask: Ask | Verdict | None = None) -> bool:
         """Note a live pod, and what it asks for if it waits. Returns whether a gang now places it."""

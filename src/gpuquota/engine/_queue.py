@@ -306,7 +306,6 @@ class Queue:
     def _enter(self, waiter: Waiter) -> _Lane:
         key = waiter.id if waiter.inherits else (waiter.likeness, waiter.priority)
         lane = self._lanes.get(key) or self._lanes.setdefault(key, _Lane(key))
-        self._unpark(lane)
         self._lane_of[waiter.id] = lane
         lane.waiters.add(waiter)
         self._retry(lane)  # even behind the head, so that the newcomer is told current figures

@@ -30,7 +30,6 @@ async def pause(client: Client, *, keep_waiting: bool) -> AsyncIterator[str]:
     """The policies stay: they need no manager, and they keep tenants from editing other teams' quotas."""
     await _require_installation(client)
     await mark_paused(client)
-    # The validating webhook goes first, since it refuses what the mutating one has not gated.
     async for line in sweep(
         client, (VALIDATING_WEBHOOKS, MUTATING_WEBHOOKS), reason=None if keep_waiting else "Paused"
     ):

@@ -9,7 +9,7 @@ from gpuquota.api._errors import UserError
 from gpuquota.install._admission import ADMISSION_OBJECTS
 from gpuquota.install._gates import gated_pods, lift
 from gpuquota.kube._client import ApiError, Client
-from gpuquota.kube._resources import Resource
+from gpuquota.kube._resources import VALIDATING_WEBHOOKS, Resource
 
 # An API server goes on using a webhook or policy for about a second after its deletion.
 _QUIET_SECONDS = 2
@@ -19,7 +19,9 @@ _AT_ONCE = 16
 
 async def sweep(client: Client, kinds: Iterable[Resource], *, reason: str | None) -> AsyncIterator[str]:
     """Repeats until nothing comes back, yielding a line about each change. With no reason, gates stay."""
-    objects = [(kind, name) for kind in kinds for name in ADMISSION_OBJECTS[kind]]
+    # The validating webhook goes first, since it refuses what the mutating one has not gated.
+    order = sorted(kinds, key=lambda kind: kind != VALIDATING_WEBHOOKS)
+    objects = [(kind, name) for kind in order for name in ADMISSION_OBJECTS[kind]]
     changed = time.monotonic()
     while True:
         started = time.monotonic()

@@ -58,9 +58,7 @@ async def remove_leftovers(client: Client) -> AsyncIterator[str]:
 
 
 def _sweep(client: Client) -> AsyncIterator[str]:
-    # The validating webhook goes first, since it refuses what the mutating one has not gated.
-    order = sorted(ADMISSION_OBJECTS, key=lambda kind: kind != kinds.VALIDATING_WEBHOOKS)
-    return sweep(client, order, reason="Uninstalled")
+    return sweep(client, ADMISSION_OBJECTS, reason="Uninstalled")
 
 
 def _runtime_objects() -> list[Json]:

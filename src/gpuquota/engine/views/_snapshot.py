@@ -46,7 +46,6 @@ class Snapshot:
         if decisions or engine.accounts.grants:
             # Back to what the objects show: only the manager's decisions count.
             engine.take_over(now)
-            engine.settle(now)
 
     def quotas(self, namespace: str | None = None) -> list[QuotaView]:
         quotas = sorted(self.engine.state.quotas, key=lambda each: each.key)
