@@ -90,6 +90,23 @@ class World:
         for fault in self.engine.faults.values():
             raise fault
 
+    def decide(self):
+        """One step, whose decisions the test carries out, or not."""
+        return self.engine.decide(self.now)
+
+    def fail(self, release, message=None):
+        self.engine.roll_back(release, self.now, message)
+
+    def follow(self):
+        self.engine.observe(self.now)
+
+    def lead(self):
+        self.engine.take_over(self.now)
+        self.step()
+
+    def grant_allows(self, grant, name, size):
+        return self.engine.resizes.allows(grant, typed(self.objects["Pod", name]), size, self.now)
+
     def carry_out(self, decision):
         if isinstance(decision, Release):
             manifest = self.objects["Pod", decision.pod.metadata.name]

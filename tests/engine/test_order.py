@@ -202,3 +202,11 @@ def test_a_recount_finds_and_heals_drift():
     world = World(*mixed_fleet(), quota(2), pod("a"))
     world.engine.ledger.hold(pod_holder(world.uid("a")), {})
     assert (sum(world.engine.recount(lambda: world.now)), world.used()[0]) == (1, "1")
+
+
+def test_a_replacement_goes_ahead_only_with_the_room_that_its_predecessor_had():
+    holders = [server("old", nodeSelector=ON_L4), pod("other", nodeSelector=ON_L4)]
+    world = World(*mixed_fleet(), quota(8, vramBytes=104 * GI), *holders, pod("queued", nodeSelector=ON_H100))
+    world.delete("old")
+    world.add(server("new"))
+    assert world.pinned_to("new") == {"l4"}

@@ -348,3 +348,62 @@ def test_the_member_that_completes_a_gang_is_told_of_its_fate(enforcement, outco
     assert "is unknown" in world.preview(gang("odd", "three", members=1)[0]).wait.message
     world.delete("holder")
     assert world.preview(last) == Preview()
+
+
+def low(name, gpus=1, **fields):
+    return pod(name, gpus, priority=1, priorityClassName="llmkube-low", **fields)
+
+
+def test_the_room_that_a_pod_frees_is_its_own_even_against_a_team_that_is_ahead():
+    world = pool(4, a=0, b=0)
+    world.edit("GPUQuota", "pool", spec={"backfillSeconds": 300})
+    world.edit("GPUQuota", "a", spec={"preemption": "LowerPriority"})
+    run(world, low("low-0", ns="a"), low("low-1", ns="a"), pod("busy", 2, ns="a"), pod("p", 2, ns="a"))
+    run(world, pod("ahead", ns="b"))
+    world.delete("low-0")
+    world.delete("low-1")
+    assert world.started == {"busy", "p"}
+
+
+def test_a_mirror_pod_is_never_a_victim():
+    world = pool(1, a=0, b=1)
+    world.add(pod("static", ns="a", nodeName="l4", annotations={"kubernetes.io/config.mirror": "x"}), gate=False)
+    run(world, pod("p", ns="b"))
+    assert world.evicted == []
+
+
+def test_a_victims_claim_is_room_on_its_way_until_it_is_deallocated():
+    world = pool(2, a=0, b=1)
+    world.add(nvidia_class(), *dra_node("dra", L4, L4))
+    for index, name in enumerate(("older", "younger")):
+        world.advance(1)
+        world.add(claim(name, ask(), ns="a"), claim_pod(name, claim=name, ns="a"))
+        world.allocate(name, "dra", f"gpu-{index}", pods=[name])
+    run(world, pod("p", ns="b"))
+    world.delete("younger")
+    world.advance(20)
+    assert world.evicted == ["younger"]
+    world.delete("younger", kind="ResourceClaim")
+    assert "p" in world.started
+
+
+def test_a_gang_has_the_priority_of_its_highest_member():
+    first, second = gang("g", 2)
+    second["spec"] |= {"priority": 10**6, "priorityClassName": "top"}
+    world = World(*mixed_fleet(), quota(0), pod("older", 2), first, second)
+    world.edit("GPUQuota", "quota", spec={"gpuCount": 2})
+    assert world.started == {"g-0", "g-1"}
+
+
+def test_a_pods_team_is_the_quota_with_the_smallest_guarantee():
+    world = pool(2, a=2, b=1)
+    world.add(quota(2, "students", selector={"matchLabels": {"role": "student"}}, guaranteedGPUCount=0))
+    run(world, pod("student", 2, ns="a", labels={"role": "student"}), pod("p", ns="b"))
+    assert world.evicted == ["student"]
+
+
+def test_no_room_is_kept_for_a_server_that_was_evicted():
+    world = World(*mixed_fleet(), quota(2, preemption="LowerPriority"))
+    run(world, server("victim", 2, priority=1, priorityClassName="llmkube-low"), pod("p"), low("queued"))
+    world.delete("victim")
+    assert world.started == {"p", "queued"}
