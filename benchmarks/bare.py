@@ -9,16 +9,16 @@ import msgspec
 import uvloop
 from aiohttp import web
 
-from gpuquota.api._core import Pod
-from gpuquota.api._names import GATE
-from gpuquota.kube._addresses import Address
-from gpuquota.kube._client import Patch, connect
-from gpuquota.kube._informer import Informer
-from gpuquota.kube._resources import MUTATING_WEBHOOKS, PODS
-from gpuquota.kube._work import Tasks, race
-from gpuquota.manager._manager import _serve
-from gpuquota.manager._reviews import Answer, _Review, encode_answer
-from gpuquota.manager._tls import ServingCertificate
+from gpuquota._api.core import Pod
+from gpuquota._api.names import GATE
+from gpuquota._kube.addresses import Address
+from gpuquota._kube.client import Patch, connect
+from gpuquota._kube.informer import Informer
+from gpuquota._kube.resources import MUTATING_WEBHOOKS, PODS
+from gpuquota._kube.work import Tasks, race
+from gpuquota._manager.service import _serve
+from gpuquota._manager.webhooks.protocol import Answer, _Review, encode_answer
+from gpuquota._manager.webhooks.tls import ServingCertificate
 
 ADD = Answer([{"op": "add", "path": "/spec/schedulingGates", "value": [{"name": GATE}]}])
 LIFT = [{"op": "remove", "path": "/spec/schedulingGates"}]

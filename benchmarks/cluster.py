@@ -17,15 +17,15 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.bare import LIFT
-from gpuquota.api._core import Pod
-from gpuquota.api._names import GATE
-from gpuquota.kube._client import Patch
-from gpuquota.kube._informer import Informer
-from gpuquota.kube._resources import PODS
-from gpuquota.sandbox._binaries import find_binaries
-from gpuquota.sandbox._fleet import H100, nvidia_class, plugin_node
-from gpuquota.sandbox._processes import Process
-from gpuquota.sandbox._sandbox import open_sandbox
+from gpuquota._api.core import Pod
+from gpuquota._api.names import GATE
+from gpuquota._kube.client import Patch
+from gpuquota._kube.informer import Informer
+from gpuquota._kube.resources import PODS
+from gpuquota._sandbox.binaries import find_binaries
+from gpuquota._sandbox.fleet import H100, nvidia_class, plugin_node
+from gpuquota._sandbox.processes import Process
+from gpuquota._sandbox.sandbox import open_sandbox
 from tests.builders import ask, claim, claim_pod, cpu_pod, dra_node, pod, quota
 from tests.cluster.harness import Cluster, eventually, in_parallel, writes
 

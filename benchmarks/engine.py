@@ -12,14 +12,14 @@ import time
 
 import msgspec
 
-from gpuquota.api._config import Config
-from gpuquota.api._meta import timestamp
-from gpuquota.api._names import GATE, RESERVATION
-from gpuquota.charges._reservation import encode_reservation
-from gpuquota.engine._decisions import Release
-from gpuquota.engine._engine import Engine
-from gpuquota.manager._manager import calm_the_collector
-from gpuquota.sandbox._fleet import A100, H100, L4, plugin_node
+from gpuquota._api.config import Config
+from gpuquota._api.meta import timestamp
+from gpuquota._api.names import GATE, RESERVATION
+from gpuquota._charges.reservation import encode_reservation
+from gpuquota._engine.decisions import Release
+from gpuquota._engine.engine import Engine
+from gpuquota._manager.service import calm_the_collector
+from gpuquota._sandbox.fleet import A100, H100, L4, plugin_node
 from tests.builders import GI, namespace, pod, quota
 from tests.world import SHAPES, START, World
 

@@ -8,8 +8,8 @@ import random
 import statistics
 from itertools import count
 
-from gpuquota.engine._decisions import Eviction, Release
-from gpuquota.sandbox._fleet import H100, plugin_node
+from gpuquota._engine.decisions import Eviction, Release
+from gpuquota._sandbox.fleet import H100, plugin_node
 from tests.builders import namespace, pod, quota
 from tests.world import START, World
 

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from gpuquota.api._meta import Json
-from gpuquota.api._names import NAME, NAMESPACE
-from gpuquota.install._admission import ADMISSION_OBJECTS
-from gpuquota.install._objects import Installation, access_objects, installed_objects
-from gpuquota.install._uninstall import RUNTIME_OBJECTS
-from gpuquota.kube import _resources as kinds
-from gpuquota.manifests._yaml import dump_documents
+from gpuquota._api.meta import Json
+from gpuquota._api.names import NAME, NAMESPACE
+from gpuquota._install.admission import ADMISSION_OBJECTS
+from gpuquota._install.objects import Installation, access_objects, installed_objects
+from gpuquota._install.uninstall import RUNTIME_OBJECTS
+from gpuquota._kube import resources as kinds
+from gpuquota._manifests.yaml import dump_documents
 
 FOLDER = Path(__file__).parent / NAME / "generated"
 

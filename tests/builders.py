@@ -1,7 +1,7 @@
 """Manifests for tests, as users would write them."""
 
-from gpuquota.api._names import API_VERSION, GANG, GANG_SIZE
-from gpuquota.sandbox._fleet import A100, H100, L4, NVIDIA_DRIVER, dra_gpu, node, plugin_node, resource_slice
+from gpuquota._api.names import API_VERSION, GANG, GANG_SIZE
+from gpuquota._sandbox.fleet import A100, H100, L4, NVIDIA_DRIVER, dra_gpu, node, plugin_node, resource_slice
 
 GI = 2**30
 GPU = "nvidia.com/gpu"

@@ -5,15 +5,15 @@ from itertools import count
 
 import msgspec
 
-from gpuquota.api._config import Config
-from gpuquota.api._core import Pod
-from gpuquota.api._meta import timestamp
-from gpuquota.api._names import API_VERSION, GANG_RELEASE, GATE, RESERVATION
-from gpuquota.charges._reservation import encode_reservation
-from gpuquota.engine._decisions import Eviction, Release
-from gpuquota.engine._engine import Engine
-from gpuquota.engine._resizes import RESIZE_PREFIX
-from gpuquota.kube._kinds import ENGINE_KINDS
+from gpuquota._api.config import Config
+from gpuquota._api.core import Pod
+from gpuquota._api.meta import timestamp
+from gpuquota._api.names import API_VERSION, GANG_RELEASE, GATE, RESERVATION
+from gpuquota._charges.reservation import encode_reservation
+from gpuquota._engine.admission.resizes import RESIZE_PREFIX
+from gpuquota._engine.decisions import Eviction, Release
+from gpuquota._engine.engine import Engine
+from gpuquota._kube.kinds import ENGINE_KINDS
 from tests.builders import manifest as make
 from tests.builders import namespace
 

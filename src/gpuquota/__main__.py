@@ -1,3 +1,3 @@
-from gpuquota.cli._main import main
+from gpuquota._cli.main import main
 
 main()

@@ -10,9 +10,9 @@ from functools import partial
 
 import structlog
 
-from gpuquota.cli._common import run_async
-from gpuquota.sandbox._binaries import find_binaries
-from gpuquota.sandbox._sandbox import open_sandbox
+from gpuquota._cli.common import run_async
+from gpuquota._sandbox.binaries import find_binaries
+from gpuquota._sandbox.sandbox import open_sandbox
 from tests.chaos import checker
 from tests.chaos.faults import FAULTS
 from tests.chaos.run import chaos_on

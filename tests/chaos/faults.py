@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from itertools import count
 
-from gpuquota.kube._resources import PODS, QUOTAS
+from gpuquota._kube.resources import PODS, QUOTAS
 from tests.builders import namespace, pod, quota
 from tests.chaos.traffic import URGENT, insist
 from tests.cluster.harness import eventually, gated

@@ -4,11 +4,11 @@ from contextlib import aclosing, asynccontextmanager
 
 import msgspec
 
-from gpuquota.api._meta import Json
-from gpuquota.kube._client import KubeError, connect
-from gpuquota.kube._resources import BUDGETS, PODS, QUOTAS
-from gpuquota.kube._work import race
-from gpuquota.sandbox._processes import Process, free_port
+from gpuquota._api.meta import Json
+from gpuquota._kube.client import KubeError, connect
+from gpuquota._kube.resources import BUDGETS, PODS, QUOTAS
+from gpuquota._kube.work import race
+from gpuquota._sandbox.processes import Process, free_port
 from tests.builders import pod, quota
 from tests.cluster.harness import eventually
 

@@ -5,10 +5,10 @@ import random
 import time
 from contextlib import asynccontextmanager
 
-from gpuquota.api._meta import Json
-from gpuquota.api._names import NAME
-from gpuquota.kube._resources import PODS, QUOTAS, RESIZE_REQUESTS
-from gpuquota.kube._work import race
+from gpuquota._api.meta import Json
+from gpuquota._api.names import NAME
+from gpuquota._kube.resources import PODS, QUOTAS, RESIZE_REQUESTS
+from gpuquota._kube.work import race
 from tests.chaos import checker
 from tests.chaos.faults import Faults
 from tests.chaos.history import History, witness

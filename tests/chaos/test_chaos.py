@@ -1,7 +1,7 @@
 import pytest
 
-from gpuquota.sandbox._binaries import find_binaries
-from gpuquota.sandbox._sandbox import open_sandbox
+from gpuquota._sandbox.binaries import find_binaries
+from gpuquota._sandbox.sandbox import open_sandbox
 from tests.builders import manifest, pod, quota
 from tests.chaos import checker
 from tests.chaos.faults import FAULTS

@@ -4,11 +4,11 @@ import asyncio
 from collections import Counter
 from itertools import count
 
-from gpuquota.api._names import API_VERSION, GANG, GANG_SIZE
-from gpuquota.kube._client import ApiError, KubeError, Patch
-from gpuquota.kube._resources import PODS, QUOTAS
-from gpuquota.sandbox._fleet import A100, nvidia_class
-from gpuquota.sandbox._kubelet import RUN_SECONDS
+from gpuquota._api.names import API_VERSION, GANG, GANG_SIZE
+from gpuquota._kube.client import ApiError, KubeError, Patch
+from gpuquota._kube.resources import PODS, QUOTAS
+from gpuquota._sandbox.fleet import A100, nvidia_class
+from gpuquota._sandbox.kubelet import RUN_SECONDS
 from tests.builders import ask, claim_pod, dra_node, manifest, mixed_fleet, pod, priority_class, quota, template
 
 URGENT = "urgent"

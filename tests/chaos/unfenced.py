@@ -1,8 +1,8 @@
 """The manager with its fence off, to show that the checker can fail. The product has no such switch."""
 
-from gpuquota.cli._main import main
-from gpuquota.install._admission import fence_policy
-from gpuquota.manager import _registration
+from gpuquota._cli.main import main
+from gpuquota._install.admission import fence_policy
+from gpuquota._manager.leader import registration
 
 
 def fence_that_only_answers_probes(epoch):
@@ -13,5 +13,5 @@ def fence_that_only_answers_probes(epoch):
 
 
 if __name__ == "__main__":
-    _registration.fence_policy = fence_that_only_answers_probes
+    registration.fence_policy = fence_that_only_answers_probes
     main()

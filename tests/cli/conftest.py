@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gpuquota.cli._main import main
+from gpuquota._cli.main import main
 
 
 class Ran(NamedTuple):

@@ -9,8 +9,8 @@ import sys
 import pytest
 import yaml
 
-from gpuquota.cli._completion import for_kubectl
-from gpuquota.cli._main import build_app
+from gpuquota._cli.completion import for_kubectl
+from gpuquota._cli.main import build_app
 from tests.builders import pod, quota
 
 FILES = json.dumps(quota(0, namespaceRef="lab")).encode() + json.dumps(pod("p")).encode()
@@ -66,8 +66,8 @@ def test_help_loads_nothing_heavy():
     )
     loaded = {line.rpartition("|")[2].strip() for line in trace.stderr.splitlines()}
     assert "explain" in trace.stdout
-    assert "gpuquota.cli._main" in loaded
-    assert not loaded & {"aiohttp", "asyncio", "msgspec", "yaml", "gpuquota.engine", "importlib.metadata", "rich"}
+    assert "gpuquota._cli.main" in loaded
+    assert not loaded & {"aiohttp", "asyncio", "msgspec", "yaml", "gpuquota._engine", "importlib.metadata", "rich"}
 
 
 @pytest.mark.parametrize("words", ["plan --help", "-h plan", "help plan", "plan -f x -h"])

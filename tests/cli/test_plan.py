@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from gpuquota.sandbox._fleet import H100, nvidia_class
+from gpuquota._sandbox.fleet import H100, nvidia_class
 from tests.builders import (
     GI,
     ON_H100,

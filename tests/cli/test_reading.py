@@ -9,11 +9,11 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuquota.api._config import Config
-from gpuquota.api._errors import UserError
-from gpuquota.manifests._config_file import parse_config
-from gpuquota.manifests._objects import MOST_BYTES, Manifests
-from gpuquota.manifests._rehearsal import rehearse
+from gpuquota._api.config import Config
+from gpuquota._api.errors import UserError
+from gpuquota._manifests.config_file import parse_config
+from gpuquota._manifests.objects import MOST_BYTES, Manifests
+from gpuquota._manifests.rehearsal import rehearse
 from tests.builders import ask, budget, claim_pod, dra_node, pod, quota, required, template, workload
 from tests.world import START
 

@@ -4,13 +4,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gpuquota.cli._checkup import certificate_finding
-from gpuquota.engine.views._explain import explain
-from gpuquota.engine.views._findings import findings
-from gpuquota.engine.views._fleet import fleet
-from gpuquota.engine.views._snapshot import Snapshot
-from gpuquota.kube._certificates import new_authority
-from gpuquota.sandbox._fleet import A100, H100, L4, node, nvidia_class, plugin_node, resource_slice
+from gpuquota._cli.doctor import certificate_finding
+from gpuquota._kube.certificates import new_authority
+from gpuquota._sandbox.fleet import A100, H100, L4, node, nvidia_class, plugin_node, resource_slice
+from gpuquota._views.explain import explain
+from gpuquota._views.findings import findings
+from gpuquota._views.fleet import fleet
+from gpuquota._views.snapshot import Snapshot
 from tests.builders import (
     GPU,
     ask,

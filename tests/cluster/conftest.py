@@ -1,7 +1,7 @@
 import pytest
 
-from gpuquota.sandbox._binaries import find_binaries
-from gpuquota.sandbox._sandbox import open_sandbox
+from gpuquota._sandbox.binaries import find_binaries
+from gpuquota._sandbox.sandbox import open_sandbox
 from tests.builders import mixed_fleet
 from tests.cluster.harness import Cluster
 

@@ -4,7 +4,7 @@ import asyncio
 import random
 from contextlib import suppress
 
-from gpuquota.kube._work import race
+from gpuquota._kube.work import race
 
 
 class Forwarder:

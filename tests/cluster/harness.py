@@ -11,12 +11,12 @@ from itertools import count
 
 import msgspec
 
-from gpuquota.api._meta import Json
-from gpuquota.api._names import ADMITTED, GATE
-from gpuquota.kube import _resources as kinds
-from gpuquota.kube._client import ApiError, connect
-from gpuquota.kube._resources import Resource
-from gpuquota.sandbox._fleet import add_hardware
+from gpuquota._api.meta import Json
+from gpuquota._api.names import ADMITTED, GATE
+from gpuquota._kube import resources as kinds
+from gpuquota._kube.client import ApiError, connect
+from gpuquota._kube.resources import Resource
+from gpuquota._sandbox.fleet import add_hardware
 from tests import builders
 
 STATEFUL_SETS = Resource("StatefulSet", "statefulsets", "apps")

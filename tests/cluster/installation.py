@@ -1,10 +1,10 @@
 """Looks at an installation from outside."""
 
-from gpuquota.api._meta import Json
-from gpuquota.api._names import NAME
-from gpuquota.install._admission import ADMISSION_OBJECTS
-from gpuquota.kube._client import ApiError
-from gpuquota.kube._resources import PODS
+from gpuquota._api.meta import Json
+from gpuquota._api.names import NAME
+from gpuquota._install.admission import ADMISSION_OBJECTS
+from gpuquota._kube.client import ApiError
+from gpuquota._kube.resources import PODS
 from tests.builders import pod
 
 

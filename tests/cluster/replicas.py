@@ -4,9 +4,9 @@ import asyncio
 import ssl
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from gpuquota.api._names import NAME, NAMESPACE
-from gpuquota.sandbox._processes import free_port
-from gpuquota.sandbox._sandbox import ManagerProcess
+from gpuquota._api.names import NAME, NAMESPACE
+from gpuquota._sandbox.processes import free_port
+from gpuquota._sandbox.sandbox import ManagerProcess
 from tests.cluster.forwarder import Forwarder
 from tests.cluster.harness import eventually
 

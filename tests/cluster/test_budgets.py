@@ -3,9 +3,9 @@ import time
 
 import pytest
 
-from gpuquota.kube._client import ApiError
-from gpuquota.kube._resources import BUDGETS
-from gpuquota.sandbox._kubelet import RUN_SECONDS
+from gpuquota._kube.client import ApiError
+from gpuquota._kube.resources import BUDGETS
+from gpuquota._sandbox.kubelet import RUN_SECONDS
 from tests.builders import budget, pod, quota
 from tests.cluster.harness import eventually
 

@@ -1,8 +1,8 @@
 import pytest
 
-from gpuquota.api._names import NARROWED_CLAIMS, RESERVATION
-from gpuquota.kube._resources import CLAIMS, NAMESPACES, NODES, PODS, QUOTAS, SLICES
-from gpuquota.sandbox._fleet import (
+from gpuquota._api.names import NARROWED_CLAIMS, RESERVATION
+from gpuquota._kube.resources import CLAIMS, NAMESPACES, NODES, PODS, QUOTAS, SLICES
+from gpuquota._sandbox.fleet import (
     A100,
     H100,
     L4,

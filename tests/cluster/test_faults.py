@@ -14,21 +14,23 @@ import pytest
 from aiohttp import web
 from structlog.testing import capture_logs
 
-from gpuquota.api._core import ConfigMap
-from gpuquota.api._errors import UserError
-from gpuquota.api._meta import Json, Object
-from gpuquota.api._names import NAME, NAMESPACE, USER
-from gpuquota.kube import _client, _informer, _kubeconfig
-from gpuquota.kube import _resources as kinds
-from gpuquota.kube._addresses import Address
-from gpuquota.kube._certificates import expiry, issue, new_authority
-from gpuquota.kube._client import Patch, connect
-from gpuquota.kube._informer import Informer
-from gpuquota.kube._resources import CONFIG_MAPS, CRDS, QUOTAS, Resource
-from gpuquota.manager._manager import _serve
-from gpuquota.manager._tls import _context
-from gpuquota.sandbox._processes import free_port
-from gpuquota.sandbox._sandbox import ManagerProcess
+from gpuquota._api.core import ConfigMap
+from gpuquota._api.errors import UserError
+from gpuquota._api.meta import Json, Object
+from gpuquota._api.names import NAME, NAMESPACE, USER
+from gpuquota._kube import client as _client
+from gpuquota._kube import informer as _informer
+from gpuquota._kube import kubeconfig as _kubeconfig
+from gpuquota._kube import resources as kinds
+from gpuquota._kube.addresses import Address
+from gpuquota._kube.certificates import expiry, issue, new_authority
+from gpuquota._kube.client import Patch, connect
+from gpuquota._kube.informer import Informer
+from gpuquota._kube.resources import CONFIG_MAPS, CRDS, QUOTAS, Resource
+from gpuquota._manager.service import _serve
+from gpuquota._manager.webhooks.tls import _context
+from gpuquota._sandbox.processes import free_port
+from gpuquota._sandbox.sandbox import ManagerProcess
 from tests.builders import manifest, pod, quota
 from tests.cluster.harness import eventually
 from tests.cluster.installation import gating

@@ -8,13 +8,13 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from gpuquota.api._meta import Object
-from gpuquota.api._names import NAME, NAMESPACE, RESERVATION
-from gpuquota.kube._certificates import issue, new_authority
-from gpuquota.kube._client import ApiError, Patch, connect
-from gpuquota.kube._resources import CLUSTER_ROLES, MUTATING_WEBHOOKS, NAMESPACES, PODS, POLICIES, QUOTAS, SECRETS
-from gpuquota.manager._tls import ServingCertificate
-from gpuquota.sandbox._processes import free_port
+from gpuquota._api.meta import Object
+from gpuquota._api.names import NAME, NAMESPACE, RESERVATION
+from gpuquota._kube.certificates import issue, new_authority
+from gpuquota._kube.client import ApiError, Patch, connect
+from gpuquota._kube.resources import CLUSTER_ROLES, MUTATING_WEBHOOKS, NAMESPACES, PODS, POLICIES, QUOTAS, SECRETS
+from gpuquota._manager.webhooks.tls import ServingCertificate
+from gpuquota._sandbox.processes import free_port
 from tests.builders import pod, quota
 from tests.cluster.harness import eventually
 
@@ -205,7 +205,7 @@ async def test_the_webhooks_belong_to_the_installation(bare):
 
 
 async def test_a_certificate_is_renewed_before_it_expires_under_the_same_ca(shared_sandbox, monkeypatch):
-    monkeypatch.setattr("gpuquota.manager._tls._SERVING_LIFETIME", timedelta(seconds=3))
+    monkeypatch.setattr("gpuquota._manager.webhooks.tls._SERVING_LIFETIME", timedelta(seconds=3))
     certificate = ServingCertificate(shared_sandbox[0].client, "127.0.0.1", None)
     await certificate.refresh()
     first, authority = certificate.expires, certificate.authority

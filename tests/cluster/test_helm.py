@@ -7,13 +7,13 @@ import pytest
 import yaml
 
 from gpuquota import __file__ as package_file
-from gpuquota.api._meta import Json
-from gpuquota.api._names import NAME, NAMESPACE
-from gpuquota.kube import _resources as kinds
-from gpuquota.kube._resources import DEPLOYMENTS, PODS, QUOTAS
-from gpuquota.kube._work import forever, race
-from gpuquota.manifests._config_file import parse_config
-from gpuquota.sandbox._sandbox import open_sandbox
+from gpuquota._api.meta import Json
+from gpuquota._api.names import NAME, NAMESPACE
+from gpuquota._kube import resources as kinds
+from gpuquota._kube.resources import DEPLOYMENTS, PODS, QUOTAS
+from gpuquota._kube.work import forever, race
+from gpuquota._manifests.config_file import parse_config
+from gpuquota._sandbox.sandbox import open_sandbox
 from tests.builders import mixed_fleet, pod, quota
 from tests.cluster.harness import JOBS, Cluster, eventually
 from tests.cluster.installation import admission_objects, succeeds
@@ -105,7 +105,7 @@ async def test_the_options(cluster):
     assert monitor["selector"]["matchLabels"] == service["metadata"]["labels"]
     assert monitor["endpoints"][0]["port"] in [each["name"] for each in service["spec"]["ports"]]
 
-    source = (Path(package_file).parent / "manager" / "_metrics.py").read_text()
+    source = (Path(package_file).parent / "_manager" / "metrics.py").read_text()
     for rule in objects["PrometheusRule", NAME]["spec"]["groups"][0]["rules"]:
         for metric in re.findall(r"\w*gpuquota_\w+", rule["expr"]):
             assert f'"{metric}"' in source or f'"{metric.removesuffix("_total")}"' in source

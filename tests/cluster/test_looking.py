@@ -13,11 +13,11 @@ import aiohttp
 import pytest
 import yaml
 
-from gpuquota.api._names import ADMITTED
-from gpuquota.kube import _resources as kinds
-from gpuquota.manifests._yaml import read_documents
-from gpuquota.sandbox._demo import EXAMPLES
-from gpuquota.sandbox._fleet import demo_fleet
+from gpuquota._api.names import ADMITTED
+from gpuquota._kube import resources as kinds
+from gpuquota._manifests.yaml import read_documents
+from gpuquota._sandbox.demo import EXAMPLES
+from gpuquota._sandbox.fleet import demo_fleet
 from tests.builders import GI, ON_L4, pod, quota, workload
 from tests.cluster.harness import condition, eventually, gated
 

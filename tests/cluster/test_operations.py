@@ -4,18 +4,18 @@ import asyncio
 
 import pytest
 
-from gpuquota.api._meta import Json
-from gpuquota.api._names import ADMITTED, GATE, GROUP, NAME, NAMESPACE, PAUSE
-from gpuquota.install._crds import crds
-from gpuquota.install._install import install
-from gpuquota.install._llmkube import MARK
-from gpuquota.install._objects import Installation, access_objects
-from gpuquota.kube import _resources as kinds
-from gpuquota.kube._resources import CONFIG_MAPS, CRDS, PODS, QUOTAS, path_of_manifest
-from gpuquota.sandbox._control_plane import ControlPlane
-from gpuquota.sandbox._fleet import H100, nvidia_class
-from gpuquota.sandbox._processes import free_port
-from gpuquota.sandbox._sandbox import ManagerProcess, Sandbox, open_sandbox
+from gpuquota._api.meta import Json
+from gpuquota._api.names import ADMITTED, GATE, GROUP, NAME, NAMESPACE, PAUSE
+from gpuquota._install.crds import crds
+from gpuquota._install.install import install
+from gpuquota._install.llmkube import MARK
+from gpuquota._install.objects import Installation, access_objects
+from gpuquota._kube import resources as kinds
+from gpuquota._kube.resources import CONFIG_MAPS, CRDS, PODS, QUOTAS, path_of_manifest
+from gpuquota._sandbox.control_plane import ControlPlane
+from gpuquota._sandbox.fleet import H100, nvidia_class
+from gpuquota._sandbox.processes import free_port
+from gpuquota._sandbox.sandbox import ManagerProcess, Sandbox, open_sandbox
 from tests.builders import ask, claim, claim_pod, dra_node, mixed_fleet, pod, quota, workload
 from tests.cluster.harness import Cluster, condition, eventually
 from tests.cluster.installation import admission_objects, gating, succeeds

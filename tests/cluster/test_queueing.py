@@ -1,9 +1,9 @@
 import asyncio
 
-from gpuquota.api._names import ADMITTED, GATE
-from gpuquota.kube._client import Patch
-from gpuquota.kube._resources import CRDS, DEPLOYMENTS, LEASES, NAMESPACES, NODES, PODS, QUOTAS
-from gpuquota.sandbox._kubelet import RUN_SECONDS, TERMINATE
+from gpuquota._api.names import ADMITTED, GATE
+from gpuquota._kube.client import Patch
+from gpuquota._kube.resources import CRDS, DEPLOYMENTS, LEASES, NAMESPACES, NODES, PODS, QUOTAS
+from gpuquota._sandbox.kubelet import RUN_SECONDS, TERMINATE
 from tests.builders import GI, ON_L4, pod, priority_class, quota, workload
 from tests.cluster.harness import JOBS, condition, eventually, gated, in_parallel, writes
 

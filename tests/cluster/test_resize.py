@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from gpuquota.api._names import NAME, RESIZE_REVIEWED
-from gpuquota.kube._client import Patch
-from gpuquota.kube._resources import MUTATING_WEBHOOKS, PODS, QUOTAS, RESIZE_REQUESTS, Resource
-from gpuquota.sandbox._kubelet import RESIZE
+from gpuquota._api.names import NAME, RESIZE_REVIEWED
+from gpuquota._kube.client import Patch
+from gpuquota._kube.resources import MUTATING_WEBHOOKS, PODS, QUOTAS, RESIZE_REQUESTS, Resource
+from gpuquota._sandbox.kubelet import RESIZE
 from tests.builders import cpu_pod, pod, quota
 from tests.cluster.harness import eventually, gated, in_parallel
 

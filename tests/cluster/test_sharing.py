@@ -1,8 +1,8 @@
 import pytest
 
-from gpuquota.kube._resources import DEPLOYMENTS, DISRUPTION_BUDGETS, PODS
-from gpuquota.sandbox._fleet import L4, plugin_node
-from gpuquota.sandbox._kubelet import RUN_SECONDS, TERMINATE
+from gpuquota._kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, PODS
+from gpuquota._sandbox.fleet import L4, plugin_node
+from gpuquota._sandbox.kubelet import RUN_SECONDS, TERMINATE
 from tests.builders import gang, pod, priority_class, quota, workload
 from tests.cluster.harness import JOBS, eventually, gated
 

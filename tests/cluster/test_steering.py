@@ -1,7 +1,7 @@
 import pytest
 
-from gpuquota.kube._resources import NODES
-from gpuquota.sandbox._fleet import H100, L4, node, plugin_node
+from gpuquota._kube.resources import NODES
+from gpuquota._sandbox.fleet import H100, L4, node, plugin_node
 from tests.builders import GI, GKE, GPU, ON_H100, ON_L4, PRODUCT, pod, quota, required
 from tests.cluster.harness import eventually
 

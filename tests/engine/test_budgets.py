@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuquota.api._budget import exact
-from gpuquota.api._meta import timestamp
-from gpuquota.cli._spend import as_csv, parse_period, spend_of
-from gpuquota.sandbox._fleet import H100, nvidia_class
+from gpuquota._api.budget import exact
+from gpuquota._api.meta import timestamp
+from gpuquota._cli.spend import as_csv, parse_period, spend_of
+from gpuquota._sandbox.fleet import H100, nvidia_class
 from tests.builders import ON_H100, ask, budget, claim, claim_pod, dra_node, mixed_fleet, pod, quota
 from tests.world import World, typed
 

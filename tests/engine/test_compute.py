@@ -1,7 +1,7 @@
 import pytest
 
-from gpuquota.api._resize import PodSize
-from gpuquota.sandbox._fleet import device_class, node, resource_slice
+from gpuquota._api.resize import PodSize
+from gpuquota._sandbox.fleet import device_class, node, resource_slice
 from tests.builders import ask, budget, claim, claim_pod, container, cpu_pod, mixed_fleet, pod, quota
 from tests.world import World, typed
 

@@ -1,7 +1,7 @@
 import pytest
 
-from gpuquota.api._dra import EXTENDED_RESOURCE_CLAIM
-from gpuquota.sandbox._fleet import A100, H100, L4, device_class, dra_gpu, node, nvidia_class, resource_slice
+from gpuquota._api.dra import EXTENDED_RESOURCE_CLAIM
+from gpuquota._sandbox.fleet import A100, H100, L4, device_class, dra_gpu, node, nvidia_class, resource_slice
 from tests.builders import (
     GI,
     GPU,

@@ -1,6 +1,6 @@
 """The time between a decision and its write: late writes, failed writes and changes of leader."""
 
-from gpuquota.api._resize import PodSize
+from gpuquota._api.resize import PodSize
 from tests.builders import cpu_pod, mixed_fleet, namespace, pod, quota
 from tests.world import World, typed
 

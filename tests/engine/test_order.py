@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from gpuquota.engine._decisions import Release
-from gpuquota.engine._limits import pod_holder
-from gpuquota.engine._verdicts import Blockage
-from gpuquota.sandbox._fleet import H100, nvidia_class
+from gpuquota._engine.decisions import Release
+from gpuquota._engine.fitting.diagnosis import Blockage
+from gpuquota._engine.model.limits import pod_holder
+from gpuquota._sandbox.fleet import H100, nvidia_class
 from tests.builders import GI, ON_H100, ON_L4, ask, claim, claim_pod, cpu_pod, dra_node, mixed_fleet, pod, quota, server
 from tests.world import World
 

@@ -1,8 +1,8 @@
 import pytest
 
-from gpuquota.api._meta import timestamp
-from gpuquota.api._names import RESERVATION
-from gpuquota.sandbox._fleet import A100, H100, L4, node, plugin_node
+from gpuquota._api.meta import timestamp
+from gpuquota._api.names import RESERVATION
+from gpuquota._sandbox.fleet import A100, H100, L4, node, plugin_node
 from tests.builders import GI, GKE, GPU, ON_H100, ON_L4, PRODUCT, container, mixed_fleet, pod, quota, required
 from tests.world import World
 

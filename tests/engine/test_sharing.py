@@ -1,8 +1,8 @@
 import pytest
 
-from gpuquota.api._names import GANG, GANG_SIZE
-from gpuquota.engine._decisions import Preview
-from gpuquota.sandbox._fleet import H100, L4, nvidia_class
+from gpuquota._api.names import GANG, GANG_SIZE
+from gpuquota._engine.decisions import Preview
+from gpuquota._sandbox.fleet import H100, L4, nvidia_class
 from tests.builders import (
     GI,
     ON_H100,

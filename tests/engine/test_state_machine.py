@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from gpuquota.api._names import GANG
-from gpuquota.engine._decisions import Eviction, Release
+from gpuquota._api.names import GANG
+from gpuquota._engine.decisions import Eviction, Release
 from tests.builders import GI, gang, mixed_fleet, namespace, pod, quota
 from tests.world import World
 

@@ -3,9 +3,9 @@ from fractions import Fraction
 import msgspec
 import pytest
 
-from gpuquota.api._config import Config
-from gpuquota.devices._cards import is_model
-from gpuquota.devices._plugins import is_gpu_resource, read_unit
+from gpuquota._api.config import Config
+from gpuquota._devices.cards import is_model
+from gpuquota._devices.plugins import is_gpu_resource, read_unit
 from tests.builders import GI, GKE, GPU, PRODUCT
 
 MI = 2**20

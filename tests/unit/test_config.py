@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuquota.api._config import Config
-from gpuquota.api._errors import UserError
-from gpuquota.manifests._config_file import parse_config
+from gpuquota._api.config import Config
+from gpuquota._api.errors import UserError
+from gpuquota._manifests.config_file import parse_config
 
 TEXT = "# sizes\ndefaultVRAM: 24Gi\nfailOpen: yes\ncards:\n"
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuquota.api._quantity import format_bytes, format_quantity, parse
+from gpuquota._api.quantity import format_bytes, format_quantity, parse
 
 
 @pytest.mark.parametrize(

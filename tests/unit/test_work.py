@@ -2,8 +2,8 @@ import asyncio
 
 import uvloop
 
-from gpuquota.kube._client import UnreachableError
-from gpuquota.kube._work import WorkQueue, race
+from gpuquota._kube.client import UnreachableError
+from gpuquota._kube.work import WorkQueue, race
 
 
 def test_repeats_merge_and_a_failure_is_tried_again_on_the_managers_event_loop():

@@ -1,11 +1,11 @@
 import aiohttp
 import pytest
 
-from gpuquota.api._errors import UserError
-from gpuquota.engine.views._snapshot import Snapshot
-from gpuquota.sandbox._fleet import plugin_node
-from gpuquota.web._history import History
-from gpuquota.web._server import Page
+from gpuquota._api.errors import UserError
+from gpuquota._sandbox.fleet import plugin_node
+from gpuquota._views.snapshot import Snapshot
+from gpuquota._web.history import History
+from gpuquota._web.server import Page
 from tests.builders import budget, cpu_pod, mixed_fleet, pod, quota
 from tests.cluster.harness import eventually
 from tests.web.browser import CHROMIUM, chromium

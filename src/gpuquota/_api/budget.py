@@ -1,0 +1,88 @@
+"""The CostBudget kind. Money is exact: amounts are read as decimals and kept as fractions."""
+
+import math
+from datetime import datetime
+from fractions import Fraction
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta
+
+from gpuquota._api.meta import LabelKey, Object, doc, rule
+from gpuquota._api.quantity import Quantity
+from gpuquota._api.quota import Conditions, Count, ModelName, OwnShape, Total, number_or_text
+
+Money: TypeAlias = Annotated[Quantity, number_or_text(r"^[0-9]{1,15}(\.[0-9]{1,12})?$")]
+Period: TypeAlias = Literal["Daily", "Weekly", "Monthly", "Total"]
+
+
+def exact(amount: Quantity) -> Fraction:
+    """Through text, so that 0.1 is a tenth and not the nearest float."""
+    return Fraction(str(amount))
+
+
+def decimal_text(amount: Fraction | int, places: int) -> str:
+    """Rounded down to this many places, and showing at least two."""
+    digits = str(math.floor(amount * 10**places)).zfill(places + 1)
+    return f"{digits[:-places]}.{digits[-places:].rstrip('0').ljust(2, '0')}"
+
+
+class GpuRate(OwnShape, frozen=True):
+    usd_per_hour: Annotated[Money, doc("The price of one whole card for an hour.")]
+    model: Annotated[ModelName | None, doc("Whole words of the product name. Absent matches every GPU.")] = None
+
+
+class BudgetSpec(OwnShape, frozen=True):
+    limit_usd: Annotated[Money | None, doc("The most to spend in a period. Absent only meters.")] = None
+    period: Annotated[Period, doc("When spend returns to zero. Default Monthly; weeks begin on Monday.")] = "Monthly"
+    time_zone: Annotated[
+        str,
+        Meta(max_length=64, pattern="^[A-Z][A-Za-z0-9_+-]*(/[A-Za-z0-9_+-]+)*$"),
+        rule("self != 'Local' && timestamp(0).getHours(self) >= 0", "must be a time zone such as Europe/Berlin"),
+        doc("The IANA time zone whose midnight turns the period. Default UTC."),
+    ] = "UTC"
+    gpu_rates: Annotated[tuple[GpuRate, ...], Meta(max_length=128), doc("Prices; the first match applies.")] = ()
+    cpu_usd_per_hour: Annotated[Money, doc("The price of a core that a GPU pod requests, for an hour.")] = 0
+    memory_gib_usd_per_hour: Annotated[Money, doc("The price of a GiB that a GPU pod requests, for an hour.")] = 0
+    when_exhausted: Annotated[
+        Literal["Hold", "Evict"], doc("Hold (default) stops new pods and growth. Evict also ends running pods.")
+    ] = "Hold"
+    group_by_label: Annotated[LabelKey | None, doc("A pod label to break reports down by.")] = None
+
+
+class SpendLine(OwnShape, frozen=True):
+    namespace: Annotated[str, doc("The pods' namespace.")] = ""
+    model: Annotated[str, doc("The GPU model, or what else was billed.")] = ""
+    group: Annotated[str, doc("The value of groupByLabel.")] = ""
+    gpu_hours: Annotated[Money, doc("Hours of whole cards.")] = 0
+    unpriced_gpu_hours: Annotated[Money, doc("Those of the hours that had no rate.")] = 0
+    usd: Annotated[Money, doc("What they cost.")] = 0
+
+
+class ClosedPeriod(OwnShape, frozen=True):
+    start: Annotated[datetime, doc("When it began.")]
+    end: Annotated[datetime, doc("When it ended.")]
+    spent_usd: Annotated[Money, doc("What was spent in it.")] = 0
+    lines: Annotated[tuple[SpendLine, ...], doc("On what.")] = ()
+
+
+class BudgetStatus(OwnShape, frozen=True):
+    spent_usd: Annotated[Money | None, doc("Spend in this period, up to billedUntil.")] = None
+    burn_usd_per_hour: Annotated[Money | None, doc("What the running pods cost each hour.")] = None
+    period_start: Annotated[datetime | None, doc("When this period began.")] = None
+    period_end: Annotated[datetime | None, doc("When this period ends; absent for Total.")] = None
+    projected_exhaustion: Annotated[
+        datetime | None, doc("When the limit is reached at the present rate, if that is within this period.")
+    ] = None
+    billed_until: Annotated[datetime | None, doc("The time of the latest checkpoint.")] = None
+    warned_percent: Annotated[Count, doc("The highest share of the limit announced in this period.")] = 0
+    lines: Annotated[tuple[SpendLine, ...], doc("This period's spend by namespace, model and group.")] = ()
+    history: Annotated[tuple[ClosedPeriod, ...], doc("The latest closed periods, the newest first.")] = ()
+    observed_generation: Annotated[Total, doc("The generation that this status describes.")] = 0
+    conditions: Annotated[Conditions, doc("Whether it is exhausted, and what needs attention.")] = ()
+
+
+class CostBudget(Object, frozen=True, kw_only=True):
+    """Meters and caps what GPUs cost. A GPUQuota in the same namespace names it in costBudgetRef."""
+
+    spec: Annotated[BudgetSpec, doc("The limit and the prices.")]
+    status: Annotated[BudgetStatus, doc("What has been spent.")] = BudgetStatus()

@@ -1,0 +1,114 @@
+"""The manager's config file."""
+
+from typing import Annotated, TypeAlias
+
+from msgspec import Meta
+
+from gpuquota._api.core import Taint
+from gpuquota._api.meta import LabelKey
+from gpuquota._api.names import GANG, GANG_SIZE, NAMESPACE
+from gpuquota._api.quantity import MIB, Quantity, whole
+from gpuquota._api.quota import Count, ModelName, OwnShape, Tier
+
+_NamespaceName: TypeAlias = Annotated[str, Meta(pattern="^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
+
+DEFAULT_EXEMPT_NAMESPACES = (
+    "kube-system",
+    "gpu-operator",
+    "nvidia-gpu-operator",
+    "nvidia-device-plugin",
+    "nvidia-dra-driver-gpu",
+    "kube-amd-gpu",
+    "inteldeviceplugins-system",
+    "habana-ai-operator",
+)
+
+
+class _Setting(OwnShape, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+def _check_size(size: Quantity | None) -> None:
+    if size is not None and whole(size) < MIB:
+        raise ValueError(f"a card size of {size} is less than 1Mi; give a unit, as in 80Gi")
+
+
+class GpuResource(_Setting, frozen=True):
+    """An extended resource whose unit is one GPU."""
+
+    name: LabelKey
+    model: ModelName | None = None
+    model_label: LabelKey | None = None
+    vram: Quantity | None = None
+
+    def __post_init__(self) -> None:
+        if "/" not in self.name:
+            raise ValueError(f"{self.name!r} is not an extended resource name such as example.com/gpu")
+        _check_size(self.vram)
+
+
+class CardSize(_Setting, frozen=True):
+    model: ModelName
+    vram: Quantity
+
+    def __post_init__(self) -> None:
+        _check_size(self.vram)
+
+
+class NodePool(_Setting, frozen=True):
+    """Nodes that an autoscaler can add."""
+
+    name: str
+    labels: Annotated[dict[LabelKey, str], Meta(min_length=1)]
+    resources: Annotated[dict[LabelKey, Count], Meta(min_length=1)]
+    taints: tuple[Taint, ...] = ()
+
+
+class GpuDriver(_Setting, frozen=True):
+    """A DRA driver whose devices are GPUs, and where it publishes their facts."""
+
+    name: LabelKey
+    model_attribute: LabelKey = "model"
+    memory_capacities: tuple[LabelKey, ...] = ("memory",)
+    profile_attribute: LabelKey | None = None
+
+
+class GangLabel(_Setting, frozen=True):
+    """A label that names a pod's gang, and the annotation that gives its size."""
+
+    label: LabelKey
+    size_annotation: LabelKey
+
+
+_OWN_GANG_LABEL = GangLabel(GANG, GANG_SIZE)
+
+
+class Config(_Setting, frozen=True):
+    exempt_namespaces: tuple[_NamespaceName, ...] = DEFAULT_EXEMPT_NAMESPACES
+    fail_open: bool = False
+    resources: tuple[GpuResource, ...] = ()
+    drivers: tuple[GpuDriver, ...] = ()
+    cards: tuple[CardSize, ...] = ()
+    default_vram: Quantity | None = None
+    node_pools: tuple[NodePool, ...] = ()
+    hami_memory_factor: Annotated[int, Meta(ge=1)] = 1
+    priority_tiers: dict[str, Tier] = {}
+    ignored_gates: tuple[LabelKey, ...] = ()
+    dead_node_seconds: Count = 300
+    replacement_seconds: Count = 5
+    gang_labels: tuple[GangLabel, ...] = ()
+    unschedulable_timeout_seconds: Count = 0
+    recount_seconds: Annotated[int, Meta(ge=1)] = 300
+    certificate_directory: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_size(self.default_vram)
+
+    @property
+    def all_gang_labels(self) -> tuple[GangLabel, ...]:
+        return _OWN_GANG_LABEL, *self.gang_labels
+
+    @property
+    def exempt(self) -> frozenset[str]:
+        """Our own namespace is always exempt, or the manager could block its own restart."""
+        return frozenset((NAMESPACE, *self.exempt_namespaces))

@@ -1,0 +1,257 @@
+"""The fields that we read of Pods, Nodes and Namespaces."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TypeAlias
+
+import msgspec
+
+from gpuquota._api.meta import Labels, Object, Requirement, Shape
+from gpuquota._api.names import ADMITTED, GATE
+from gpuquota._api.quantity import Quantity
+
+MIRROR = "kubernetes.io/config.mirror"
+
+
+# Whoever writes a pod's status can store a year that Python lacks, and the pod must still be readable.
+_Time: TypeAlias = str | None
+
+
+def seconds_of(time: _Time) -> float | None:
+    try:
+        return datetime.fromisoformat(time or "").timestamp()
+    except ValueError:
+        return None
+
+
+class Named(Shape, frozen=True):
+    name: str = ""
+
+
+_OUR_GATE = Named(GATE)
+
+
+class Resources(Shape, frozen=True):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+    claims: tuple[Named, ...] = ()
+
+
+class Container(Shape, frozen=True):
+    name: str = ""
+    resources: Resources = Resources()
+    restart_policy: str = ""
+
+
+class Taint(Shape, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Toleration(Shape, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+def tolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> bool:
+    """The same rule serves nodes and devices."""
+    return all(
+        any(toleration.tolerates(taint) for toleration in tolerations)
+        for taint in taints
+        if taint.effect in ("NoSchedule", "NoExecute")
+    )
+
+
+class NodeSelectorTerm(Shape, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    def matches(self, name: str, labels: Labels) -> bool:
+        return (
+            bool(self.match_expressions or self.match_fields)
+            and all(requirement.matches(labels) for requirement in self.match_expressions)
+            and all(requirement.matches({"metadata.name": name}) for requirement in self.match_fields)
+        )
+
+
+class NodeSelector(Shape, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+    def matches(self, name: str, labels: Labels) -> bool:
+        return any(term.matches(name, labels) for term in self.node_selector_terms)
+
+
+class NodeAffinity(Shape, frozen=True):
+    required: NodeSelector | None = msgspec.field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Shape, frozen=True):
+    node_affinity: NodeAffinity | None = None
+
+
+class ClaimReference(Shape, frozen=True):
+    """An entry of `spec.resourceClaims` or `status.resourceClaimStatuses`."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class SchedulingGroup(Shape, frozen=True):
+    pod_group_name: str = ""
+
+
+class PodSpec(Shape, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] = {}
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    resource_claims: tuple[ClaimReference, ...] = ()
+
+    @property
+    def required_affinity(self) -> NodeSelector | None:
+        return self.affinity.node_affinity.required if self.affinity and self.affinity.node_affinity else None
+
+
+class DeviceHealth(Shape, frozen=True):
+    resource_id: str = msgspec.field(default="", name="resourceID")
+    health: str = ""
+
+
+class ResourceHealth(Shape, frozen=True):
+    name: str = ""
+    resources: tuple[DeviceHealth, ...] = ()
+
+
+class Termination(Shape, frozen=True):
+    finished_at: _Time = None
+
+
+class ContainerState(Shape, frozen=True):
+    terminated: Termination | None = None
+
+
+class ContainerStatus(Shape, frozen=True):
+    name: str = ""
+    state: ContainerState = ContainerState()
+    allocated_resources: dict[str, Quantity] = {}
+    resources: Resources | None = None
+    allocated_resources_status: tuple[ResourceHealth, ...] = ()
+
+
+class MappedResource(Shape, frozen=True):
+    name: str = ""
+    quantity: Quantity = 0
+
+
+class ResourceOverhead(Shape, frozen=True):
+    name: str = ""
+    per_pod: Quantity = 0
+    per_container: Quantity = 0
+
+
+class ClaimedNodeResources(Shape, frozen=True):
+    """CPU and memory that a claim gave: `resources` in 1.36, `mapping` and `overhead` from 1.37."""
+
+    resource_claim_name: str = ""
+    containers: tuple[str, ...] = ()
+    resources: dict[str, Quantity] | None = None
+    mapping: tuple[MappedResource, ...] = ()
+    overhead: tuple[ResourceOverhead, ...] = ()
+
+
+class PodCondition(Shape, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: _Time = None
+    observed_generation: int = 0
+
+
+class PodStatus(Shape, frozen=True):
+    phase: str = ""
+    conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    allocated_resources: dict[str, Quantity] = {}
+    resources: Resources | None = None
+    resource_claim_statuses: tuple[ClaimReference, ...] = ()
+    extended_resource_claim_status: ClaimReference | None = None
+    node_allocatable_resource_claim_statuses: tuple[ClaimedNodeResources, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def gated(self) -> bool:
+        """Whether our own gate holds it."""
+        return _OUR_GATE in self.spec.scheduling_gates
+
+    def condition(self, kind: str) -> PodCondition | None:
+        return next((each for each in self.status.conditions if each.type == kind), None)
+
+    @property
+    def shown_waiting(self) -> bool:
+        return any(each.type == ADMITTED and each.status == "False" for each in self.status.conditions)
+
+    @property
+    def is_mirror(self) -> bool:
+        return MIRROR in self.metadata.annotations
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+
+class NodeSpec(Shape, frozen=True):
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeCondition(Shape, frozen=True):
+    type: str = ""
+    status: str = ""
+
+
+class NodeStatus(Shape, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[NodeCondition, ...] = ()
+
+
+class Node(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def ready(self) -> bool:
+        return NodeCondition("Ready", "True") in self.status.conditions
+
+
+class Namespace(Object, frozen=True):
+    pass
+
+
+class ConfigMap(Object, frozen=True):
+    data: dict[str, str] = {}

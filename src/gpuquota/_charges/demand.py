@@ -1,0 +1,83 @@
+"""A pod's demand: each way the cluster could serve it, and what that would cost.
+
+A pod has several needs (its extended resources, and each request of each claim). An option is a
+set of nodes that would serve them alike. On those nodes each need has one or more outcomes.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+
+from gpuquota._api.core import NodeSelectorTerm
+from gpuquota._api.dra import ResourceClaim
+from gpuquota._charges.charge import Bound, Charge
+from gpuquota._devices.fleet import Host
+
+
+class Need(NamedTuple):
+    # The entry of `spec.resourceClaims`, or empty for the pod's own extended resources.
+    entry: str = ""
+    request: str = ""
+
+
+class Pick(NamedTuple):
+    """Something that narrowing a claim can allow or exclude: a kind of device, for one alternative."""
+
+    need: Need
+    alternative: str
+    kind: str
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    charge: Charge
+    # Empty where the claim cannot be narrowed, so that only the choice of node avoids this outcome.
+    picks: frozenset[Pick] = frozenset()
+    # How many devices of each kind it takes for itself.
+    takes: tuple[tuple[str, int], ...] = ()
+
+
+class Option(msgspec.Struct, frozen=True):
+    # Empty when nothing is known of the node.
+    hosts: tuple[Host, ...]
+    # Labels that tell these nodes' device plugins from others.
+    identity: tuple[tuple[str, str], ...]
+    outcomes: tuple[tuple[Outcome, ...], ...]
+    stock: tuple[tuple[str, int], ...] = ()
+
+
+class Demand(msgspec.Struct, eq=False):
+    """Pods that ask alike share one Demand, so its identity stands for its content.
+
+    Only its options' hosts ever change, when nodes come and go without altering what anything costs.
+    """
+
+    needs: tuple[Need, ...]
+    options: tuple[Option, ...]
+    uses_gpus: bool
+    # Whether a device plugin may serve it. Nothing checks that choice afterwards, so it needs a pin.
+    uses_plugins: bool
+    # For each choice of options, the terms that select their hosts.
+    pins: dict[frozenset[int], list[NodeSelectorTerm]] = {}
+
+    def costs_the_same_as(self, other: "Demand") -> bool:
+        def shape(demand: Demand) -> object:
+            options = [(bool(each.hosts), each.identity, each.outcomes, each.stock) for each in demand.options]
+            return demand.needs, demand.uses_plugins, options
+
+        return shape(self) == shape(other)
+
+
+NO_DEMAND = Demand((), (Option((), (), ()),), uses_gpus=False, uses_plugins=False)
+
+
+class ClaimUse(msgspec.Struct, frozen=True):
+    """One entry of a pod's `spec.resourceClaims`, resolved."""
+
+    entry: str
+    claim: ResourceClaim
+    narrowable: bool = False
+    allocated: Bound | None = None
+
+
+class MissingError(Exception):
+    """An object that the pod's charge depends on does not exist."""

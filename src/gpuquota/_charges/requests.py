@@ -1,0 +1,132 @@
+"""The outcomes of one DRA request on one node."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+from gpuquota._api.config import Config
+from gpuquota._api.core import tolerated
+from gpuquota._api.dra import MAX_DEVICES_PER_CLAIM, DeviceAsk, DeviceSelector
+from gpuquota._charges.charge import Charge, Compute, GpuUse
+from gpuquota._charges.demand import MissingError, Need, Outcome, Pick
+from gpuquota._charges.device_charge import consumption, device_charge
+from gpuquota._devices.cards import Unit
+from gpuquota._devices.cel import SelectorError, effort
+from gpuquota._devices.drivers import Device, may_select_gpus, reads_identity
+from gpuquota._devices.inventory import Inventory
+
+ANY_KIND = "true"
+_MOST_MIXES = 64
+
+
+class _Grade(NamedTuple):
+    """Devices that are interchangeable for one request."""
+
+    kind: str
+    charge: Charge
+    shareable: bool
+
+
+class Supply(NamedTuple):
+    """What one node has for one alternative. Nodes with equal supplies are equal options."""
+
+    grades: tuple[tuple[_Grade, int], ...] = ()
+    # The memory of the cards behind overlapping partitions.
+    vram_ceiling: float = math.inf
+    failure: str = ""
+
+
+class Alternative:
+    """One way to satisfy a request, with its class looked up."""
+
+    def __init__(
+        self, need: Need, ask: DeviceAsk, inventory: Inventory, *, narrowable: bool = False, containers: int = 1
+    ) -> None:
+        device_class = inventory.classes.get(ask.device_class_name)
+        if device_class is None:
+            raise MissingError(f"DeviceClass {ask.device_class_name} does not exist; install its driver")
+        if ask.allocation_mode not in ("ExactCount", "All"):
+            raise MissingError(f"allocationMode {ask.allocation_mode} is unknown to this version of gpuquota")
+        self._need, self._ask, self._inventory = need, ask, inventory
+        self._narrowable, self._containers = narrowable, containers
+        self._class_selectors = device_class.spec.selectors
+        self._selectors: tuple[DeviceSelector, ...] = device_class.spec.selectors + ask.selectors
+        self._count = None if ask.allocation_mode == "All" else ask.count
+        self.reads_identity = reads_identity(self._selectors)
+        self.effort = 1 + sum(effort(each.cel.expression) for each in self._selectors if each.cel)
+
+    def supply(self, devices: list[Device]) -> Supply:
+        grades: Counter[_Grade] = Counter()
+        cards: dict[tuple[str, str], float] = {}
+        for device in devices:
+            try:
+                if not device.selected_by(self._selectors):
+                    continue
+            except SelectorError as error:
+                if device.unit and not self._ask.admin_access:
+                    return Supply(failure=str(error))
+            consumed = consumption(device, self._ask)
+            if consumed is None or not tolerated(self._inventory.taints(device), self._ask.tolerations):
+                continue
+            free = self._ask.admin_access
+            shareable = free or device.published.allow_multiple_allocations
+            charge = Charge() if free else device_charge(device, consumed, self._containers)
+            grades[_Grade(device.kind, charge, shareable)] += 1
+            cards[device.pool, device.card] = math.inf if shareable else device.card_vram or math.inf
+        return Supply(tuple(sorted(grades.items(), key=lambda item: item[0].kind)), sum(cards.values()))
+
+    def outcomes(self, supply: Supply) -> Iterator[Outcome]:
+        if supply.failure:
+            yield self._guess(
+                Unit(cards=None), f"a selector of request {self._need.request} failed ({supply.failure}); correct it"
+            )
+            return
+        for mix, exact in self._mixes(supply):
+            charge = Charge.combine(_times(grade.charge, count) for grade, count in mix.items())
+            if exact and sum(use.vram or 0 for use in charge.gpus) > supply.vram_ceiling:
+                continue
+            takes = tuple((grade.kind, count) for grade, count in mix.items() if not grade.shareable)
+            yield Outcome(charge, self._picks(*(grade.kind for grade in mix)), takes)
+
+    def outcome_without_devices(self, unit: Unit, config: Config) -> Outcome:
+        """For a request that nothing serves yet, as when its node pool is scaled to zero."""
+        if self._ask.admin_access or not may_select_gpus(self._class_selectors, config):
+            return Outcome(Charge(), self._picks(ANY_KIND))
+        return self._guess(
+            unit,
+            f"no node that the pod may use has untainted devices of class {self._ask.device_class_name} "
+            "that match its request; add such a node, or select a node pool by its GPU model",
+        )
+
+    def _guess(self, unit: Unit, missing: str) -> Outcome:
+        use = GpuUse(unit.model, None, None, None) if self._count is None else GpuUse.of(unit, self._count)
+        return Outcome(Charge((use,), missing=missing), self._picks(ANY_KIND))
+
+    def _picks(self, *kinds: str) -> frozenset[Pick]:
+        return frozenset(Pick(self._need, self._ask.name, kind) for kind in kinds if self._narrowable)
+
+    def _mixes(self, supply: Supply) -> Iterator[tuple[dict[_Grade, int], bool]]:
+        """Each set of devices that the request could get, and whether it is exact or only a bound."""
+        if self._count is None:
+            if 0 < sum(count for _, count in supply.grades) <= MAX_DEVICES_PER_CLAIM:
+                yield dict(supply.grades), True
+            return
+        stock = {grade: self._count if grade.shareable else count for grade, count in supply.grades}
+        if sum(stock.values()) < self._count or self._count > MAX_DEVICES_PER_CLAIM:
+            return
+        if math.comb(len(stock) + self._count - 1, self._count) > _MOST_MIXES:
+            # Too many to list. No mix costs more against any limit than all of its dearest grade.
+            yield from (({grade: self._count}, False) for grade in stock)
+            return
+        for chosen in combinations_with_replacement(stock, self._count):
+            mix = Counter(chosen)
+            if all(count <= stock[grade] for grade, count in mix.items()):
+                yield mix, True
+
+
+def _times(charge: Charge, count: int) -> Charge:
+    gpus = tuple(GpuUse.of(Unit(use.model, use.vram, use.cards), count) for use in charge.gpus)
+    compute = Compute(charge.compute.requests_cpu * count, charge.compute.requests_memory * count)
+    return Charge(gpus, compute, charge.missing)

@@ -1,0 +1,52 @@
+"""Opens a view of the cluster for a command."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import structlog
+
+from gpuquota._api.config import Config
+from gpuquota._api.core import ConfigMap, Pod
+from gpuquota._api.errors import UserError
+from gpuquota._api.names import NAME, NAMESPACE
+from gpuquota._api.quota import GPUQuota
+from gpuquota._cli.terminal import note
+from gpuquota._cluster.observer import Observer, observe
+from gpuquota._install.objects import CONFIG_KEY
+from gpuquota._install.pause import is_paused
+from gpuquota._kube.client import ApiError, Client
+from gpuquota._kube.resources import CONFIG_MAPS
+from gpuquota._manifests.config_file import load_config, parse_config
+
+
+async def installed_config(client: Client) -> Config | None:
+    """None if the caller may not read it."""
+    try:
+        settings = await client.find(CONFIG_MAPS.path(NAMESPACE, NAME), ConfigMap)
+    except ApiError as error:
+        if error.code != 403:
+            raise
+        return None
+    text = settings.data.get(CONFIG_KEY, "") if settings else ""
+    return parse_config(text.encode(), f"ConfigMap {NAMESPACE}/{NAME}")
+
+
+async def open_observer(
+    client: Client, namespace: str | None, config: Path | None, *, needs_install: bool = True
+) -> Observer:
+    # A watch that retries would write its log across the screen.
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    namespace = namespace or client.namespace
+    observer = await observe(client, namespace, load_config(config) if config else await installed_config(client))
+    if needs_install and GPUQuota in observer.absent:
+        raise UserError("this cluster has no GPUQuota kind; run gpuquota install")
+    if not observer.reaches(Pod):
+        raise UserError(f"you may not list pods in namespace {namespace}; name yours with -n")
+    with suppress(ApiError):  # A tenant may not read the marker.
+        if needs_install and await is_paused(client):
+            note("Gating is paused, so no quota binds until gpuquota resume.")
+    return observer
+
+
+def unseen_note(unseen: tuple[str, ...]) -> str:
+    return f"You may not read {', '.join(unseen)}. Figures and reasons are those that the manager last wrote."

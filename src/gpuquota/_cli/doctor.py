@@ -1,0 +1,174 @@
+"""The doctor's checks of the installation. Each finding comes with its fix."""
+
+import re
+import time
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgspec
+
+from gpuquota._api.core import ConfigMap
+from gpuquota._api.dra import DeviceTaintRule, PodGroup, ResourceSlice
+from gpuquota._api.errors import UserError
+from gpuquota._api.meta import Json, Object, Shape
+from gpuquota._api.names import NAME, NAMESPACE
+from gpuquota._cli.access import open_observer
+from gpuquota._cluster.observer import Observer
+from gpuquota._install.admission import ADMISSION_OBJECTS, PROBE
+from gpuquota._install.crds import crds
+from gpuquota._install.pause import is_paused
+from gpuquota._kube import resources as kinds
+from gpuquota._kube.certificates import expiry
+from gpuquota._kube.client import ApiError, Client
+from gpuquota._kube.lease import DURATION_SECONDS, Lease
+from gpuquota._views.findings import findings
+from gpuquota._views.shapes import Finding, some
+
+_LOGS = f"kubectl -n {NAMESPACE} logs deployment/{NAME}"
+_OLDEST_MINOR = 34
+_EXPIRY_WARNING = timedelta(days=14)
+# Our clock and the leader's need not agree.
+_SKEW_SECONDS = 20
+_PAUSED = Finding("installation", "warning", "Gating is paused, so no quota binds.", "Run gpuquota resume.")
+
+
+class _ClientConfig(Shape, frozen=True):
+    ca_bundle: bytes = b""
+
+
+class _Webhook(Shape, frozen=True):
+    client_config: _ClientConfig
+    object_selector: Json = {}
+
+
+class _Webhooks(Object, frozen=True):
+    webhooks: tuple[_Webhook, ...] = ()
+
+
+async def check_up(client: Client, config: Path | None) -> list[Finding]:
+    found: list[Finding] = []
+    for name, check in (("installation", _installation), ("leader", _leader), ("webhooks", _webhooks)):
+        try:
+            found += [each async for each in check(client)]
+        except ApiError as error:
+            if error.code != 403:
+                raise
+            found.append(Finding(name, "warning", f"Not checked: {error}", "Run doctor as a cluster admin."))
+        if _PAUSED in found or (found and found[0].level == "error"):
+            break  # The rest would only say the same again.
+    try:
+        observer = await open_observer(client, None, config, needs_install=False)
+    except UserError as error:
+        return [*found, Finding("cluster", "error", f"Not checked: {error}.", "Correct that, and run doctor again.")]
+    found.append(await _features(client, observer))
+    if observer.config.fail_open:
+        message = "failOpen is set, so GPU pods start unchecked while the manager is down."
+        found.append(Finding("config", "warning", message, "Remove failOpen from the config once the trial is over."))
+    if observer.unseen:
+        message = f"Devices and quotas were not checked: you may not read {', '.join(observer.unseen)}."
+        return [*found, Finding("cluster", "warning", message, "Run doctor as a cluster admin.")]
+    return [*found, *findings(await observer.snapshot())]
+
+
+async def _installation(client: Client) -> AsyncIterator[Finding]:
+    problems = []
+    for wanted in crds():
+        name = wanted["metadata"]["name"]
+        stored = await client.find(kinds.CRDS.path(name=name), Json)
+        if stored is None:
+            problems.append(f"CRD {name} is missing")
+        elif lacking := sorted(_spec_fields(wanted) - _spec_fields(stored)):
+            problems.append(f"CRD {name} lacks {some(lacking)}")
+    if await client.find(kinds.CONFIG_MAPS.path(NAMESPACE, NAME), ConfigMap) is None:
+        problems.append(f"ConfigMap {NAMESPACE}/{NAME} is missing")
+    if problems:
+        yield Finding("installation", "error", f"{'; '.join(problems)}.", "Run gpuquota install, or install the chart.")
+    else:
+        yield Finding("installation", "ok", "The CRDs and the config are in place.")
+
+    if deployment := await client.find(kinds.DEPLOYMENTS.path(NAMESPACE, NAME), Json):
+        ready, replicas = deployment.get("status", {}).get("readyReplicas", 0), deployment["spec"]["replicas"]
+        if ready < max(replicas, 1):
+            message = f"{ready} of the manager's {replicas} replicas are ready."
+            fix = f"See why: kubectl -n {NAMESPACE} describe pods"
+            yield Finding("installation", "warning" if ready else "error", message, fix)
+    if await is_paused(client):
+        yield _PAUSED
+
+
+def _spec_fields(crd: Json) -> set[str]:
+    schemas = (each.get("schema", {}).get("openAPIV3Schema", {}) for each in crd["spec"]["versions"])
+    return {name for each in schemas for name in each.get("properties", {}).get("spec", {}).get("properties", {})}
+
+
+async def _leader(client: Client) -> AsyncIterator[Finding]:
+    lease = await client.find(kinds.LEASES.path(NAMESPACE, NAME), Lease)
+    fix = f"Start the manager, or read its log: {_LOGS}"
+    if lease is None or not (lease.spec.holder_identity and lease.spec.renew_time):
+        yield Finding("leader", "error", "No manager leads, so no waiting pod is released.", fix)
+        return
+    holder, silence = (
+        lease.spec.holder_identity,
+        time.time() - datetime.fromisoformat(lease.spec.renew_time).timestamp(),
+    )
+    if silence > DURATION_SECONDS + _SKEW_SECONDS:
+        yield Finding("leader", "error", f"{holder} last renewed its Lease {silence:.0f} s ago.", fix)
+    else:
+        yield Finding("leader", "ok", f"{holder} leads.")
+
+
+async def _webhooks(client: Client) -> AsyncIterator[Finding]:
+    missing = [
+        f"{kind.kind} {name}"
+        for kind, names in ADMISSION_OBJECTS.items()
+        for name in names
+        if await client.find(kind.path(name=name), Object) is None
+    ]
+    stored = await client.find(kinds.MUTATING_WEBHOOKS.path(name=NAME), _Webhooks)
+    if missing or not (stored and stored.webhooks):
+        fix = f"The leader creates them. Start the manager, or read its log: {_LOGS}"
+        yield Finding("webhooks", "error", f"Quotas are not enforced without {some(missing) or 'webhooks'}.", fix)
+        return
+    revisions = (each.object_selector.get("matchLabels", {}).get(PROBE) for each in stored.webhooks)
+    reached = await _reached(client, next(filter(None, revisions), ""))
+    if reached:
+        yield Finding("webhooks", "ok", "The API server reaches the manager, and accepts its certificate.")
+    else:
+        fix = (
+            "Check that the manager runs, that no firewall keeps the API server from its webhook port, and that its "
+            f"certificate is valid: {_LOGS}"
+        )
+        yield Finding("webhooks", "error", "The API server gets no answer from the manager's webhook.", fix)
+    yield certificate_finding(stored.webhooks[0].client_config.ca_bundle, datetime.now(UTC))
+
+
+async def _reached(client: Client, revision: str) -> bool:
+    """A dry run that only the probe webhook annotates."""
+    patch = {"metadata": {"labels": {PROBE: revision}}}
+    reply = await client.patch(kinds.CONFIG_MAPS.path(NAMESPACE, NAME), patch, dryRun="All")
+    return PROBE in msgspec.json.decode(reply, type=Object).metadata.annotations
+
+
+def certificate_finding(authority: bytes, now: datetime) -> Finding:
+    fix = "The manager renews its own. If certificateDirectory is set, renew the files there."
+    try:
+        end = expiry(authority)
+    except ValueError:
+        return Finding("certificates", "error", "The webhooks' CA bundle is not a certificate.", fix)
+    if end < now:
+        return Finding("certificates", "error", f"The webhooks' CA expired on {end:%Y-%m-%d}.", fix)
+    if end < now + _EXPIRY_WARNING:
+        return Finding("certificates", "warning", f"The webhooks' CA expires on {end:%Y-%m-%d}.", fix)
+    return Finding("certificates", "ok", f"The webhooks' CA is valid until {end:%Y-%m-%d}.")
+
+
+async def _features(client: Client, observer: Observer) -> Finding:
+    version = (await client.get("/version", Json))["gitVersion"]
+    features = {"DRA": ResourceSlice, "DeviceTaintRules": DeviceTaintRule, "PodGroups": PodGroup}
+    have = [name for name, shape in features.items() if shape not in observer.absent]
+    message = f"Kubernetes {version}" + (f", with {', '.join(have)}" if have else "")
+    message += f"; without {', '.join(lack)}." if (lack := [each for each in features if each not in have]) else "."
+    if (minor := re.match(r"v1\.(\d+)", version)) and int(minor[1]) < _OLDEST_MINOR:
+        return Finding("features", "warning", message, f"Upgrade to 1.{_OLDEST_MINOR}, the oldest that is tested.")
+    return Finding("features", "ok", message)

@@ -1,0 +1,212 @@
+"""Commands that look at a cluster, and change nothing."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from gpuquota._api.errors import UserError
+from gpuquota._cli.common import Cluster
+from gpuquota._cli.completion import target_names
+from gpuquota._cli.flags import AllNamespaces, Namespace, Output, Settings
+
+if TYPE_CHECKING:
+    from gpuquota._cli.terminal import Lines
+    from gpuquota._kube.client import Client
+    from gpuquota._views.snapshot import Snapshot
+
+_NONE_VISIBLE = "No GPUQuota that you may read. One stored elsewhere may cover your pods: see gpuquota queue."
+
+
+def _nothing(what: str, scope: str | None) -> str:
+    return f"No {what}." if scope is None else f"No {what} in namespace {scope}. For every namespace, add -A."
+
+
+def status(
+    *,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    watch: Annotated[bool, Parameter(alias="-w", help="Keep it up to date until Ctrl-C.")] = False,
+    output: Output = None,
+    config: Settings = None,
+    cluster: Cluster = Cluster(),
+) -> None:
+    """Show each quota's usage, and how many pods wait."""
+    from gpuquota._cli.access import open_observer, unseen_note
+    from gpuquota._cli.screens import quotas_screen
+    from gpuquota._cli.terminal import emit, paragraph, show
+    from gpuquota._cli.watch import follow
+
+    async def work(client: "Client") -> None:
+        observer = await open_observer(client, namespace, config)
+        scope = None if all_namespaces else namespace or client.namespace
+
+        def data(snapshot: "Snapshot") -> object:
+            return {"quotas": snapshot.quotas(scope), "budgets": snapshot.budgets(scope), "unseen": snapshot.unseen}
+
+        def screen(snapshot: "Snapshot") -> "Lines":
+            quotas = snapshot.quotas(scope)
+            none = _NONE_VISIBLE if snapshot.unseen else _nothing("GPUQuota", scope)
+            lines = quotas_screen(quotas) if quotas else paragraph(none, 0)
+            return lines + (paragraph(unseen_note(snapshot.unseen), 0, "dim") if snapshot.unseen else [])
+
+        if watch:
+            await follow(observer, screen, data, output)
+        elif output:
+            emit(data(await observer.snapshot()), output)
+        else:
+            show(screen(await observer.snapshot()))
+
+    cluster.run(work, service=watch)
+
+
+def queue(
+    *,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    output: Output = None,
+    config: Settings = None,
+    cluster: Cluster = Cluster(),
+) -> None:
+    """List who waits, in order, since when and why."""
+    from gpuquota._cli.access import open_observer, unseen_note
+    from gpuquota._cli.screens import queue_screen
+    from gpuquota._cli.terminal import emit, note, paragraph, show
+
+    async def work(client: "Client") -> None:
+        snapshot = await (await open_observer(client, namespace, config)).snapshot()
+        scope = None if all_namespaces else namespace or client.namespace
+        pods, resizes = snapshot.queue(scope), snapshot.resizes(scope)
+        if output:
+            emit({"pods": pods, "resizes": resizes, "unseen": snapshot.unseen}, output)
+            return
+        entries = sorted([*pods, *resizes], key=lambda each: (each.position is None, each.position or 0))
+        show(queue_screen(entries, snapshot.now) if entries else paragraph(_nothing("pod waits", scope), 0))
+        if snapshot.unseen:
+            note(unseen_note(snapshot.unseen))
+
+    cluster.run(work)
+
+
+def devices(
+    *,
+    namespace: Annotated[Namespace, Parameter(help="List only the holders in this namespace.")] = None,
+    all_namespaces: Annotated[AllNamespaces, Parameter(show=False)] = False,
+    output: Annotated[
+        Literal["json", "yaml", "wide"] | None, Parameter(alias="-o", help="wide lists every node and holder.")
+    ] = None,
+    config: Settings = None,
+    cluster: Cluster = Cluster(),
+) -> None:
+    """Show the fleet by model: size, taints, health and holders."""
+    from msgspec.structs import replace
+
+    from gpuquota._api.core import Node
+    from gpuquota._cli.access import open_observer
+    from gpuquota._cli.screens import devices_screen
+    from gpuquota._cli.terminal import emit, note, paragraph, show
+    from gpuquota._views.fleet import fleet
+
+    async def work(client: "Client") -> None:
+        observer = await open_observer(client, namespace, config, needs_install=False)
+        if not observer.reaches(Node):
+            raise UserError("you may not list nodes, which is where the GPUs are described")
+        groups = fleet(await observer.snapshot())
+        if namespace and not all_namespaces:
+            mine = f"{namespace}/"
+            groups = [replace(g, holders=tuple(h for h in g.holders if h.holder.startswith(mine))) for g in groups]
+        if output in ("json", "yaml"):
+            emit({"devices": groups, "unseen": observer.unseen}, output)
+            return
+        show(devices_screen(groups, wide=bool(output)) if groups else paragraph("No node offers a GPU.", 0))
+        if observer.unseen:
+            note(f"You may not read {', '.join(observer.unseen)}, so devices or holders may be missing.")
+
+    cluster.run(work)
+
+
+def explain(
+    target: Annotated[
+        str, Parameter(help="A pod, or job/NAME, deployment/NAME or statefulset/NAME.", completer=target_names)
+    ],
+    name: Annotated[str | None, Parameter(show=False)] = None,
+    /,
+    *,
+    namespace: Namespace = None,
+    output: Output = None,
+    config: Settings = None,
+    cluster: Cluster = Cluster(),
+) -> None:
+    """Say what a pod is charged, why it waits, and what would let it start."""
+    from gpuquota._cli.access import open_observer, unseen_note
+    from gpuquota._cli.screens import explanation_screen
+    from gpuquota._cli.targets import pods_of, resource_named, workload_of
+    from gpuquota._cli.terminal import emit, paragraph, show, text
+    from gpuquota._views.explain import explain as explain_pod
+    from gpuquota._views.shapes import counted, some
+
+    kind, _, wanted = (f"{target}/{name}" if name else target).rpartition("/")
+    resource = resource_named(kind or "pod")
+
+    async def work(client: "Client") -> None:
+        snapshot = await (await open_observer(client, namespace, config)).snapshot()
+        pods = pods_of(snapshot, resource, namespace or client.namespace, wanted)
+        owner = await workload_of(client, pods[0])
+        if output:
+            emit({"pods": [explain_pod(snapshot, each, owner) for each in pods], "unseen": snapshot.unseen}, output)
+            return
+        # Replicas that wait for one reason need one explanation.
+        alike: dict[str, list[str]] = {}
+        lines = []
+        for pod in pods:
+            waiting = snapshot.waiting.get(pod.metadata.uid)
+            names = alike.setdefault(waiting.message if waiting else "", [])
+            names.append(pod.metadata.name)
+            if len(names) == 1 and (waiting or len(alike) == 1):
+                lines += [*explanation_screen(explain_pod(snapshot, pod, owner), snapshot.now), text("")]
+        if len(pods) > 1:
+            waits = [name for message, names in alike.items() if message for name in names]
+            listed = f": {some(waits)}" if waits else ""
+            lines += paragraph(f"{counted(len(pods), 'pod')}, {len(waits)} waiting for a quota{listed}.", 0)
+        if snapshot.unseen:
+            lines += paragraph(unseen_note(snapshot.unseen), 0, "dim")
+        show(lines if lines[-1].plain else lines[:-1])
+
+    cluster.run(work)
+
+
+def doctor(*, output: Output = None, config: Settings = None, cluster: Cluster = Cluster()) -> None:
+    """Check the installation, the hardware and the quotas."""
+    from gpuquota._cli.doctor import check_up
+    from gpuquota._cli.screens import findings_screen
+    from gpuquota._cli.terminal import emit, show
+
+    findings = cluster.run(lambda client: check_up(client, config))
+    if output:
+        emit({"findings": findings}, output)
+    else:
+        show(findings_screen(findings))
+    if any(each.level == "error" for each in findings):
+        raise SystemExit(1)
+
+
+def ui(
+    *,
+    port: Annotated[int, Parameter(help="The port on 127.0.0.1. 0 takes any free one.")] = 8484,
+    namespace: Annotated[Namespace, Parameter(help="Show one namespace. Default: all that you may read.")] = None,
+    all_namespaces: Annotated[AllNamespaces, Parameter(show=False)] = False,
+    config: Settings = None,
+    cluster: Cluster = Cluster(),
+) -> None:
+    """Serve a live, read-only page on localhost, with your own credentials."""
+    from gpuquota._cli.access import open_observer
+    from gpuquota._web.server import serve
+
+    async def work(client: "Client") -> None:
+        observer = await open_observer(client, namespace, config)
+        scope = None if all_namespaces else namespace
+        await serve(observer, port, scope, lambda url: print(f"Serving {url} until Ctrl-C", flush=True))
+
+    cluster.run(work, service=True)
+
+
+COMMANDS = (status, queue, explain, devices, doctor, ui)

@@ -1,0 +1,68 @@
+"""The what-if command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from gpuquota._api.errors import UserError
+from gpuquota._cli.common import Cluster
+from gpuquota._cli.flags import Namespace, Output
+
+if TYPE_CHECKING:
+    from gpuquota._kube.client import Client
+    from gpuquota._views.shapes import Plan
+
+_WOULD_WAIT = 3
+
+
+def plan(
+    *,
+    filename: Annotated[
+        list[Path],
+        Parameter(alias="-f", allow_leading_hyphen=True, help="A file, a directory, or - for stdin. May be repeated."),
+    ],
+    recursive: Annotated[bool, Parameter(alias="-R", help="Read subdirectories too.")] = False,
+    live: Annotated[bool, Parameter(help="Lay the files over the current cluster.")] = False,
+    fail_on_wait: Annotated[
+        bool,
+        Parameter(help=f"Exit with {_WOULD_WAIT} if a pod would wait, or be refused or evicted."),
+    ] = False,
+    namespace: Annotated[Namespace, Parameter(help="The namespace of objects that name none.")] = None,
+    output: Output = None,
+    config: Annotated[Path | None, Parameter(help="The manager's config. --live reads the installed one.")] = None,
+    cluster: Cluster = Cluster(),
+) -> None:
+    """Show what would start, wait or be refused. Needs no cluster."""
+    import time
+
+    from gpuquota._cli.screens import plan_screen
+    from gpuquota._cli.terminal import emit, show
+    from gpuquota._manifests.config_file import load_config
+    from gpuquota._manifests.objects import PRIORITY_CLASSES, PriorityClass, read_manifests
+    from gpuquota._manifests.rehearsal import rehearse
+
+    async def over_cluster(client: "Client") -> "Plan":
+        from gpuquota._cli.access import open_observer
+
+        files = read_manifests(filename, namespace or client.namespace, recursive=recursive)
+        observer = await open_observer(client, namespace, config, needs_install=False)
+        if observer.unseen:
+            raise UserError(f"--live needs the whole cluster, and you may not read {', '.join(observer.unseen)}")
+        classes = await client.list(PRIORITY_CLASSES.path(), PriorityClass)
+        return rehearse(files, observer.config, time.time(), [*classes, *await observer.read()])
+
+    if live:
+        result = cluster.run(over_cluster)
+    else:
+        files = read_manifests(filename, namespace or "default", recursive=recursive)
+        result = rehearse(files, load_config(config), time.time())
+    if output:
+        emit(result, output)
+    else:
+        show(plan_screen(result))
+    if fail_on_wait and any(each.outcome in ("Wait", "Refuse", "Evict") for each in result.workloads):
+        raise SystemExit(_WOULD_WAIT)
+
+
+COMMANDS = (plan,)

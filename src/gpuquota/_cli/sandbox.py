@@ -1,0 +1,109 @@
+"""Commands that run a local sandbox."""
+
+import shlex
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpuquota._cli.common import run_async
+from gpuquota._cli.operate import ConfigFile
+
+if TYPE_CHECKING:
+    from gpuquota._sandbox.sandbox import ManagerProcess, Sandbox
+
+
+def demo() -> None:
+    """Play a one-minute story on a real local control plane with simulated GPUs."""
+    from rich.console import Console
+
+    from gpuquota._sandbox.demo import play
+
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    styles = {"heading": "bold", "command": "cyan", "warning": "yellow"}
+
+    async def work() -> None:
+        async with _started(None) as (cluster, _):
+            await play(cluster, lambda kind, text: console.print(text, style=styles.get(kind)))
+
+    run_async(work)
+
+
+def sandbox(*, config: ConfigFile = None) -> None:
+    """Keep a local cluster up, with simulated GPUs and the manager, until Ctrl-C."""
+    from gpuquota._cli.access import open_observer
+    from gpuquota._manifests.config_file import load_config
+    from gpuquota._sandbox.demo import EXAMPLES
+    from gpuquota._web.server import serve
+
+    load_config(config)
+
+    async def work() -> None:
+        async with _started(config) as (cluster, manager):
+            programs = f"{cluster.plane.binaries}:{Path(sys.executable).parent}"
+
+            def announce(url: str) -> None:
+                print(
+                    "\nThe sandbox is ready. In another terminal:\n\n"
+                    f"  export KUBECONFIG={shlex.quote(str(cluster.plane.kubeconfig))}\n"
+                    f"  export PATH={shlex.quote(programs)}:$PATH\n"
+                    f"  kubectl apply -f {shlex.quote(str(EXAMPLES / 'teams.yaml'))}\n"
+                    "  gpuquota status -A\n\n"
+                    f"Page:    {url}\n"
+                    f"Metrics: http://127.0.0.1:{manager.http_port}/metrics\n"
+                    f"Logs:    {cluster.plane.folder}\n"
+                    "Ctrl-C stops it and deletes everything.",
+                    flush=True,
+                )
+
+            await serve(await open_observer(cluster.client, None, config), 0, None, announce)
+
+    run_async(work, service=True)
+
+
+@asynccontextmanager
+async def _started(config: Path | None) -> AsyncIterator[tuple["Sandbox", "ManagerProcess"]]:
+    from gpuquota._api.names import NAME, NAMESPACE
+    from gpuquota._install.objects import CONFIG_KEY
+    from gpuquota._kube.resources import CONFIG_MAPS
+    from gpuquota._manifests.config_file import checked_config_text
+    from gpuquota._sandbox.fleet import add_hardware, demo_fleet
+    from gpuquota._sandbox.sandbox import open_sandbox
+
+    binaries = await _binaries()
+    print("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on 127.0.0.1", flush=True)
+    async with open_sandbox(binaries) as cluster:
+        print("Adding simulated H100, A100 and L4 nodes, and starting the manager", flush=True)
+        await add_hardware(cluster.client, demo_fleet())
+        await cluster.install()
+        if config:  # where status and explain look for it
+            stored = {"data": {CONFIG_KEY: checked_config_text(config)}}
+            await cluster.client.patch(CONFIG_MAPS.path(NAMESPACE, NAME), stored)
+        manager = await cluster.manager(config)
+        await manager.start_and_wait()
+        yield cluster, manager
+
+
+async def _binaries() -> Path:
+    from gpuquota._sandbox.binaries import find_binaries
+
+    terminal, shown = sys.stdout.isatty(), -1
+
+    def progress(done: int, total: int) -> None:
+        nonlocal shown
+        step = done * (100 if terminal else 5) // total if total else -1
+        if not total:
+            print("Downloading Kubernetes and etcd from conda-forge; this happens once", flush=True)
+        elif step > shown:
+            shown = step
+            print(
+                f"  {done // 2**20} of {total // 2**20} MiB",
+                end="\r" if terminal and done < total else "\n",
+                flush=True,
+            )
+
+    return await find_binaries(progress)
+
+
+COMMANDS = (demo, sandbox)

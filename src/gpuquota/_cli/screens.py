@@ -1,0 +1,158 @@
+"""How each view looks in a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from gpuquota._cli.terminal import Lines, age, bar, paragraph, table, text
+from gpuquota._views.shapes import (
+    DeviceGroup,
+    Explanation,
+    Finding,
+    HeldResize,
+    Plan,
+    QuotaView,
+    Usage,
+    Waiting,
+    counted,
+    some,
+)
+
+_Row = Sequence[Text | str | int]
+_LABELS = {"gpuCount": "GPUs", "vramBytes": "VRAM", "requests.cpu": "CPU", "requests.memory": "memory"}
+_COLOURS = {
+    **dict.fromkeys(("ok", "Start", "Bound"), "green"),
+    **dict.fromkeys(("warning", "Wait", "Waiting", "Released"), "yellow"),
+    **dict.fromkeys(("error", "Refuse", "Evict"), "red"),
+}
+_MOST_HOLDERS = 10
+_MOST_PARTS = 5
+
+
+def _coloured(word: str) -> Text:
+    return text(word, _COLOURS.get(word, ""))
+
+
+def _usage_row(usage: Usage) -> _Row:
+    return _LABELS.get(usage.limit, usage.limit), bar(usage.used, usage.cap), usage.text
+
+
+def quotas_screen(quotas: Sequence[QuotaView]) -> Lines:
+    def rows() -> Iterator[_Row]:
+        for quota in quotas:
+            # A cap on each namespace or user has a row for each, the fullest first.
+            left_out = [each.limit for each in quota.usage if each.limit.startswith("per")][_MOST_PARTS:]
+            first, *rest = (_usage_row(each) for each in quota.usage if each.limit not in left_out)
+            mode = "" if quota.enforcement == "Queue" else f" ({quota.enforcement})"
+            waiting = text(quota.waiting_pods, "yellow" if quota.waiting_pods else "dim")
+            yield text(quota.key + mode, "bold"), *first, waiting
+            yield from (("", *row, "") for row in rest)
+            yield from [("", f"and {len(left_out)} more", "", "", "")] * bool(left_out)
+            yield from ([line] for each in quota.warnings for line in paragraph(f"! {each}", style="yellow"))
+
+    return table(("QUOTA", "LIMIT", "USE", "USED", "WAITING"), rows())
+
+
+def queue_screen(queue: Sequence[Waiting], now: float) -> Lines:
+    def rows() -> Iterator[_Row]:
+        for each, following in zip(queue, [*queue[1:], None], strict=True):
+            place = each.position or "-"
+            name = f"{each.name} (resize)" if isinstance(each, HeldResize) else each.name
+            yield place, each.namespace, name, each.priority, age(each.since, now), text(each.reason, "yellow")
+            if isinstance(each, HeldResize):
+                yield from ([line] for line in paragraph(f"{each.change}: {each.message}", 4, "dim"))
+            elif following is None or following.message != each.message:
+                yield from ([line] for line in paragraph(each.message, 4, "dim"))
+
+    return table(("#", "NAMESPACE", "POD", "PRIORITY", "WAITED", "REASON"), rows())
+
+
+def devices_screen(groups: Sequence[DeviceGroup], *, wide: bool) -> Lines:
+    def rows() -> Iterator[_Row]:
+        for each in groups:
+            unhealthy = text(each.unhealthy, "red" if each.unhealthy else "dim")
+            yield (
+                each.model or "unknown",
+                each.size,
+                each.source,
+                f"{each.held}/{each.total}",
+                unhealthy,
+                len(each.nodes),
+            )
+            holders = [f"{one.holder} ({one.amount})" for one in each.holders]
+            for label, names in (("nodes", each.nodes * wide), ("taints", each.taints), ("held by", holders)):
+                if names:
+                    listed = some(names, len(names) if wide else 4)
+                    yield from ([line] for line in paragraph(f"{label}: {listed}", style="dim"))
+
+    return table(("MODEL", "SIZE", "SOURCE", "HELD", "UNHEALTHY", "NODES"), rows())
+
+
+def explanation_screen(case: Explanation, now: float) -> Lines:
+    title = Text.assemble(text(f"pod {case.namespace}/{case.name}: ", "bold"), _coloured(case.state))
+    if case.waiting:
+        title.append_text(text(f" for {age(case.waiting.since, now)} ({case.waiting.reason})"))
+    lines = [title, *paragraph(case.summary)]
+
+    def section(heading: str, messages: Sequence[str]) -> None:
+        if messages:
+            lines.extend([Text(), text(heading, "bold"), *(line for each in messages for line in paragraph(each))])
+
+    section("Asks for", case.asks)
+    section("Charge", case.charge)
+    for verdict in case.quotas:
+        word, style = {True: ("", ""), False: (": holds it", "yellow"), None: ("", "")}[verdict.has_room]
+        lines += [Text(), Text.assemble(text(f"GPUQuota {verdict.quota.key}", "bold"), (word, style))]
+        lines += table((), map(_usage_row, verdict.quota.usage), 2)
+        lines += paragraph(verdict.message) if verdict.message != case.summary else []
+        if holders := verdict.holders:
+            lines += [Text("  Held by"), *table((), ((h.holder, h.amount) for h in holders[:_MOST_HOLDERS]), 4)]
+            lines += [Text(f"    and {len(holders) - _MOST_HOLDERS} more")] * (len(holders) > _MOST_HOLDERS)
+    if not case.quotas:
+        section("Quotas", ["No GPUQuota that you can see limits what it asks for."])
+    if case.ahead:
+        section("Queue", [f"Place {len(case.ahead) + 1} under its quotas, behind {some(case.ahead, 5)}."])
+    elif case.waiting and case.waiting.position:
+        section("Queue", ["First under its quotas."])
+    section("What would let it start", case.advice)
+    return lines
+
+
+def plan_screen(plan: Plan) -> Lines:
+    priced = any(each.usd_per_hour for each in plan.workloads)
+    headings = ("OUTCOME", "NAMESPACE", "WORKLOAD", "PODS", "EACH", *["AN HOUR"] * priced)
+
+    def rows() -> Iterator[_Row]:
+        for each in plan.workloads:
+            cost = [f"${each.usd_per_hour}" if each.usd_per_hour else "-"] * priced
+            yield _coloured(each.outcome), each.namespace, each.workload, len(each.pods), each.charge, *cost
+            yield from ([line] for line in paragraph(each.message, style="dim"))
+
+    lines = [*table(headings, rows()), Text()] if plan.workloads else []
+    lines += [*quotas_screen(plan.quotas), Text()] if plan.quotas else []
+    pods: Counter[str] = Counter()
+    for each in plan.workloads:
+        pods[each.outcome] += len(each.pods)
+    summary = (
+        f"{counted(pods['Start'], 'pod')} would start, {pods['Wait']} would wait, {pods['Refuse']} would be refused"
+    )
+    summary += f", {pods['Evict']} would be evicted" if pods["Evict"] else ""
+    lines.append(text(summary + (f"; {pods['Running']} already started." if pods["Running"] else "."), "bold"))
+    if priced:
+        more = f", and those that wait ${plan.waiting_usd_per_hour} more" if plan.waiting_usd_per_hour else ""
+        lines += paragraph(f"The pods that run would cost up to ${plan.usd_per_hour or '0.00'} an hour{more}.", 0)
+    if plan.skipped:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in plan.skipped.items())
+        lines += paragraph(f"Skipped {counted(sum(plan.skipped.values()), 'object')} of other kinds: {kinds}.", 0)
+    return lines + [line for each in plan.notes for line in paragraph(each, 0)]
+
+
+def findings_screen(findings: Sequence[Finding]) -> Lines:
+    lines = []
+    for each in findings:
+        first, *rest = paragraph(each.message, 23)
+        level = text(each.level.ljust(9), _COLOURS[each.level])
+        lines += [Text.assemble(level, each.check.ljust(14), first.plain.lstrip()), *rest]
+        lines += paragraph(f"Fix: {each.fix}", 23, "dim") if each.fix else []
+    return lines

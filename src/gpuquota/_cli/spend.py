@@ -1,0 +1,104 @@
+"""A budget's spend in one period, and how it looks. Budgets can overlap, so there is no total across them."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time
+from fractions import Fraction
+
+from gpuquota._api.budget import CostBudget, SpendLine, decimal_text, exact
+from gpuquota._api.errors import UserError
+from gpuquota._api.meta import Json
+from gpuquota._engine.budgets.periods import zone_of
+
+_COLUMNS = ("namespace", "model", "group")
+_AMOUNTS = {"gpuHours": "gpu_hours", "unpricedGPUHours": "unpriced_gpu_hours", "usd": "usd"}
+_PLACES = 6
+
+
+def parse_columns(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in (*_COLUMNS, "budget")]:
+        raise UserError(f"--by takes budget, {', '.join(_COLUMNS)}, not {unknown[0]!r}")
+    return [name for name in _COLUMNS if name in names]
+
+
+def parse_period(text: str) -> int | date:
+    text = {"current": "0", "previous": "1"}.get(text, text)
+    try:
+        return int(text) if text.isdigit() and len(text) < 5 else date.fromisoformat(text)
+    except ValueError:
+        raise UserError(f"--period takes current, previous, a number or a date YYYY-MM-DD, not {text!r}") from None
+
+
+def spend_of(budget: CostBudget, which: int | date, columns: Sequence[str]) -> Json | None:
+    status = budget.status
+    if status.period_start is None:
+        return None
+    periods = [
+        (status.period_start, status.period_end, status.lines),
+        *((p.start, p.end, p.lines) for p in status.history),
+    ]
+    if isinstance(which, date):
+        evening = datetime.combine(which, time.max, zone_of(budget.spec) or UTC)
+        periods = [each for each in periods if each[0] <= evening and (each[1] is None or evening < each[1])]
+    else:
+        periods = periods[which:]
+    if not periods:
+        return None
+    start, end, lines = periods[0]
+    groups: dict[tuple[str, ...], list[SpendLine]] = defaultdict(list)
+    for line in lines:
+        groups[tuple(getattr(line, column) for column in columns)].append(line)
+    return {
+        "budget": budget.key,
+        "periodStart": _instant(start),
+        "periodEnd": _instant(end),
+        **_sums(lines),
+        "lines": [dict(zip(columns, key, strict=True)) | _sums(each) for key, each in sorted(groups.items())],
+    }
+
+
+def _instant(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if moment else None
+
+
+def _sums(lines: Sequence[SpendLine]) -> Json:
+    return {
+        name: decimal_text(sum((exact(getattr(line, field)) for line in lines), Fraction(0)), _PLACES)
+        for name, field in _AMOUNTS.items()
+    }
+
+
+def as_csv(spends: Sequence[Json], columns: Sequence[str]) -> str:
+    def inert(text: str | None) -> str:
+        """A spreadsheet would run a cell that starts like a formula."""
+        return f"'{text}" if text and (text.lstrip()[:1] in "=+-@" or text[0] in "\t\r\n") else text or ""
+
+    out = io.StringIO()
+    names = ["budget", "periodStart", "periodEnd", *columns, *_AMOUNTS]
+    rows = ([inert((spend | line)[name]) for name in names] for spend in spends for line in spend["lines"])
+    csv.writer(out, lineterminator="\n").writerows([names, *rows])
+    return out.getvalue()
+
+
+def as_table(spends: Sequence[Json], columns: Sequence[str]) -> str:
+    def printable(text: str) -> str:
+        return "".join(each if each.isprintable() else "?" for each in text) or "-"
+
+    def amounts(line: Json) -> list[str]:
+        return [f"{float(line[name]):,.2f}" for name in _AMOUNTS]
+
+    rows = [["BUDGET", "SINCE", *map(str.upper, columns), "GPU-HOURS", "UNPRICED", "USD"]]
+    for spend in spends:
+        lead = [spend["budget"], spend["periodStart"]]
+        rows += [[*lead, *(printable(line[name]) for name in columns), *amounts(line)] for line in spend["lines"]]
+        if len(spend["lines"]) != 1:
+            rows.append([*lead, *("(all)" for _ in columns), *amounts(spend)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    texts = len(widths) - len(_AMOUNTS)
+    return "".join(
+        "   ".join(cell.ljust(widths[i]) if i < texts else cell.rjust(widths[i]) for i, cell in enumerate(row)) + "\n"
+        for row in (rows if spends else ())
+    )

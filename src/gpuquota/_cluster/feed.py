@@ -1,0 +1,98 @@
+"""Feeds the engine from watches on a live cluster."""
+
+import asyncio
+from collections.abc import Iterable
+
+from gpuquota._api.core import Namespace, Pod
+from gpuquota._api.meta import Object
+from gpuquota._api.quota import GPUQuota
+from gpuquota._api.resize import ResizeRequest
+from gpuquota._cluster.pruning import Definition, PrunedFields
+from gpuquota._engine.engine import Engine
+from gpuquota._engine.model.quotas import covers
+from gpuquota._kube.client import Client
+from gpuquota._kube.informer import Informer
+from gpuquota._kube.kinds import ENGINE_KINDS
+from gpuquota._kube.resources import CRDS, NAMESPACES, QUOTAS, Resource
+from gpuquota._kube.work import race
+
+
+class Feed:
+    def __init__(self, client: Client, engine: Engine) -> None:
+        self._client, self._engine = client, engine
+        self.informers = {
+            shape: Informer(client, resource, shape, self._on_change) for shape, resource in ENGINE_KINDS.items()
+        }
+        self.pruned = PrunedFields()
+        name = f"metadata.name={QUOTAS.plural}.{QUOTAS.group}"
+        self._definition = Informer(client, CRDS, Definition, self.pruned.on_definition, query={"fieldSelector": name})
+        self._watchers: dict[str, set[asyncio.Future[None]]] = {}
+        # Set on every change, for whoever drives the engine.
+        self.changed = asyncio.Event()
+
+    def resource(self, shape: type[Object]) -> Resource:
+        return self.informers[shape].resource
+
+    async def run(self) -> None:
+        *others, pods = self.informers.values()
+
+        async def pods_last() -> None:
+            for informer in others:
+                await informer.synced()
+            await pods.run()
+
+        await race(*(informer.run() for informer in others), pods_last(), self._definition.run())
+
+    async def synced(self) -> None:
+        for informer in self.informers.values():
+            await informer.synced()
+
+    async def refresh(self) -> None:
+        await asyncio.gather(*(informer.refresh() for informer in self.informers.values()))
+
+    async def covered_in_fact(self, pods: Iterable[Pod]) -> list[bool]:
+        """Whether an enforcing quota covers each pod, by a fresh read: watches of different kinds are not ordered."""
+        quotas = await self._client.list(QUOTAS.path(), GPUQuota)
+        specs = [spec for each in quotas if (spec := self.pruned.restore(each).spec).enforcement != "Audit"]
+        by_namespace = any(spec.selector and spec.selector_target == "Namespaces" for spec in specs)
+        labels: dict[str, dict[str, str]] = {}
+        answers = []
+        for pod in pods:
+            meta = pod.metadata
+            concerned = (
+                specs if self._engine.state.wants_devices(pod) else [each for each in specs if each.hard.by_name()]
+            )
+            if by_namespace and meta.namespace not in labels:
+                namespace = await self._client.find(NAMESPACES.path(name=meta.namespace), Namespace)
+                labels[meta.namespace] = namespace.metadata.labels if namespace else {}
+            answers.append(
+                meta.namespace not in self._engine.state.config.exempt
+                and any(covers(spec, meta.namespace, meta.labels, labels.get(meta.namespace, {})) for spec in concerned)
+            )
+        return answers
+
+    async def next_change_of(self, pod_uid: str) -> None:
+        """Return when this pod or its ResizeRequest next changes."""
+        future = asyncio.get_running_loop().create_future()
+        watchers = self._watchers.setdefault(pod_uid, set())
+        watchers.add(future)
+        try:
+            await future
+        finally:
+            watchers.remove(future)
+            if not watchers:
+                del self._watchers[pod_uid]
+
+    def _on_change(self, item: Object, present: bool) -> None:
+        if isinstance(item, GPUQuota):
+            item = self.pruned.observe(item, present)
+        for future in self._watchers.get(
+            item.spec.pod_uid if isinstance(item, ResizeRequest) else item.metadata.uid, ()
+        ):
+            if not future.done():
+                future.set_result(None)
+        if present:
+            self._engine.store(item)
+        else:
+            self._engine.discard(item)
+        self.changed.set()

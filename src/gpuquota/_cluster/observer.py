@@ -1,0 +1,138 @@
+"""Reads as much of a cluster as the caller's own rights allow, and says what they did not."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gpuquota._api.config import Config
+from gpuquota._api.core import Namespace, Pod
+from gpuquota._api.meta import Object
+from gpuquota._kube.client import ApiError, Client, KubeError
+from gpuquota._kube.informer import Informer
+from gpuquota._kube.kinds import ENGINE_KINDS
+from gpuquota._kube.resources import NAMESPACES, Resource
+from gpuquota._views.snapshot import Snapshot
+
+_PAUSE_SECONDS = 0.5
+# Verdicts and spending change with time alone.
+_REFRESH_SECONDS = 5
+
+
+class Source(NamedTuple):
+    shape: type[Object]
+    resource: Resource
+    # Empty for the whole cluster.
+    namespace: str
+
+
+@dataclass(frozen=True)
+class Observer:
+    client: Client
+    config: Config
+    sources: tuple[Source, ...]
+    # Kinds that the cluster does not serve.
+    absent: frozenset[type[Object]]
+    unseen: tuple[str, ...]
+    own_namespace: tuple[Namespace, ...]
+
+    def reaches(self, shape: type[Object]) -> bool:
+        return any(each.shape is shape for each in self.sources)
+
+    async def read(self) -> list[Object]:
+        lists = await asyncio.gather(
+            *(self.client.list(each.resource.path(each.namespace), each.shape) for each in self.sources)
+        )
+        return [*self.own_namespace, *(item for items in lists for item in items)]
+
+    async def snapshot(self) -> Snapshot:
+        return self._snapshot(await self.read())
+
+    async def follow(self) -> AsyncGenerator[Snapshot | KubeError]:
+        """A snapshot after each change, or the error while the cluster does not answer."""
+        changed = asyncio.Event()
+        informers = [
+            Informer(self.client, each.resource, each.shape, lambda *_: changed.set(), namespace=each.namespace)
+            for each in self.sources
+        ]
+        tasks: list[asyncio.Task[object]] = [asyncio.create_task(each.run()) for each in informers]
+        try:
+            for informer in informers:
+                await informer.synced()
+            while True:
+                changed.clear()
+                started = time.monotonic()
+                # An informer retries in silence, so ask whether what it holds can still be current.
+                if problem := await self._problem():
+                    yield problem
+                else:
+                    objects = [*self.own_namespace, *(item for each in informers for item in each.items.values())]
+                    yield await asyncio.to_thread(self._snapshot, objects)
+                # On a large cluster, rest for longer than the work took.
+                await asyncio.sleep(min(max(_PAUSE_SECONDS, 2 * (time.monotonic() - started)), _REFRESH_SECONDS))
+                waiter = asyncio.create_task(changed.wait())
+                tasks.append(waiter)
+                await asyncio.wait([waiter], timeout=_REFRESH_SECONDS)
+                tasks.pop().cancel()
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    def _snapshot(self, objects: Iterable[Object]) -> Snapshot:
+        return Snapshot(self.config, objects, time.time(), self.unseen)
+
+    async def _problem(self) -> KubeError | None:
+        source = next((each for each in self.sources if each.shape is Pod), self.sources[0])
+        try:
+            await self.client.request("GET", source.resource.path(source.namespace), query={"limit": 1}, seconds=5)
+        except KubeError as error:
+            return error
+        return None
+
+
+async def observe(client: Client, namespace: str, config: Config | None) -> Observer:
+    """What may not be read everywhere is read in `namespace`. With no config, the caller could not read it."""
+    found = await asyncio.gather(*(_locate(client, *kind, namespace) for kind in ENGINE_KINDS.items()))
+    sources = tuple(each for each in found if isinstance(each, Source))
+    refused = [resource.plural for resource, each in zip(ENGINE_KINDS.values(), found, strict=True) if each == 403]
+    unseen = [f"namespaces other than {namespace}"] if any(each.namespace for each in sources) else []
+    own: Namespace | None = None
+    if NAMESPACES.plural in refused:
+        try:
+            own = await client.find(NAMESPACES.path(name=namespace), Namespace)
+        except ApiError as error:
+            if error.code != 403:
+                raise
+    unseen += (each for each in refused if not (unseen and each == NAMESPACES.plural))
+    unseen += ["the gpuquota config"] if config is None else []
+    absent = frozenset(shape for shape, each in zip(ENGINE_KINDS, found, strict=True) if each == 404)
+    return Observer(client, config or Config(), sources, absent, tuple(unseen), (own,) if own else ())
+
+
+async def _locate(client: Client, shape: type[Object], wanted: Resource, namespace: str) -> Source | int:
+    """Where a kind can be listed, or else the status code that says why it cannot."""
+    for resource in map(wanted.at, wanted.versions):
+        code = await _try(client, resource.path())
+        if code == 200:
+            return Source(shape, resource, "")
+        # Rights are checked before existence, and anyone may ask what exists.
+        if code == 403 and await _is_served(client, resource):
+            return Source(shape, resource, namespace) if await _try(client, resource.path(namespace)) == 200 else 403
+    return 404
+
+
+async def _is_served(client: Client, resource: Resource) -> bool:
+    listing = await client.find(resource.path().rpartition("/")[0], dict[str, object])
+    served = listing.get("resources") if listing else None
+    return isinstance(served, list) and any(each["name"] == resource.plural for each in served)
+
+
+async def _try(client: Client, path: str) -> int:
+    try:
+        await client.request("GET", path, query={"limit": 1})
+    except ApiError as error:
+        if error.code not in (403, 404):
+            raise
+        return error.code
+    return 200

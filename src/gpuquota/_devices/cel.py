@@ -1,0 +1,207 @@
+"""Device selectors, evaluated as Kubernetes would.
+
+cel-expr-python has no opaque values, so a Quantity or Semver travels as tagged canonical text in a
+bytes value. Equal values then compare equal, and no NUL appears, at which the library cuts strings.
+"""
+
+import re
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache, lru_cache
+from typing import Any
+
+import msgspec
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
+
+from gpuquota._api.dra import Attribute, SliceDevice
+from gpuquota._api.quantity import parse
+
+_SEMVER = re.compile(
+    r"(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-([0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*))?(?:\+[0-9A-Za-z.-]+)?"
+)
+_STRING_LITERAL = re.compile(r"""(?=['"]([\w.-]+)['"])""")
+
+
+class SelectorError(Exception):
+    """The selector failed or could not be compiled, so whether it matches is unknown."""
+
+
+def _quantity(text: str) -> bytes:
+    return f"q{parse(text)}".encode()
+
+
+def _amount(value: bytes | int) -> Fraction:
+    if isinstance(value, int):
+        return Fraction(value)
+    if not value.startswith(b"q"):
+        raise ValueError("not a quantity")
+    return Fraction(value[1:].decode())
+
+
+def _as_integer(value: bytes) -> int:
+    if _amount(value).denominator != 1:
+        raise ValueError("the quantity is not an integer")
+    return int(_amount(value))
+
+
+def _semver(text: str, normalize: bool = False) -> bytes:
+    if normalize and (loose := re.fullmatch(r"v?(\d+)(?:\.(\d+))?(?:\.(\d+)([-+].*)?)?", text)):
+        text = ".".join(str(int(part or 0)) for part in loose.groups()[:3]) + (loose[4] or "")
+    if not _SEMVER.fullmatch(text):
+        raise ValueError(f"{text!r} is not a semantic version")
+    return b"v" + text.partition("+")[0].encode()
+
+
+def _version(value: bytes) -> tuple[Any, ...]:
+    match = _SEMVER.fullmatch(value[1:].decode()) if value.startswith(b"v") else None
+    if match is None:
+        raise ValueError("not a semantic version")
+    tags = [(0, int(tag), "") if tag.isdigit() else (1, 0, tag) for tag in (match[4] or "").split(".")]
+    return int(match[1]), int(match[2]), int(match[3]), match[4] is None, tags
+
+
+def _compare(left: bytes, right: bytes) -> int:
+    read: Callable[[bytes], Any] = _amount if left.startswith(b"q") else _version
+    return int(read(left) > read(right)) - int(read(left) < read(right))
+
+
+def _parses(read: Callable[..., bytes]) -> Callable[..., bool]:
+    def check(*arguments: Any) -> bool:
+        try:
+            read(*arguments)
+        except ValueError:
+            return False
+        return True
+
+    return check
+
+
+@cache
+def _environment() -> cel.Env:
+    kind = cel.Type
+    text, opaque, flag, integer, items = kind.STRING, kind.BYTES, kind.BOOL, kind.INT, kind.LIST
+    # name, is a method, result, implementation, then each list of parameters
+    library: list[tuple[Any, ...]] = [
+        ("quantity", False, opaque, _quantity, [text]),
+        ("isQuantity", False, flag, _parses(_quantity), [text]),
+        ("semver", False, opaque, _semver, [text], [text, flag]),
+        ("isSemver", False, flag, _parses(_semver), [text], [text, flag]),
+        ("compareTo", True, integer, _compare, [opaque, opaque]),
+        ("isGreaterThan", True, flag, lambda a, b: _compare(a, b) > 0, [opaque, opaque]),
+        ("isLessThan", True, flag, lambda a, b: _compare(a, b) < 0, [opaque, opaque]),
+        ("add", True, opaque, lambda a, b: f"q{_amount(a) + _amount(b)}".encode(), [opaque, opaque], [opaque, integer]),
+        ("sub", True, opaque, lambda a, b: f"q{_amount(a) - _amount(b)}".encode(), [opaque, opaque], [opaque, integer]),
+        ("sign", False, integer, lambda a: _compare(a, b"q0"), [opaque]),
+        ("isInteger", True, flag, lambda a: _amount(a).denominator == 1, [opaque]),
+        ("asInteger", True, integer, _as_integer, [opaque]),
+        ("asApproximateFloat", True, kind.DOUBLE, lambda a: float(_amount(a)), [opaque]),
+        ("major", True, integer, lambda a: _version(a)[0], [opaque]),
+        ("minor", True, integer, lambda a: _version(a)[1], [opaque]),
+        ("patch", True, integer, lambda a: _version(a)[2], [opaque]),
+        ("includes", True, flag, lambda a, b: b in a if isinstance(a, list) else a == b, [kind.DYN, kind.DYN]),
+        ("sets.contains", False, flag, lambda a, b: all(item in a for item in b), [items, items]),
+        ("sets.intersects", False, flag, lambda a, b: any(item in a for item in b), [items, items]),
+        ("sets.equivalent", False, flag, lambda a, b: all(item in a and item in b for item in a + b), [items, items]),
+    ]  # fmt: skip
+    functions = [
+        cel.FunctionDecl(
+            name,
+            [
+                cel.Overload(f"{name}_{index}", result, parameters, is_method, implementation)
+                for index, parameters in enumerate(signatures)
+            ],
+        )
+        for name, is_method, result, implementation, *signatures in library
+    ]
+    return cel.NewEnv(
+        variables={"device": kind.Map(text, kind.DYN)},
+        extensions=[
+            ext_strings.ExtStrings(),
+            ext_bindings.ExtBindings(),
+            ext_optional.ExtOptional(),
+            ext_lists.ExtLists(),
+            cel.CelExtension("kubernetes", functions),
+        ],
+    )
+
+
+def _attribute_value(attribute: Attribute) -> object:
+    if attribute.version is not None:
+        return _semver(attribute.version)
+    if attribute.versions is not None:
+        return [_semver(version) for version in attribute.versions]
+    value = next((value for value in msgspec.structs.astuple(attribute) if value is not None), None)
+    return list(value) if isinstance(value, tuple) else value
+
+
+def device_content(driver: str, device: SliceDevice) -> bytes:
+    """All that a selector can see of a device. Equal devices share their cached results."""
+
+    def by_domain(values: dict[str, object]) -> dict[str, dict[str, object]]:
+        domains: dict[str, dict[str, object]] = {}
+        for name, value in values.items():
+            domain, _, identifier = name.partition("/") if "/" in name else (driver, "", name)
+            domains.setdefault(domain, {})[identifier] = value
+        return domains
+
+    attributes = {}
+    for name, attribute in device.attributes.items():
+        try:
+            attributes[name] = _attribute_value(attribute)
+        except ValueError:
+            continue  # Left out, a malformed version fails just the selectors that read it.
+    return msgspec.msgpack.encode(
+        {
+            "driver": driver,
+            "attributes": by_domain(attributes),
+            "capacity": by_domain({name: _quantity(str(each.value)) for name, each in device.capacity.items()}),
+            "allowMultipleAllocations": device.allow_multiple_allocations,
+        }
+    )
+
+
+def _first_line(error: object) -> str:
+    return re.sub(r"^[A-Z_]+: (ERROR: <input>:\S+ )?", "", str(error)).partition("\n")[0][:200]
+
+
+@lru_cache(maxsize=1024)
+def _compile(expression: str) -> cel.Expression | str:
+    try:
+        return _environment().compile(expression)
+    except RuntimeError as error:
+        return _first_line(error)
+
+
+@lru_cache(maxsize=32768)
+def _evaluate(expression: str, content: bytes) -> bool | str:
+    program = _compile(expression)
+    if isinstance(program, str):
+        return program
+    device = msgspec.msgpack.decode(content)
+    try:
+        result = program.eval(data={"device": device})
+        if result.type() == cel.Type.ERROR:
+            # In Kubernetes an unknown domain is an empty map, which the library cannot supply on demand.
+            for domain in (device["driver"], *_STRING_LITERAL.findall(expression)):
+                device["attributes"].setdefault(domain, {})
+                device["capacity"].setdefault(domain, {})
+            result = program.eval(data={"device": device})
+    except RuntimeError as error:
+        return _first_line(error)
+    if result.type() == cel.Type.BOOL:
+        return bool(result.value())
+    return _first_line(result.value()) if result.type() == cel.Type.ERROR else "the result is not a boolean"
+
+
+def selects(expression: str, content: bytes) -> bool:
+    result = _evaluate(expression, content)
+    if isinstance(result, str):
+        raise SelectorError(result)
+    return result
+
+
+def effort(expression: str) -> int:
+    """A rough cost of one evaluation. An ordinary selector is 1; loops and growing strings cost far more."""
+    costly = len(re.findall(r"\.\s*(all|exists|exists_one|map|filter|sortBy|range|replace|format)\s*\(", expression))
+    return (1 + len(expression) // 200) * int(10 ** min(costly, 4))

@@ -1,0 +1,98 @@
+"""The cluster's nodes, grouped by the GPUs that their device plugins offer."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from gpuquota._api.config import Config
+from gpuquota._api.core import Node, PodSpec, Taint, tolerated
+from gpuquota._api.meta import Labels
+from gpuquota._api.quantity import whole
+from gpuquota._devices.plugins import Reading, is_gpu_resource, read_unit
+
+# Taints that pass by themselves. A node that is starting or cordoned is still a place a pod may end up.
+_PASSING_TAINTS = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "karpenter.sh/",
+    "ToBeDeletedByClusterAutoscaler",
+)
+
+
+class Offer(msgspec.Struct, frozen=True):
+    resource: str
+    count: int
+    reading: Reading
+
+
+class Host(msgspec.Struct, frozen=True):
+    """A node, or with no name a node that an autoscaler could add. Heartbeats do not change it."""
+
+    name: str
+    labels: Labels
+    taints: tuple[Taint, ...] = ()
+    offers: tuple[Offer, ...] = ()
+
+    def selected_by(self, spec: PodSpec) -> bool:
+        affinity = spec.required_affinity
+        return spec.node_selector.items() <= self.labels.items() and (
+            affinity is None or affinity.matches(self.name, self.labels)
+        )
+
+    def tolerated_by(self, spec: PodSpec) -> bool:
+        return tolerated(self.taints, spec.tolerations)
+
+    def offer(self, resource: str) -> Offer | None:
+        return next((offer for offer in self.offers if offer.resource == resource), None)
+
+
+class Fleet:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.hosts: dict[str, Host] = {}
+        self.ready: set[str] = set()
+        self.pools = tuple(self.describe("", pool.labels, pool.resources, pool.taints) for pool in config.node_pools)
+        self._alike: dict[tuple[Offer, ...], dict[str, Host]] = {}
+
+    def describe(self, name: str, labels: Labels, counts: dict[str, int], taints: tuple[Taint, ...] = ()) -> Host:
+        offers = tuple(
+            Offer(resource, count, read_unit(resource, labels, self._config))
+            for resource, count in sorted(counts.items())
+            if count > 0 and is_gpu_resource(resource, self._config)
+        )
+        return Host(name, labels, tuple(t for t in taints if not t.key.startswith(_PASSING_TAINTS)), offers)
+
+    def update(self, node: Node) -> bool:
+        """Store a node. Returns whether that could change any pod's options."""
+        name = node.metadata.name
+        (self.ready.add if node.ready else self.ready.discard)(name)
+        # Capacity, since allocatable dips while a device is unhealthy.
+        counts = {
+            resource: whole(count)
+            for resource, count in (node.status.allocatable | node.status.capacity).items()
+            if "/" in resource
+        }
+        host = self.describe(name, node.metadata.labels, counts, node.spec.taints)
+        if self.hosts.get(name) == host:
+            return False
+        self._ungroup(name)
+        self.hosts[name] = host
+        self._alike.setdefault(host.offers, {})[name] = host
+        return True
+
+    def remove(self, name: str) -> None:
+        self._ungroup(name)
+        self.hosts.pop(name, None)
+        self.ready.discard(name)
+
+    def groups(self) -> Iterator[list[Host]]:
+        """Real nodes with equal offers together, then each configured pool."""
+        yield from (list(hosts.values()) for hosts in self._alike.values())
+        yield from ([pool] for pool in self.pools)
+
+    def _ungroup(self, name: str) -> None:
+        if host := self.hosts.get(name):
+            del self._alike[host.offers][name]
+            if not self._alike[host.offers]:
+                del self._alike[host.offers]

@@ -1,0 +1,150 @@
+"""Device plugins: which resource names are GPUs, and what a node's labels say one unit is."""
+
+import re
+from fractions import Fraction
+
+import msgspec
+
+from gpuquota._api.config import Config, GpuResource
+from gpuquota._api.meta import Labels
+from gpuquota._api.quantity import GIB, MIB, simplify, whole
+from gpuquota._devices.cards import Unit, amd_partitions, card_size, default_size, mig_slice
+
+NVIDIA_GPU = "nvidia.com/gpu"
+HAMI_MEMORY = "nvidia.com/gpumem"
+HAMI_MEMORY_PERCENT = "nvidia.com/gpumem-percentage"
+HAMI_CORES = "nvidia.com/gpucores"
+HAMI_RESOURCES = (HAMI_MEMORY, HAMI_MEMORY_PERCENT, HAMI_CORES)
+
+# Written in the syntax that Python and RE2 share, since the webhook's match condition uses it too.
+BUILT_IN_RESOURCES = (
+    r"nvidia[.]com/(gpu|mig-.+)([.]shared)?"
+    r"|amd[.]com/(gpu|[sdtqc]px_nps[0-9]+)"
+    r"|gpu[.]intel[.]com/(i915|xe)"
+    r"|habana[.]ai/gaudi"
+)
+_BUILT_IN = re.compile(BUILT_IN_RESOURCES)
+
+# A cloud's model label, and its label for MiB per GPU if it has one.
+_CLOUD_LABELS = {
+    "cloud.google.com/gke-accelerator": "",
+    "karpenter.k8s.aws/instance-gpu-name": "karpenter.k8s.aws/instance-gpu-memory",
+    "eks.amazonaws.com/instance-gpu-name": "eks.amazonaws.com/instance-gpu-memory",
+    "k8s.amazonaws.com/accelerator": "",
+    "karpenter.azure.com/sku-gpu-name": "",
+}
+_NVIDIA_PRODUCT = "nvidia.com/gpu.product"
+_NVIDIA_MEMORY = "nvidia.com/gpu.memory"
+_AMD_PRODUCTS = ("amd.com/gpu.product-name", "beta.amd.com/gpu.product-name")
+_AMD_VRAM = re.compile(r"(?:beta\.)?amd\.com/gpu\.vram(?:\.(\d+)G)?")
+_AMD_PARTITION = "amd.com/compute-memory-partition"
+_INTEL_PRODUCT = "gpu.intel.com/product"
+_GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
+_GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
+
+MODEL_LABELS = (*_CLOUD_LABELS, _NVIDIA_PRODUCT, *_AMD_PRODUCTS, _INTEL_PRODUCT)
+
+
+class Reading(msgspec.Struct, frozen=True):
+    """One unit of a resource on some node, and labels that only nodes with such a unit have."""
+
+    unit: Unit
+    identity: tuple[tuple[str, str], ...] = ()
+
+
+def is_gpu_resource(name: str, config: Config) -> bool:
+    return "/" in name and (
+        _BUILT_IN.fullmatch(name) is not None or any(name == known.name for known in config.resources)
+    )
+
+
+def read_unit(resource: str, labels: Labels, config: Config) -> Reading:
+    custom = next((known for known in config.resources if known.name == resource), None)
+    if custom:
+        return _read_custom(custom, labels, config)
+    if resource.startswith("nvidia.com/"):
+        return _read_nvidia(resource.removesuffix(".shared"), labels, config)
+    if resource.startswith("amd.com/"):
+        return _read_amd(resource, labels, config)
+    model, keys = _read_model(labels, _INTEL_PRODUCT)
+    return _reading(Unit(model, card_size(model, config) or default_size(config)), labels, keys)
+
+
+def _reading(unit: Unit, labels: Labels, keys: list[str]) -> Reading:
+    return Reading(unit, tuple((key, labels[key]) for key in dict.fromkeys(keys) if key in labels))
+
+
+def _number(labels: Labels, key: str) -> int | None:
+    value = labels.get(key, "")
+    return int(value) or None if value.isascii() and value.isdigit() else None
+
+
+def _read_model(labels: Labels, *product_keys: str) -> tuple[str | None, list[str]]:
+    """The vendor's label names the model best, but autoscalers understand only the cloud's."""
+    product = next((key for key in product_keys if labels.get(key)), None)
+    cloud = next((key for key in _CLOUD_LABELS if labels.get(key)), None)
+    if cloud:
+        return labels[product or cloud], [cloud, _CLOUD_LABELS[cloud]]
+    return (labels[product], [product]) if product else (None, [])
+
+
+def _read_custom(resource: GpuResource, labels: Labels, config: Config) -> Reading:
+    model = resource.model
+    keys: list[str] = []
+    if model is None:
+        model, keys = _read_model(labels, resource.model_label or "")
+    vram = whole(resource.vram) if resource.vram else card_size(model, config) or default_size(config)
+    return _reading(Unit(model, vram), labels, keys)
+
+
+def _read_nvidia(resource: str, labels: Labels, config: Config) -> Reading:
+    # GPU Feature Discovery describes each resource under that resource's own name.
+    product_key, memory_key, replicas_key = (f"{resource}.{fact}" for fact in ("product", "memory", "replicas"))
+    product, keys = _read_model(labels, product_key, _NVIDIA_PRODUCT)
+    model, _, suffix = (product or "").removesuffix("-SHARED").partition("-MIG-")
+    profile = resource if resource != NVIDIA_GPU else suffix or labels.get(_GKE_PARTITION, "")
+    stated = _number(labels, memory_key)
+
+    unit = mig_slice(profile, model or None, config)
+    if unit:
+        keys += [product_key, _GKE_PARTITION]
+    else:
+        stated = stated or next(filter(None, (_number(labels, key) for key in _CLOUD_LABELS.values())), None)
+        unit = Unit(model or None, card_size(model or None, config) or default_size(config))
+        if stated and not _names_the_size(labels, keys, stated * MIB, config):
+            keys.append(memory_key)
+    vram = stated * MIB if stated else unit.vram
+
+    replicas = _number(labels, replicas_key) or _number(labels, _GKE_CLIENTS) or 1
+    if replicas > 1:
+        keys += [replicas_key, _GKE_CLIENTS]
+    cards = simplify(Fraction(unit.cards or 1, replicas))
+    return _reading(Unit(unit.model, vram and vram // replicas, cards), labels, keys)
+
+
+def _names_the_size(labels: Labels, keys: list[str], vram: int, config: Config) -> bool:
+    """Whether the model label rules out a larger card. `A100` alone does not, for a 40 GiB one."""
+    if any(key in labels for key in keys[1:]):
+        return True
+    nominal = card_size(labels[keys[0]], config) if keys else None
+    return nominal is not None and nominal < vram * 1.2
+
+
+def _read_amd(resource: str, labels: Labels, config: Config) -> Reading:
+    model, keys = _read_model(labels, *_AMD_PRODUCTS)
+    sizes = {}
+    for key, value in labels.items():
+        # A node of mixed cards has one label per size, and any of them may be handed out.
+        if (match := _AMD_VRAM.fullmatch(key)) and (size := match[1] or value.removesuffix("G")).isdigit():
+            sizes[key] = int(size) * GIB
+    stated = max(sizes.values(), default=None)
+    nominal = card_size(model, config) or stated or default_size(config)
+
+    profile = labels.get(_AMD_PARTITION, "") if resource == "amd.com/gpu" else resource.split("/")[1]
+    parts = amd_partitions(profile, model)
+    vram = stated or nominal
+    if parts > 1:
+        keys.append(_AMD_PARTITION)
+        # The label may describe the card or one partition.
+        vram = min(vram, nominal // parts) if vram and nominal else None
+    return _reading(Unit(model, vram, simplify(Fraction(1, parts))), labels, keys if model else [*keys, *sizes])

@@ -1,0 +1,1 @@
+"""What a pod, a gang or a resize asks of the queue."""

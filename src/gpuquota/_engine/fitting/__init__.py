@@ -1,0 +1,1 @@
+"""Whether requests fit some room, and why not."""

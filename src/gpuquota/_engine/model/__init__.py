@@ -1,0 +1,1 @@
+"""The objects, quotas and limits that the other parts work on."""

@@ -1,0 +1,1 @@
+"""What pods and claims hold."""

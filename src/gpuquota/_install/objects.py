@@ -1,0 +1,151 @@
+"""What an installation consists of. The manager adds its own webhooks and policies when it runs."""
+
+import hashlib
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from gpuquota._api.meta import Json
+from gpuquota._api.names import NAME, NAMESPACE
+from gpuquota._install.admission import ADMISSION_OBJECTS
+from gpuquota._install.crds import crds
+from gpuquota._kube import resources as kinds
+from gpuquota._kube.kinds import ENGINE_KINDS
+from gpuquota._kube.resources import Resource
+
+DEFAULT_IMAGE = f"{NAME}:{version(NAME)}"
+WEBHOOK_PORT = 9443
+HTTP_PORT = 8080
+AUTHORITY_SECRET = f"{NAME}-ca"
+WEBHOOK_URL_KEY = "webhookURL"
+CONFIG_KEY = "config.yaml"
+
+_LABELS = {"app.kubernetes.io/name": NAME}
+_READ = ["get", "list", "watch"]
+
+
+@dataclass(frozen=True)
+class Installation:
+    image: str = DEFAULT_IMAGE
+    # For a manager outside the cluster, which needs no Deployment.
+    webhook_url: str | None = None
+    # None keeps the config that is installed already.
+    config_text: str | None = None
+
+
+def installed_objects(installation: Installation) -> list[Json]:
+    data = {CONFIG_KEY: installation.config_text or ""}
+    if installation.webhook_url:
+        data[WEBHOOK_URL_KEY] = installation.webhook_url
+    objects = [
+        kinds.NAMESPACES.manifest(NAMESPACE),
+        *crds(),
+        kinds.SERVICE_ACCOUNTS.manifest(NAME, NAMESPACE),
+        *access_objects(),
+        kinds.CONFIG_MAPS.manifest(NAME, NAMESPACE, data=data),
+        *([] if installation.webhook_url else workload_objects(installation)),
+    ]
+    for each in objects:
+        each["metadata"]["labels"] = _LABELS | each["metadata"].get("labels", {})
+    return objects
+
+
+def _rule(resource: Resource, verbs: list[str], subresource: str = "", names: list[str] | None = None) -> Json:
+    plural = f"{resource.plural}/{subresource}" if subresource else resource.plural
+    return {"apiGroups": [resource.group], "resources": [plural], "verbs": verbs} | (
+        {"resourceNames": names} if names else {}
+    )
+
+
+def access_objects() -> list[Json]:
+    cluster_rules = [
+        *(_rule(resource, _READ) for resource in ENGINE_KINDS.values()),
+        _rule(kinds.PODS, ["patch"]),
+        _rule(kinds.PODS, ["patch"], "status"),
+        _rule(kinds.QUOTAS, ["patch"], "status"),
+        _rule(kinds.PODS, ["patch", "update"], "resize"),
+        _rule(kinds.PODS, ["create"], "eviction"),
+        _rule(kinds.DISRUPTION_BUDGETS, ["list"]),
+        _rule(kinds.CLUSTER_ROLES, ["get"], names=[NAME]),
+        _rule(kinds.BUDGETS, ["patch"], "status"),
+        _rule(kinds.RESIZE_REQUESTS, ["create", "update", "patch", "delete"]),
+        _rule(kinds.RESIZE_REQUESTS, ["patch"], "status"),
+        _rule(kinds.CRDS, _READ, names=[f"{kinds.QUOTAS.plural}.{kinds.QUOTAS.group}"]),
+        _rule(kinds.EVENTS, ["create"]),
+        _rule(kinds.CLAIMS, ["create", "delete"]),
+        # Server-side apply checks `create` against the object's name, so these rights reach only our own.
+        *(_rule(resource, [*_READ, "create", "patch"], names=names) for resource, names in ADMISSION_OBJECTS.items()),
+    ]
+    own_rules = [
+        _rule(kinds.CONFIG_MAPS, _READ),
+        _rule(kinds.CONFIG_MAPS, ["patch"], names=[NAME]),
+        _rule(kinds.SECRETS, ["create"]),
+        _rule(kinds.SECRETS, ["get", "patch"], names=[AUTHORITY_SECRET]),
+        _rule(kinds.LEASES, ["create"]),
+        _rule(kinds.LEASES, ["get", "update"], names=[NAME]),
+    ]
+    subjects = [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}]
+
+    def role(resource: Resource) -> Json:
+        return {"apiGroup": resource.group, "kind": resource.kind, "name": NAME}
+
+    # Whoever may view a namespace may see its quotas.
+    viewer = kinds.CLUSTER_ROLES.manifest(
+        f"{NAME}-view", rules=[_rule(each, _READ) for each in (kinds.QUOTAS, kinds.BUDGETS, kinds.RESIZE_REQUESTS)]
+    )
+    viewer["metadata"]["labels"] = {f"{kinds.ROLES.group}/aggregate-to-view": "true"}
+    return [
+        kinds.CLUSTER_ROLES.manifest(NAME, rules=cluster_rules),
+        kinds.CLUSTER_ROLE_BINDINGS.manifest(NAME, roleRef=role(kinds.CLUSTER_ROLES), subjects=subjects),
+        kinds.ROLES.manifest(NAME, NAMESPACE, rules=own_rules),
+        kinds.ROLE_BINDINGS.manifest(NAME, NAMESPACE, roleRef=role(kinds.ROLES), subjects=subjects),
+        viewer,
+    ]
+
+
+def workload_objects(installation: Installation) -> list[Json]:
+    container = {
+        "name": "manager",
+        "image": installation.image,
+        "args": ["run", "--config", f"/etc/{NAME}/{CONFIG_KEY}"],
+        "ports": [{"name": "webhook", "containerPort": WEBHOOK_PORT}, {"name": "http", "containerPort": HTTP_PORT}],
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "http"}, "periodSeconds": 2, "timeoutSeconds": 5},
+        "livenessProbe": {"httpGet": {"path": "/healthz", "port": "http"}, "timeoutSeconds": 10, "failureThreshold": 6},
+        # The Service needs a moment to stop sending requests to a pod that is going.
+        "lifecycle": {"preStop": {"sleep": {"seconds": 3}}},
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "2Gi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [
+            {"name": "config", "mountPath": f"/etc/{NAME}", "readOnly": True},
+            {"name": "tmp", "mountPath": "/tmp"},
+        ],
+    }
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": _LABELS},
+    }
+    pod = {
+        "serviceAccountName": NAME,
+        "securityContext": {"runAsNonRoot": True, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        "topologySpreadConstraints": [spread],
+        "containers": [container],
+        "volumes": [{"name": "config", "configMap": {"name": NAME}}, {"name": "tmp", "emptyDir": {"medium": "Memory"}}],
+    }
+    # The manager reads its config once, so a new config must make new pods.
+    checksum = {"checksum/config": hashlib.sha256((installation.config_text or "").encode()).hexdigest()}
+    template = {"metadata": {"labels": _LABELS, "annotations": checksum}, "spec": pod}
+    selector = {"matchLabels": _LABELS}
+    ports = [
+        {"name": "webhook", "port": 443, "targetPort": "webhook"},
+        {"name": "http", "port": HTTP_PORT, "targetPort": "http"},
+    ]
+    return [
+        kinds.SERVICES.manifest(NAME, NAMESPACE, spec={"selector": _LABELS, "ports": ports}),
+        kinds.DEPLOYMENTS.manifest(NAME, NAMESPACE, spec={"replicas": 2, "selector": selector, "template": template}),
+        kinds.DISRUPTION_BUDGETS.manifest(NAME, NAMESPACE, spec={"maxUnavailable": 1, "selector": selector}),
+    ]

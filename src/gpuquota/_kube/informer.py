@@ -1,0 +1,157 @@
+"""Keeps a copy of one kind current: list, then watch, and list again whenever the watch cannot resume."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Generic, TypeVar
+
+import msgspec
+import structlog
+
+from gpuquota._api.meta import Json, Object
+from gpuquota._kube.client import ApiError, Client, KubeError, Query
+from gpuquota._kube.resources import Resource
+
+_Item = TypeVar("_Item", bound=Object)
+_log = structlog.get_logger()
+
+_WATCH_SECONDS = 20
+_DISCOVERY_SECONDS = 5
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class Informer(Generic[_Item]):
+    """Calls `on_change(item, present)` for each change. A relist's calls come in one go, with no await between."""
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        shape: type[_Item],
+        on_change: Callable[[_Item, bool], None],
+        *,
+        namespace: str = "",
+        query: Query | None = None,
+    ) -> None:
+        self._client, self._on_change, self._namespace, self._query = client, on_change, namespace, query or {}
+        self._wanted = resource
+        # The version that this cluster serves.
+        self.resource = resource
+        self._decode = msgspec.json.Decoder(shape).decode
+        self.items: dict[str, _Item] = {}
+        self.undecodable: set[str] = set()
+        self._version: str | None = None
+        self._listed = asyncio.Event()
+        self._round: asyncio.Task[None] | None = None
+
+    async def synced(self) -> None:
+        await self._listed.wait()
+
+    async def refresh(self) -> None:
+        """Return once the copy shows every write that landed before this call."""
+        self._version = None
+        self._listed.clear()
+        if self._round:
+            self._round.cancel()
+        await self._listed.wait()
+
+    async def run(self) -> None:
+        delay = 0.1
+        while True:
+            self._round = asyncio.create_task(self._list_and_watch())
+            try:
+                await asyncio.wait([self._round])
+            finally:
+                self._round.cancel()
+            try:
+                if not self._round.cancelled():
+                    self._round.result()
+                delay = 0.1
+            except (KubeError, msgspec.DecodeError) as error:
+                # 410: too old to resume. 404: the API is gone. 504: ahead of a restored server.
+                if not isinstance(error, KubeError) or (isinstance(error, ApiError) and error.code in (404, 410, 504)):
+                    self._version = None
+                _log.warning("watch interrupted", kind=self.resource.kind, error=str(error))
+                await asyncio.sleep(delay * random.uniform(0.5, 1))
+                delay = min(delay * 2, 2)
+
+    async def _list_and_watch(self) -> None:
+        if self._version is None:
+            self._version = await self._list()
+            self._listed.set()
+        if self._version is None:
+            await asyncio.sleep(_DISCOVERY_SECONDS)
+            return
+        query = {**self._query, "resourceVersion": self._version}
+        async with aclosing(self._client.watch(self.resource.path(self._namespace), query, _WATCH_SECONDS)) as lines:
+            async for line in lines:
+                event = _decode_event(line)
+                if event.type == "ERROR":
+                    raise ApiError(msgspec.json.decode(event.object, type=Json))
+                self._version = self._receive(event.type, event.object)
+
+    async def _list(self) -> str | None:
+        """Returns the version to watch from, or None if the cluster does not serve this kind."""
+        for version in self._wanted.versions:
+            self.resource = self._wanted.at(version)
+            found: dict[str, _Item | None] = {}
+            try:
+                async for page in self._client.pages(self.resource.path(self._namespace), self._query):
+                    for raw in page.items or ():
+                        item, readable = self._read(raw)
+                        uid = item.metadata.uid
+                        old = self.items.get(uid)
+                        unchanged = old and old.metadata.resource_version == item.metadata.resource_version
+                        found[uid] = None if unchanged else readable
+            except ApiError as error:
+                if error.code == 404 and self._wanted.optional:
+                    continue
+                raise
+            self._replace(found)
+            return page.metadata.resource_version
+        self._replace({})
+        return None
+
+    def _replace(self, found: dict[str, _Item | None]) -> None:
+        self.undecodable &= found.keys()
+        # Deletions first: an object may have been recreated under its name.
+        for uid in self.items.keys() - found.keys():
+            self._on_change(self.items.pop(uid), False)
+        for uid, item in found.items():
+            if item is not None:
+                self.items[uid] = item
+                self._on_change(item, True)
+
+    def _receive(self, kind: str, raw: msgspec.Raw) -> str:
+        if kind == "BOOKMARK":
+            return msgspec.json.decode(raw, type=Object).metadata.resource_version
+        item, readable = self._read(raw)
+        uid = item.metadata.uid
+        if kind == "DELETED":
+            self.undecodable.discard(uid)
+            if old := self.items.pop(uid, None):
+                self._on_change(readable or old, False)
+        elif readable:
+            self.items[uid] = readable
+            self._on_change(readable, True)
+        return item.metadata.resource_version
+
+    def _read(self, raw: msgspec.Raw) -> tuple[Object, _Item | None]:
+        """One strange object must not stop the rest. Its last readable version stays in force."""
+        try:
+            item = self._decode(raw)
+        except msgspec.ValidationError as error:
+            bare = msgspec.json.decode(raw, type=Object)
+            self.undecodable.add(bare.metadata.uid)
+            _log.error("cannot read object", kind=self.resource.kind, name=bare.key, error=str(error))
+            return bare, None
+        self.undecodable.discard(item.metadata.uid)
+        return item, item

@@ -1,0 +1,32 @@
+"""The kinds that the engine reads, in the order that makes loading cheapest: pods come last."""
+
+from gpuquota._api.budget import CostBudget
+from gpuquota._api.core import Namespace, Node, Pod
+from gpuquota._api.dra import (
+    DeviceClass,
+    DeviceTaintRule,
+    PodGroup,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceSlice,
+)
+from gpuquota._api.meta import Object
+from gpuquota._api.quota import GPUQuota
+from gpuquota._api.resize import ResizeRequest
+from gpuquota._kube import resources
+from gpuquota._kube.resources import Resource
+
+ENGINE_KINDS: dict[type[Object], Resource] = {
+    Namespace: resources.NAMESPACES,
+    CostBudget: resources.BUDGETS,
+    GPUQuota: resources.QUOTAS,
+    Node: resources.NODES,
+    DeviceClass: resources.DEVICE_CLASSES,
+    ResourceSlice: resources.SLICES,
+    DeviceTaintRule: resources.TAINT_RULES,
+    PodGroup: resources.POD_GROUPS,
+    ResourceClaimTemplate: resources.CLAIM_TEMPLATES,
+    ResourceClaim: resources.CLAIMS,
+    ResizeRequest: resources.RESIZE_REQUESTS,
+    Pod: resources.PODS,
+}

@@ -1,0 +1,246 @@
+"""The service. Every replica watches the cluster and serves webhooks; the one that holds the Lease decides."""
+
+import asyncio
+import gc
+import socket
+import time
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from ssl import SSLContext
+
+import structlog
+from aiohttp import web
+
+from gpuquota._api.config import Config
+from gpuquota._api.core import ConfigMap
+from gpuquota._api.errors import UserError
+from gpuquota._api.names import NAME, NAMESPACE, PAUSE
+from gpuquota._cluster.feed import Feed
+from gpuquota._engine.engine import Engine
+from gpuquota._install.admission import Webhooks
+from gpuquota._install.objects import WEBHOOK_PORT, WEBHOOK_URL_KEY
+from gpuquota._kube.addresses import Address, parse_webhook_url
+from gpuquota._kube.client import ApiError, Client, KubeError
+from gpuquota._kube.informer import Informer
+from gpuquota._kube.lease import Elector
+from gpuquota._kube.resources import CONFIG_MAPS
+from gpuquota._kube.work import forever, race
+from gpuquota._manager.leader.registration import DeposedError, probe
+from gpuquota._manager.leader.term import Replica, Term
+from gpuquota._manager.metrics import CONTENT_TYPE, Metrics
+from gpuquota._manager.webhooks.pods import Reviewers
+from gpuquota._manager.webhooks.protocol import MOST_REVIEW_BYTES, review_handler
+from gpuquota._manager.webhooks.resizes import ResizeReviewers
+from gpuquota._manager.webhooks.tls import ServingCertificate
+from gpuquota._manager.writers.denials import Denials
+from gpuquota._manager.writers.events import Recorder
+
+_log = structlog.get_logger()
+
+
+async def run_manager(client: Client, config: Config, webhook_address: Address | None, http_address: Address) -> None:
+    """Runs until cancelled. If any of its background tasks dies, so does the whole."""
+    try:
+        settings = await client.find(CONFIG_MAPS.path(NAMESPACE, NAME), ConfigMap, seconds=10)
+    except ApiError as error:
+        raise UserError(f"cannot read the installation; has `gpuquota install` been run? {error}") from error
+    if settings is None:
+        raise UserError(f"gpuquota is not installed on the cluster at {client.url}; run `gpuquota install` first")
+    user = await client.user()
+    url = settings.data.get(WEBHOOK_URL_KEY)
+    public = parse_webhook_url(url) if url else Address(f"{NAME}.{NAMESPACE}.svc", WEBHOOK_PORT)
+    loopback = public.host in ("127.0.0.1", "::1", "localhost")
+    address = webhook_address or Address(public.host if loopback else "", public.port)
+    certificate = ServingCertificate(client, public.host, config.certificate_directory)
+    calm_the_collector()
+    await _Manager(client, config, user, url, certificate, address).run(http_address)
+
+
+def calm_the_collector() -> None:
+    """The caches hold millions of objects and hardly any cycles. Scanning them often would stall the webhooks."""
+    gc.set_threshold(20_000, 10, 100)
+
+
+@asynccontextmanager
+async def _serve(app: web.Application, address: Address, tls: SSLContext | None = None) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls, backlog=1024).start()
+        except OSError as error:
+            raise UserError(f"cannot listen on {address}: {error.strerror}") from error
+        yield
+    finally:
+        await runner.cleanup()
+
+
+class _Manager:
+    def __init__(
+        self,
+        client: Client,
+        config: Config,
+        user: str,
+        url: str | None,
+        certificate: ServingCertificate,
+        address: Address,
+    ) -> None:
+        self._client, self._config, self._url = client, config, url
+        self._certificate, self._address = certificate, address
+        self._engine = Engine(config)
+        self._feed = Feed(client, self._engine)
+        self._metrics = Metrics()
+        # No two processes can listen on one address, so a restarted one need not wait out its own Lease.
+        identity = f"{socket.gethostname()}_{address if address.port else uuid.uuid4()}"
+        self._replica = Replica(
+            client,
+            user,
+            self._engine,
+            self._feed,
+            Elector(client, NAMESPACE, NAME, identity),
+            Denials(client),
+            Recorder(client),
+            self._metrics,
+            self._webhooks,
+        )
+        self._term: Term | None = None
+        # The term that a shutdown cut short.
+        self._last_term: Term | None = None
+        self._ready = False
+        self._paused, self._resumed = asyncio.Event(), asyncio.Event()
+        self._resumed.set()
+        self._pause = Informer(
+            client,
+            CONFIG_MAPS,
+            ConfigMap,
+            self._on_pause,
+            namespace=NAMESPACE,
+            query={"fieldSelector": f"metadata.name={PAUSE}"},
+        )
+
+    async def run(self, http_address: Address) -> None:
+        await self._certificate.refresh()
+        async with _serve(self._http_app(), http_address):
+            await race(self._feed.run(), self._pause.run(), self._certificate.run(), self._work())
+
+    async def _work(self) -> None:
+        replica = self._replica
+        await self._feed.synced()
+        await self._pause.synced()
+        self._engine.observe(time.time())
+        gc.freeze()
+        async with _serve(self._webhook_app(), self._address, self._certificate.context):
+            _log.info("serving webhooks", address=str(self._address))
+            try:
+                await race(
+                    self._drive(), self._campaign(), self._become_ready(), replica.denials.run(), replica.recorder.run()
+                )
+            finally:
+                self._ready = False
+                with suppress(KubeError, TimeoutError):
+                    async with asyncio.timeout(3):
+                        if self._last_term:
+                            await self._last_term.checkpoints.flush()
+                        await replica.elector.release()
+                        await replica.denials.flush()
+
+    def _webhooks(self) -> Webhooks:
+        state = self._engine.state
+        return Webhooks(
+            self._config, self._url, self._certificate.authority, state.inventory.resource_names, state.quotas.with_hard
+        )
+
+    async def _drive(self) -> None:
+        loop, changed = asyncio.get_running_loop(), self._feed.changed
+        while True:
+            changed.clear()
+            if self._term and self._term.deciding:
+                self._term.step()
+            else:
+                self._engine.observe(time.time())
+            while self._engine.faults:
+                uid, fault = self._engine.faults.popitem()
+                self._metrics.faults.inc()
+                _log.error("cannot work out a pod's charge; this is a bug", uid=uid, exc_info=fault)
+            # The tick notices what no watch reports, such as a new CA.
+            alarm = loop.call_later(min((self._engine.deadline or float("inf")) - time.time(), 1), changed.set)
+            await changed.wait()
+            alarm.cancel()
+
+    async def _campaign(self) -> None:
+        elector = self._replica.elector
+        while True:
+            await self._resumed.wait()
+            await elector.acquire()
+            self._term = Term(self._replica)
+            try:
+                if not self._paused.is_set():
+                    await race(self._term.run(), elector.hold(), self._paused.wait())
+                _log.warning("stepped down", cause="paused" if self._paused.is_set() else "lost the lease")
+            except asyncio.CancelledError:
+                self._last_term = self._term if self._term.has_decided else None
+                raise
+            except (DeposedError, KubeError) as error:
+                _log.warning("stepped down", cause=str(error) or "the fence was changed")
+                self._term = None
+                await asyncio.sleep(1)
+            finally:
+                self._term = None
+
+    async def _become_ready(self) -> None:
+        while not await self._enforcing():  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        self._ready = True
+        _log.info("ready")
+        await forever()
+
+    async def _enforcing(self) -> bool:
+        # A Service sends nothing to a pod that is not ready, so there the webhook cannot be tried first.
+        if self._term:
+            return self._term.deciding and (self._term.webhooks_in_force or not self._url)
+        if self._replica.elector.standing_by.is_set():
+            with suppress(KubeError):
+                return (await probe(self._client, "standby")).epoch is not None
+        return self._paused.is_set()
+
+    def _on_pause(self, _marker: ConfigMap, present: bool) -> None:
+        (self._paused if present else self._resumed).set()
+        (self._resumed if present else self._paused).clear()
+
+    def _webhook_app(self) -> web.Application:
+        app = web.Application(client_max_size=MOST_REVIEW_BYTES)
+        replica = self._replica
+        resizes = ResizeReviewers(
+            self._client, replica.user, self._engine, self._feed, replica.denials, replica.recorder
+        )
+        reviewers = Reviewers(self._engine, self._feed, replica.denials).by_name()
+        for name, reviewer in (reviewers | {"resize": resizes.resize, "growth": resizes.growth}).items():
+            app.router.add_post(f"/{name}", review_handler(name, reviewer, self._metrics))
+        return app
+
+    def _http_app(self) -> web.Application:
+        async def healthz(_: web.Request) -> web.Response:
+            return web.Response(text="ok\n")
+
+        async def readyz(_: web.Request) -> web.Response:
+            if not self._ready:
+                return web.Response(status=503, text="not enforcing yet\n")
+            # With stale caches it would refuse what the other replica allows, so it must leave the Service.
+            if not (self._replica.elector.in_touch or self._paused.is_set()):
+                return web.Response(status=503, text="cannot reach the API server\n")
+            return web.Response(text="ok\n")
+
+        async def metrics(_: web.Request) -> web.Response:
+            leading = bool(self._term and self._term.deciding)
+            self._metrics.leader.set(leading)
+            self._metrics.pruned.set(len(self._feed.pruned.restored))
+            self._metrics.paused.set(self._paused.is_set())
+            self._metrics.certificate_expiry.set(self._certificate.expires)
+            self._metrics.unreadable.set(sum(len(each.undecodable) for each in self._feed.informers.values()))
+            body = await self._metrics.render(self._engine if leading else None)
+            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
+
+        app = web.Application()
+        app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
+        return app

@@ -1,0 +1,77 @@
+"""What the webhooks answer. Every replica serves them, and they reserve nothing."""
+
+import time
+
+from gpuquota._api.core import MIRROR, Pod
+from gpuquota._api.dra import ResourceClaim
+from gpuquota._api.meta import Object
+from gpuquota._api.names import GATE
+from gpuquota._cluster.feed import Feed
+from gpuquota._engine.engine import Engine
+from gpuquota._install.admission import PROBE
+from gpuquota._kube.patches import add_gate, drop_our_annotations, node_name_to_affinity, operation
+from gpuquota._manager.webhooks.protocol import Answer, Request, Reviewer
+from gpuquota._manager.writers.denials import Denials
+
+
+def _is_mirror(pod: Pod, request: Request) -> bool:
+    """A static pod runs whatever we say, and refusing its mirror would only hide it."""
+    trusted = {"system:nodes", "system:masters"}.intersection(request.user_info.groups)
+    return pod.is_mirror and bool(trusted)
+
+
+class Reviewers:
+    def __init__(self, engine: Engine, feed: Feed, denials: Denials) -> None:
+        self._engine, self._feed, self._denials = engine, feed, denials
+
+    def by_name(self) -> dict[str, Reviewer]:
+        return {"gate": self.gate, "ungated": self.ungated, "allocation": self.allocation, "probe": self.probe}
+
+    async def gate(self, request: Request) -> Answer:
+        pod = request.read(Pod)
+        patch = list(drop_our_annotations(pod))
+        if _is_mirror(pod, request):
+            return Answer(patch)
+        preview = self._engine.preview(pod, time.time())
+        if preview.refusal:
+            if not request.dry_run:
+                self._denials.count(preview.refusal.quotas)
+            return Answer.refuse(preview.refusal.message)
+
+        name = pod.metadata.name or "this pod"
+        warnings = [f"{name} will wait: {preview.wait.message}"] if preview.wait else []
+        if preview.audit:
+            warnings.append(f"{name} is let through by a quota in Audit: {preview.audit.message}")
+        if node := pod.spec.node_name:
+            if not self._engine.is_in_gang(pod) and not await self._enforced(pod):
+                return Answer(patch, warnings)
+            if pod.is_mirror:
+                return Answer.refuse(f"only a kubelet may create a mirror pod under a GPUQuota; remove {MIRROR}")
+            host = self._engine.state.fleet.hosts.get(node)
+            patch += node_name_to_affinity(pod, host.taints if host else ())
+            warnings.append(
+                f"nodeName was turned into node affinity for {node}, so that the pod can wait for its quota"
+            )
+        return Answer([*patch, *add_gate(pod)], warnings)
+
+    async def ungated(self, request: Request) -> Answer:
+        pod = request.read(Pod)
+        if pod.gated or _is_mirror(pod, request) or not await self._enforced(pod):
+            return Answer()
+        if not request.dry_run:
+            self._denials.count(quota.key for quota in self._engine.state.concerned(pod).enforcing)
+        return Answer.refuse(
+            f"a GPUQuota covers this pod, but it arrived without the {GATE} scheduling gate; "
+            "another admission webhook removed the gate, or added a GPU after gpuquota had looked"
+        )
+
+    async def allocation(self, request: Request) -> Answer:
+        problem = self._engine.check_allocation(request.read(ResourceClaim), time.time())
+        return Answer.refuse(problem) if problem else Answer()
+
+    async def probe(self, request: Request) -> Answer:
+        annotations = request.read(Object).metadata.annotations | {PROBE: "reached"}
+        return Answer([operation("add", ["metadata", "annotations"], annotations)] if request.dry_run else [])
+
+    async def _enforced(self, pod: Pod) -> bool:
+        return bool(self._engine.state.concerned(pod).enforcing) or any(await self._feed.covered_in_fact([pod]))

@@ -1,0 +1,1 @@
+"""Each carries out one kind of write to the API server."""

@@ -1,0 +1,66 @@
+"""Writes each budget's spend: soon after its burn rate changes, and regularly while it burns."""
+
+import time
+
+from msgspec.structs import replace
+
+from gpuquota._api.budget import BudgetStatus, exact
+from gpuquota._engine.budgets.budgets import WARNING_PERCENTS
+from gpuquota._engine.engine import Engine
+from gpuquota._kube.client import ApiError, Client, Patch
+from gpuquota._kube.patches import operation
+from gpuquota._kube.resources import BUDGETS
+from gpuquota._kube.work import WorkQueue
+from gpuquota._manager.writers.events import Recorder
+from gpuquota._manager.writers.quota_status import stamped
+
+_GATHER_SECONDS = 2
+# A crash can lose this much of the time of pods that are deleted before the next leader starts.
+CHECKPOINT_SECONDS = 15
+
+
+class Checkpoints:
+    def __init__(self, client: Client, engine: Engine, epoch: str, recorder: Recorder) -> None:
+        self._client, self._engine, self._epoch, self._recorder = client, engine, epoch, recorder
+        self._written: dict[str, tuple[float, str, BudgetStatus]] = {}
+        self.work = WorkQueue("checkpoints", self._write, workers=2)
+
+    def notice(self, key: str) -> None:
+        self.work.add(key, self._written[key][0] + _GATHER_SECONDS - time.monotonic() if key in self._written else 0)
+
+    async def flush(self) -> None:
+        for key, meter in list(self._engine.budgets.meters.items()):
+            if meter.rates or key in self.work:
+                await self._write(key)
+
+    async def _write(self, key: str) -> None:
+        now = time.time()
+        self._engine.settle(now)
+        if key not in self._engine.budgets.meters:
+            self._written.pop(key, None)
+            return
+        budget, status = self._engine.budgets.checkpoint(key, now)
+        meta = budget.metadata
+        # The cached object may not show our latest write yet.
+        last = self._written[key][2] if key in self._written and self._written[key][1] == meta.uid else budget.status
+        status = replace(status, conditions=stamped(status.conditions, last.conditions, meta.generation))
+        # The figures are absolute, so a write that is repeated bills nothing twice.
+        patch = [operation("test", ["metadata", "uid"], meta.uid), operation("add", ["status"], status)]
+        try:
+            await self._client.patch(BUDGETS.path_of(budget, "status"), patch, Patch.JSON, fieldManager=self._epoch)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return
+        self._written[key] = time.monotonic(), meta.uid, status
+        if (meter := self._engine.budgets.meters.get(key)) and meter.rates:
+            self.work.add(key, CHECKPOINT_SECONDS)
+
+        announced = last.warned_percent if last.period_start == status.period_start else 0
+        for percent in WARNING_PERCENTS:
+            if announced < percent <= status.warned_percent:
+                reason = "BudgetExhausted" if percent == 100 else "BudgetNearlyExhausted"
+                message = (
+                    f"Spend has reached {percent}% of ${float(exact(budget.spec.limit_usd or 0)):,.2f} in this period."
+                )
+                self._recorder.record(budget, reason, message, warning=True)

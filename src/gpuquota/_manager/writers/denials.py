@@ -1,0 +1,49 @@
+"""Adds to `status.admissionDenials`. Any replica may refuse a pod, so each adds its own by compare-and-swap."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from gpuquota._api.meta import timestamp
+from gpuquota._api.quota import GPUQuota
+from gpuquota._kube.client import Client
+from gpuquota._kube.resources import QUOTAS
+from gpuquota._kube.work import WorkQueue
+
+_GATHER_SECONDS = 0.5
+
+
+class Denials:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._unwritten: Counter[str] = Counter()
+        self._latest: dict[str, float] = {}
+        self._work = WorkQueue("denials", self._write, workers=1)
+
+    def count(self, quotas: Iterable[str]) -> None:
+        for key in quotas:
+            self._unwritten[key] += 1
+            self._latest[key] = time.time()
+            self._work.add(key, _GATHER_SECONDS)
+
+    async def run(self) -> None:
+        await self._work.run()
+
+    async def flush(self) -> None:
+        for key in list(self._unwritten):
+            await self._write(key)
+
+    async def _write(self, key: str) -> None:
+        quota = await self._client.find(QUOTAS.path(*key.split("/")), GPUQuota)
+        added = self._unwritten[key]
+        if quota and added:
+            status = {
+                "admissionDenials": (quota.status.admission_denials or 0) + added,
+                "lastDenial": timestamp(self._latest[key]),
+            }
+            precondition = {"resourceVersion": quota.metadata.resource_version}
+            await self._client.patch(QUOTAS.path_of(quota, "status"), {"metadata": precondition, "status": status})
+        self._unwritten[key] -= added
+        if not self._unwritten[key]:
+            del self._unwritten[key]
+            self._latest.pop(key, None)

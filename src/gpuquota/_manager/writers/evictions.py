@@ -1,0 +1,109 @@
+"""Carries out evictions through the Eviction API, so that PodDisruptionBudgets hold."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import structlog
+
+from gpuquota._api.core import Pod
+from gpuquota._api.meta import LabelSelector, Shape
+from gpuquota._cluster.feed import Feed
+from gpuquota._engine.decisions import Eviction
+from gpuquota._engine.engine import Engine
+from gpuquota._kube.client import ApiError, Client, KubeError
+from gpuquota._kube.resources import DISRUPTION_BUDGETS, PODS
+from gpuquota._manager.metrics import Metrics
+from gpuquota._manager.writers.events import Recorder
+
+_log = structlog.get_logger()
+
+_MOST_IN_FLIGHT = 8
+
+
+class _DisruptionSpec(Shape, frozen=True):
+    selector: LabelSelector | None = None
+
+
+class _DisruptionStatus(Shape, frozen=True):
+    disruptions_allowed: int = 0
+
+
+class _DisruptionBudget(Shape, frozen=True):
+    spec: _DisruptionSpec = _DisruptionSpec()
+    status: _DisruptionStatus = _DisruptionStatus()
+
+
+class Evictions:
+    def __init__(self, client: Client, engine: Engine, feed: Feed, recorder: Recorder, metrics: Metrics) -> None:
+        self._client, self._engine, self._feed, self._recorder, self._metrics = client, engine, feed, recorder, metrics
+        self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        # Waiting pods that have been told of a refusal. It is tried again every few seconds.
+        self._told: set[str] = set()
+
+    async def carry_out(self, eviction: Eviction) -> None:
+        """All are tried as a dry run first, since evicting only some would help nobody."""
+        pods = eviction.pods
+        allowed = await asyncio.gather(*(self._evict(pod, dry_run=True) for pod in pods))
+        if refused := [pod for pod, yes in zip(pods, allowed, strict=True) if not yes]:
+            self._report(eviction, refused)
+            return
+        if len(pods) > 1 and (refused := await self._beyond_disruption_budgets(pods)):
+            self._report(eviction, refused)
+            return
+        for index, pod in enumerate(pods):
+            if not await self._evict(pod, dry_run=False):
+                self._report(replace(eviction, pods=pods[index:]), [pod])
+                return
+            self._metrics.evictions.labels(eviction.reason).inc()
+            self._recorder.record(pod, eviction.reason, eviction.message, warning=True)
+
+    async def _beyond_disruption_budgets(self, pods: Sequence[Pod]) -> list[Pod]:
+        """A dry run judges each pod alone, and cannot tell that together they would exhaust a budget."""
+        beyond = []
+        for namespace in {pod.metadata.namespace for pod in pods}:
+            try:
+                budgets = await self._client.list(DISRUPTION_BUDGETS.path(namespace), _DisruptionBudget)
+            except KubeError as error:
+                _log.warning("cannot read disruption budgets", error=str(error))
+                return list(pods)
+            running = [pod for pod in pods if pod.metadata.namespace == namespace and pod.status.phase == "Running"]
+            for budget in budgets:
+                if selector := budget.spec.selector:
+                    beyond += [pod for pod in running if selector.matches(pod.metadata.labels)][
+                        budget.status.disruptions_allowed :
+                    ]
+        return beyond
+
+    async def _evict(self, pod: Pod, *, dry_run: bool) -> bool:
+        meta = pod.metadata
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": meta.name, "namespace": meta.namespace},
+            "deleteOptions": {"preconditions": {"uid": meta.uid}},
+        }
+        try:
+            async with self._slots:
+                await self._client.request(
+                    "POST", PODS.path_of(pod, "eviction"), body, query={"dryRun": "All"} if dry_run else None
+                )
+        except KubeError as error:
+            if isinstance(error, ApiError) and error.code == 404:
+                return True
+            _log.info("eviction refused", name=pod.key, error=str(error))
+            return False
+        return True
+
+    def _report(self, eviction: Eviction, refused: list[Pod]) -> None:
+        _log.info("not evicting", protected=[pod.key for pod in refused], cause=eviction.message)
+        if (cause := eviction.cause) and cause.metadata.uid not in self._told:
+            self._told = {cause.metadata.uid, *filter(self._engine.verdict, self._told)}
+            message = (
+                f"Evicting pod {refused[0].key} to make room was refused, most likely by a PodDisruptionBudget. "
+                "Other pods are tried now, and that one again later."
+            )
+            self._recorder.record(cause, "EvictionRefused", message, warning=True)
+        self._engine.eviction_refused(eviction, refused, time.time())
+        self._feed.changed.set()

@@ -1,0 +1,103 @@
+"""Writes each waiting pod's QuotaAdmitted condition and Event, when its reason changes."""
+
+import time
+from dataclasses import dataclass, field
+
+from gpuquota._api.core import Pod
+from gpuquota._api.meta import Json, timestamp
+from gpuquota._api.names import ADMITTED, WAITED_FOR
+from gpuquota._engine.engine import Engine
+from gpuquota._engine.fitting.diagnosis import Reason, Verdict
+from gpuquota._kube.client import ApiError, Client, Patch
+from gpuquota._kube.resources import PODS
+from gpuquota._kube.work import WorkQueue
+from gpuquota._manager.writers.denials import Denials
+from gpuquota._manager.writers.events import Recorder
+from gpuquota._manager.writers.releases import Releases
+
+# A claim, or the rest of a gang, usually comes moments after a pod. That wait is not worth a word.
+_GRACE_SECONDS = {Reason.MISSING_OBJECT: 1.5, Reason.GANG_INCOMPLETE: 1.5}
+_ADMITTED = "Admitted"
+
+
+@dataclass(slots=True)
+class _Told:
+    """What one pod has been told, as far as this leader knows."""
+
+    cause: tuple[Reason, str] | None = None
+    # Quotas that it has waited for, and those of them that have counted it.
+    waited_for: set[str] = field(default_factory=set)
+    counted: set[str] = field(default_factory=set)
+
+
+class Explanations:
+    def __init__(
+        self, client: Client, engine: Engine, denials: Denials, recorder: Recorder, releases: Releases
+    ) -> None:
+        self._client, self._engine, self._denials, self._recorder = client, engine, denials, recorder
+        self._told: dict[str, _Told] = {}
+        self._work = WorkQueue("explanations", self._explain, workers=4, before=releases.go_first)
+
+    async def run(self) -> None:
+        await self._work.run()
+
+    def notice(self, uid: str) -> None:
+        pod, verdict = self._engine.state.pods.get(uid), self._engine.verdict(uid)
+        if pod and verdict:
+            if uid not in self._told:
+                # The annotation is how a pod counts once across restarts.
+                marked = filter(None, pod.metadata.annotations.get(WAITED_FOR, "").split(","))
+                self._told[uid] = _Told(counted=set(marked))
+            self._told[uid].waited_for |= verdict.quotas
+            self._work.add(uid, _GRACE_SECONDS.get(verdict.reason, 0))
+        elif uid in self._told or (pod and pod.shown_waiting):
+            self._work.add(uid)
+
+    async def _explain(self, uid: str) -> None:
+        pod, verdict = self._engine.state.pods.get(uid), self._engine.verdict(uid)
+        told = self._told.get(uid) or _Told()
+        try:
+            if pod and verdict:
+                await self._show_waiting(pod, verdict, told)
+                return
+            self._count(told, set(told.waited_for))
+            if pod and pod.gated and not pod.metadata.deletion_timestamp and not pod.finished:
+                self._work.add(uid, 0.2)  # Its release is on the way, or is about to be rolled back.
+                return
+            if pod and not pod.gated and (told.cause or pod.shown_waiting):
+                message = "The pod no longer waits for a GPUQuota."
+                await self._write(pod, "True", _ADMITTED, message)
+                if told.cause:
+                    self._recorder.record(pod, _ADMITTED, message)
+        except ApiError as error:
+            if error.code not in (404, 422):  # The pod is gone, or another one has its name.
+                raise
+        if self._engine.verdict(uid) is None:
+            self._told.pop(uid, None)
+
+    async def _show_waiting(self, pod: Pod, verdict: Verdict, told: _Told) -> None:
+        shown = pod.condition(ADMITTED)
+        # A new leader has only the pod to tell it what was said before.
+        news = told.cause != verdict.cause if told.cause else not (shown and shown.reason == verdict.reason)
+        outdated = (told.cause is None or verdict.live) and shown is not None and shown.message != verdict.message
+        waited_for = told.waited_for | told.counted
+        if news or outdated or waited_for != told.counted:
+            marks = {WAITED_FOR: ",".join(sorted(waited_for))} if waited_for else {}
+            await self._write(pod, "False", verdict.reason, verdict.message, marks)
+            self._count(told, waited_for)
+        told.cause = verdict.cause
+        if news:
+            self._recorder.record(pod, verdict.reason, verdict.message, warning=True)
+
+    def _count(self, told: _Told, quotas: set[str]) -> None:
+        self._denials.count(quotas - told.counted)
+        told.counted |= quotas
+
+    async def _write(self, pod: Pod, status: str, reason: str, message: str, marks: Json | None = None) -> None:
+        condition: Json = {"type": ADMITTED, "status": status, "reason": reason, "message": message}
+        shown = pod.condition(ADMITTED)
+        if shown is None or shown.status != status:
+            condition["lastTransitionTime"] = timestamp(time.time())
+        metadata = {"uid": pod.metadata.uid} | ({"annotations": marks} if marks else {})
+        patch = {"metadata": metadata, "status": {"conditions": [condition]}}
+        await self._client.patch(PODS.path_of(pod, "status"), patch, Patch.STRATEGIC)

@@ -1,0 +1,112 @@
+"""Writes each quota's status, at most once a second."""
+
+import time
+from dataclasses import dataclass
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from gpuquota._api.meta import Condition, Json, Object, find_condition, timestamp
+from gpuquota._api.quota import GPUQuota, QuotaStatus
+from gpuquota._engine.engine import Engine
+from gpuquota._kube.client import ApiError, Client
+from gpuquota._kube.resources import QUOTAS
+from gpuquota._kube.work import WorkQueue
+from gpuquota._manager.writers.events import Recorder
+from gpuquota._manager.writers.releases import Releases
+
+_log = structlog.get_logger()
+
+_INTERVAL_SECONDS = 1.0
+# A status costs the API server as much as a release, and in a rush its figures are stale at once.
+_RUSHED_INTERVAL_SECONDS = 5.0
+_LONGEST_INTERVAL_SECONDS = 600.0
+
+
+def stamped(conditions: tuple[Condition, ...], stored: tuple[Condition, ...], generation: int) -> tuple[Condition, ...]:
+    """Conditions with their times: one that keeps its status keeps its time."""
+
+    def stamp(condition: Condition) -> Condition:
+        old = find_condition(stored, condition.type)
+        since = old.last_transition_time if old and old.status == condition.status else None
+        return replace(condition, last_transition_time=since or timestamp(time.time()), observed_generation=generation)
+
+    return tuple(map(stamp, conditions))
+
+
+def _announce(recorder: Recorder, subject: Object, new: tuple[Condition, ...], old: tuple[Condition, ...]) -> None:
+    """Post an Event for each warning that has just come on."""
+    for condition in new:
+        before = find_condition(old, condition.type)
+        if condition.type != "Ready" and before is None:
+            recorder.record(subject, condition.reason, condition.message, warning=True)
+
+
+@dataclass(slots=True)
+class _Written:
+    status: QuotaStatus
+    at: float
+    # How long to leave the same status alone if someone else overwrites it.
+    patience: float = _INTERVAL_SECONDS
+
+
+class Statuses:
+    def __init__(self, client: Client, engine: Engine, recorder: Recorder, releases: Releases) -> None:
+        self._client, self._engine, self._recorder, self._releases = client, engine, recorder, releases
+        self._written: dict[str, _Written] = {}
+        self._work = WorkQueue("statuses", self._write, workers=2, before=releases.go_first)
+
+    async def run(self) -> None:
+        await self._work.run()
+
+    def notice(self, key: str) -> None:
+        last = self._written.get(key)
+        self._work.add(key, last.at + _INTERVAL_SECONDS - time.monotonic() if last else 0)
+
+    def _can_wait(self, last: _Written, source: GPUQuota) -> bool:
+        edited = source.status.observed_generation != source.metadata.generation
+        return self._releases.rushed and not edited and time.monotonic() < last.at + _RUSHED_INTERVAL_SECONDS
+
+    async def _write(self, key: str) -> None:
+        self._engine.settle(time.time())
+        quota = self._engine.state.quotas.by_key.get(key)
+        if quota is None:
+            self._written.pop(key, None)
+            return
+        source, last = quota.source, self._written.get(key)
+        if last and self._can_wait(last, source):
+            self._work.add(key, _INTERVAL_SECONDS)
+            return
+        stored, counted = source.status, self._engine.status(key)
+        wanted = replace(
+            counted,
+            admission_denials=stored.admission_denials,
+            last_denial=stored.last_denial,
+            conditions=stamped(counted.conditions, stored.conditions, source.metadata.generation),
+        )
+        if wanted == stored and (last is None or last.status == counted):
+            return
+        # The same figures again mean that another controller writes this status too. Do not chase it.
+        repeat = last is not None and last.status == counted
+        if last and (wait := last.at + (last.patience if repeat else _INTERVAL_SECONDS) - time.monotonic()) > 0:
+            self._work.add(key, wait)
+            return
+        if repeat:
+            _log.warning("another controller overwrites this quota's status", name=key)
+
+        status: Json = msgspec.to_builtins(replace(wanted, admission_denials=None, last_denial=None))
+        status["used"] = dict.fromkeys(stored.used) | wanted.used
+        metadata = {"uid": source.metadata.uid}
+        if stored.admission_denials is None:
+            status["admissionDenials"] = 0
+            metadata["resourceVersion"] = source.metadata.resource_version
+        try:
+            await self._client.patch(QUOTAS.path_of(source, "status"), {"metadata": metadata, "status": status})
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return
+        patience = min(last.patience * 4, _LONGEST_INTERVAL_SECONDS) if last and repeat else _INTERVAL_SECONDS
+        self._written[key] = _Written(counted, time.monotonic(), patience)
+        _announce(self._recorder, source, counted.conditions, last.status.conditions if last else stored.conditions)

@@ -1,0 +1,165 @@
+"""Writes the engine's releases, and rolls back those that are certain not to have landed."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+import structlog
+
+from gpuquota._api.core import Pod
+from gpuquota._api.dra import ResourceClaim
+from gpuquota._api.names import GANG_RELEASE, RESERVATION
+from gpuquota._charges.reservation import encode_reservation, same_reservation
+from gpuquota._cluster.feed import Feed
+from gpuquota._engine.decisions import Release
+from gpuquota._engine.engine import Engine
+from gpuquota._kube.client import ApiError, Client, KubeError, Patch
+from gpuquota._kube.patches import annotate, apply_pin, lift_gate, operation, unchanged_since
+from gpuquota._kube.resources import PODS
+from gpuquota._manager.metrics import Metrics
+from gpuquota._manager.writers.claim_swap import swap_claim
+from gpuquota._manager.writers.events import Recorder
+from gpuquota._manager.writers.retry import until_answered
+
+_Result = TypeVar("_Result")
+_log = structlog.get_logger()
+
+_MOST_IN_FLIGHT = 16
+_MOST_DELAY_SECONDS = 0.25
+_RUSH_PER_SECOND = 50
+
+
+class Releases:
+    def __init__(
+        self, client: Client, engine: Engine, feed: Feed, epoch: str, recorder: Recorder, metrics: Metrics
+    ) -> None:
+        self._client, self._engine, self._feed, self._epoch = client, engine, feed, epoch
+        self._recorder, self._metrics = recorder, metrics
+        self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        self._in_flight = 0
+        self._lull = asyncio.Event()
+        self._lull.set()
+        self._one_read = asyncio.Lock()
+        self._unconfirmed: list[Release] = []
+        self._latest: deque[float] = deque(maxlen=_RUSH_PER_SECOND)
+
+    @property
+    def rushed(self) -> bool:
+        return len(self._latest) == _RUSH_PER_SECOND and time.monotonic() - self._latest[0] < 1
+
+    async def go_first(self) -> None:
+        """For writes that matter less: wait for a pause in the releases, but not for long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_MOST_DELAY_SECONDS):
+                await self._lull.wait()
+
+    async def confirm_uncovered(self, releases: list[Release]) -> list[Release]:
+        """Of these, and any that gathered meanwhile, those that a fresh read also finds uncovered."""
+        self._unconfirmed += releases
+        async with self._one_read:
+            batch, self._unconfirmed = self._unconfirmed, []
+            if not batch:
+                return []
+            try:
+                covered = await until_answered(lambda: self._feed.covered_in_fact(each.pod for each in batch))
+            except ApiError as error:
+                for release in batch:
+                    self._roll_back(release, str(error))
+                return []
+            if any(covered):
+                await asyncio.sleep(0.05)  # for the watch to catch up
+        for release, is_covered in zip(batch, covered, strict=True):
+            if is_covered:
+                self._roll_back(release)
+        return [release for release, is_covered in zip(batch, covered, strict=True) if not is_covered]
+
+    async def write(self, release: Release) -> None:
+        pod = release.pod
+        self._latest.append(time.monotonic())
+        try:
+            self._in_flight += 1
+            self._lull.clear()
+            try:
+                await self._write(release)
+            finally:
+                self._in_flight -= 1
+                if not self._in_flight:
+                    self._lull.set()
+        except ApiError as error:
+            await self._recover(release, error)
+            return
+        _log.info("released", name=pod.key)
+        if pod.gated:
+            self._metrics.wait_seconds.observe(max(time.time() - pod.metadata.created, 0))
+        if release.audit:
+            self._metrics.audited.inc()
+            self._recorder.record(
+                pod, "QuotaAudit", f"Let through by a quota in Audit: {release.audit.message}", warning=True
+            )
+
+    async def _write(self, release: Release) -> None:
+        pod = latest = release.pod
+        for narrowing in release.narrowings:
+            latest = await self._send(
+                partial(swap_claim, self._client, self._feed.resource(ResourceClaim), latest, narrowing)
+            )
+        patch = [
+            *unchanged_since(pod),
+            *annotate(latest, RESERVATION, encode_reservation(pod, release.reservation)),
+            *(
+                [operation("add", ["metadata", "annotations", GANG_RELEASE], mark)]
+                if (mark := release.gang_mark)
+                else ()
+            ),
+            *apply_pin(pod, release.pin),
+            *lift_gate(pod),
+        ]
+        await self._send(lambda: self._client.patch(PODS.path_of(pod), patch, Patch.JSON, fieldManager=self._epoch))
+
+    async def _send(self, call: Callable[[], Awaitable[_Result]]) -> _Result:
+        """A slot is held for one try, so that pods whose writes keep failing do not stop the others."""
+
+        async def attempt() -> _Result:
+            async with self._slots:
+                return await call()
+
+        return await until_answered(attempt)
+
+    async def _recover(self, release: Release, error: ApiError) -> None:
+        """A failed test and a repeat of a success give the same error, so only a fresh read can tell."""
+        pod, uid = release.pod, release.pod.metadata.uid
+        while True:
+            try:
+                fresh = await self._client.find(PODS.path_of(pod), Pod)
+                break
+            except KubeError:
+                await asyncio.sleep(1)
+        if (
+            fresh is None
+            or fresh.metadata.uid != uid
+            or (not fresh.gated and same_reservation(fresh, release.reservation))
+        ):
+            return
+        if fresh.metadata.resource_version == pod.metadata.resource_version or error.code not in (404, 409, 422):
+            self._roll_back(release, str(error))
+            return
+        # It keeps its room until the engine has seen the change, and can decide on that.
+        for _ in range(100):
+            if self._engine.state.pods.get(uid) is not pod:
+                break
+            await asyncio.sleep(0.01)
+        # An admin may have lifted the gate: then the engine must not think, even briefly, that the pod waits.
+        while not fresh.gated and (cached := self._engine.state.pods.get(uid)) and cached.gated:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        self._roll_back(release)
+
+    def _roll_back(self, release: Release, failure: str | None = None) -> None:
+        if failure:
+            self._metrics.release_failures.inc()
+            _log.warning("cannot release", name=release.pod.key, error=failure)
+        self._engine.roll_back(release, time.time(), failure)
+        self._feed.changed.set()

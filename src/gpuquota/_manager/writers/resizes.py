@@ -1,0 +1,137 @@
+"""The leader's side of the resize gate: it answers each ResizeRequest, applies held ones, and clears up."""
+
+import time
+
+from msgspec.structs import replace
+
+from gpuquota._api.core import Pod
+from gpuquota._api.meta import Json
+from gpuquota._api.resize import Grant, PodSize, ResizeRequest, ResizeStatus, Sizes
+from gpuquota._cluster.feed import Feed
+from gpuquota._engine.admission.resizes import GRANT_SECONDS, RESIZE_PREFIX, is_wanted
+from gpuquota._engine.engine import Engine
+from gpuquota._kube.client import ApiError, Client, Patch
+from gpuquota._kube.patches import operation
+from gpuquota._kube.resources import PODS, RESIZE_REQUESTS
+from gpuquota._kube.work import WorkQueue
+from gpuquota._manager.writers.denials import Denials
+from gpuquota._manager.writers.events import Recorder
+
+
+class ResizeWriter:
+    def __init__(
+        self, client: Client, engine: Engine, feed: Feed, epoch: str, denials: Denials, recorder: Recorder
+    ) -> None:
+        self._client, self._engine, self._feed, self._epoch = client, engine, feed, epoch
+        self._denials, self._recorder = denials, recorder
+        self._causes: dict[str, object] = {}
+        self.work = WorkQueue("resizes", self._sync, workers=16)
+
+    async def _sync(self, uid: str) -> None:
+        engine, now = self._engine, time.time()
+        engine.settle(now)
+        request, pod = engine.state.resize_requests.get(uid), engine.state.pods.get(uid)
+        grant = engine.accounts.grant(pod) if pod else None
+        if pod and grant and now >= grant.granted_at.timestamp() + GRANT_SECONDS:
+            await self._expire(pod, grant, request)
+        elif request is None or pod is None:
+            self._causes.pop(uid, None)  # The garbage collector takes a request whose pod is gone.
+        elif pod.finished or pod.metadata.deletion_timestamp:
+            await self._end(request, pod, "the pod has ended")
+        elif grant is None and not is_wanted(request, pod, now):
+            await self._delete(request)
+        else:
+            await self._answer(request, pod, grant, now)
+
+    async def _answer(self, request: ResizeRequest, pod: Pod, grant: Grant | None, now: float) -> None:
+        uid, size, stored = pod.metadata.uid, request.spec.size, request.status
+        verdict = self._engine.verdict(RESIZE_PREFIX + uid)
+        status = ResizeStatus(
+            "Ended", observed_generation=request.metadata.generation, grant=grant, waited_for=stored.waited_for
+        )
+        granted = (
+            size is not None and is_wanted(request, pod, now) and self._engine.resizes.allows(grant, pod, size, now)
+        )
+        news = False
+        if granted:
+            status = replace(status, phase="Granted")
+        elif verdict:
+            news = self._causes[uid] != verdict.cause if uid in self._causes else stored.reason != verdict.reason
+            message = verdict.message if news or not stored.message else stored.message
+            waited_for = tuple(sorted({*stored.waited_for, *verdict.quotas}))
+            status = replace(
+                status, phase="Waiting", reason=verdict.reason.value, message=message, waited_for=waited_for
+            )
+        elif is_wanted(request, pod, now):
+            return  # The engine has yet to decide.
+        if status != stored:
+            await self._write_status(request, status)
+            self._denials.count(set(status.waited_for) - set(stored.waited_for))
+        if verdict:
+            self._causes[uid] = verdict.cause
+            if news:
+                self._recorder.record(pod, "ResizeHeld", verdict.message, warning=True)
+        # The watch brings the written status back here, so only a stored grant is ever applied.
+        if size and granted and request.spec.held and status == stored:
+            await self._apply(request, pod, size)
+
+    async def _apply(self, request: ResizeRequest, pod: Pod, size: PodSize) -> None:
+        def resources(sizes: Sizes) -> Json:
+            return {"requests": sizes.requests, "limits": sizes.limits}
+
+        spec: Json = {
+            field: [{"name": each.name, "resources": resources(each)} for each in containers]
+            for field, containers in (("containers", size.containers), ("initContainers", size.init_containers))
+            if containers
+        }
+        if size.pod:
+            spec["resources"] = resources(size.pod)
+        patch = {"metadata": {"uid": pod.metadata.uid, "resourceVersion": pod.metadata.resource_version}, "spec": spec}
+        try:
+            await self._client.patch(PODS.path_of(pod, "resize"), patch, Patch.STRATEGIC, fieldManager=self._epoch)
+        except ApiError as error:
+            if error.code in (404, 409, 429) or error.code >= 500 or "gpuquota" in str(error):
+                raise
+            await self._end(request, pod, str(error))
+        else:
+            self._recorder.record(pod, "ResizeApplied", "The held resize has been applied.")
+
+    async def _end(self, request: ResizeRequest, pod: Pod, cause: str) -> None:
+        if request.spec.size is None:
+            if pod.finished:
+                await self._delete(request)
+            return
+        patch = {
+            "metadata": {"resourceVersion": request.metadata.resource_version},
+            "spec": {"size": None, "held": None},
+        }
+        await self._client.patch(RESIZE_REQUESTS.path_of(request), patch)
+        if request.spec.held and request.spec.size != PodSize.of(pod):
+            self._recorder.record(
+                pod, "ResizeFailed", f"The held resize can no longer be applied: {cause}", warning=True
+            )
+
+    async def _expire(self, pod: Pod, grant: Grant, request: ResizeRequest | None) -> None:
+        """No request can use this grant any more. If one did, the watch is about to say so."""
+        uid = pod.metadata.uid
+        fresh = await self._client.find(PODS.path_of(pod), Pod)
+        if fresh and fresh.metadata.uid == uid and fresh.metadata.generation == grant.pod_generation:
+            if request and request.status.grant:
+                await self._write_status(request, replace(request.status, grant=None))
+            if self._engine.accounts.grants.get(uid) is grant:
+                del self._engine.accounts.grants[uid]
+            self._engine.state.touch([uid])
+            self._feed.changed.set()
+
+    async def _write_status(self, request: ResizeRequest, status: ResizeStatus) -> None:
+        patch = [
+            operation("replace", ["metadata", "resourceVersion"], request.metadata.resource_version),
+            operation("add", ["status"], status),
+        ]
+        await self._client.patch(
+            RESIZE_REQUESTS.path_of(request, "status"), patch, Patch.JSON, fieldManager=self._epoch
+        )
+
+    async def _delete(self, request: ResizeRequest) -> None:
+        unchanged = {"resourceVersion": request.metadata.resource_version}
+        await self._client.delete(RESIZE_REQUESTS.path_of(request), preconditions=unchanged)

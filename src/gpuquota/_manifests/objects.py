@@ -1,0 +1,161 @@
+"""Finds the objects in files, directories and standard input, as `kubectl apply -f` does."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from gpuquota._api.budget import CostBudget
+from gpuquota._api.core import Pod
+from gpuquota._api.errors import UserError
+from gpuquota._api.meta import Object
+from gpuquota._api.quota import GPUQuota
+from gpuquota._engine.budgets.periods import zone_of
+from gpuquota._kube.kinds import ENGINE_KINDS
+from gpuquota._kube.resources import DEPLOYMENTS, Resource
+from gpuquota._manifests.convert import FieldPath, convert, mistake, read_file, read_stream, suggestion
+from gpuquota._manifests.yaml import Document, read_documents
+from gpuquota._views.workloads import Workload
+
+MOST_BYTES = 64 * 2**20
+_SUFFIXES = (".json", ".yaml", ".yml")
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+class PriorityClass(Object, frozen=True):
+    value: int = 0
+    global_default: bool = False
+
+
+PRIORITY_CLASSES = Resource("PriorityClass", "priorityclasses", "scheduling.k8s.io")
+WORKLOAD_KINDS = (
+    DEPLOYMENTS,
+    Resource("StatefulSet", "statefulsets", "apps"),
+    Resource("ReplicaSet", "replicasets", "apps"),
+    Resource("Job", "jobs", "batch"),
+)
+_KINDS: dict[str, tuple[Resource, type[Object]]] = {
+    **{resource.kind: (resource, shape) for shape, resource in ENGINE_KINDS.items()},
+    **{resource.kind: (resource, Workload) for resource in WORKLOAD_KINDS},
+    PRIORITY_CLASSES.kind: (PRIORITY_CLASSES, PriorityClass),
+}
+_CLUSTER_SCOPED = {"Namespace", "Node", "DeviceClass", "ResourceSlice", "DeviceTaintRule", PRIORITY_CLASSES.kind}
+
+
+@dataclass
+class Manifests:
+    namespace: str
+    objects: list[Object] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    empty_sources: list[str] = field(default_factory=list)
+
+    def add(self, data: bytes, source: str) -> None:
+        document = None
+        for document in read_documents(data, source):
+            self._add(document, document.value, (), {})
+        if document is None:
+            self.empty_sources.append(source)
+
+    def _add(self, document: Document, value: Any, path: FieldPath, implied: dict[str, str]) -> None:
+        if not isinstance(value, dict):
+            raise mistake(document, path, "expected a Kubernetes object, with apiVersion and kind")
+        version, kind = (_text_field(document, implied | value, path, name) for name in ("apiVersion", "kind"))
+        if (
+            kind.endswith("List")
+            and isinstance(value.get("items") or [], list)
+            and (kind == "List" or "items" in value)
+        ):
+            if len(path) > 2:
+                raise mistake(document, path, "lists are nested too deeply")
+            if kind == "List" and "items" not in value:
+                raise mistake(document, path, "items is missing")
+            # The API server leaves the kind out of a PodList's items.
+            implied = {} if kind == "List" else {"apiVersion": version, "kind": kind.removesuffix("List")}
+            for index, item in enumerate(value["items"] or ()):
+                self._add(document, item, (*path, "items", index), implied)
+        elif shape := _shape(document, path, version, kind):
+            value["kind"] = kind
+            self.objects.append(self._completed(document, path, value, convert(document, shape, path)))
+        else:
+            self.skipped[kind] += 1
+
+    def _completed(self, document: Document, path: FieldPath, value: dict[str, Any], item: Object) -> Object:
+        meta = item.metadata
+        prefix = (value.get("metadata") or {}).get("generateName")
+        if not meta.name and not (prefix and isinstance(prefix, str)):
+            raise mistake(document, (*path, "metadata"), "name is missing")
+        for name, pattern in (
+            ("name", _NAMESPACE if value["kind"] == "Namespace" else _NAME),
+            ("namespace", _NAMESPACE),
+        ):
+            if (given := getattr(meta, name)) and not (meta.uid or pattern.fullmatch(given)):
+                problem = f"{given[:80]!r} is not a valid name; use lower-case letters, digits and dashes"
+                raise mistake(document, (*path, "metadata", name), problem)
+        if isinstance(item, GPUQuota) and (item.spec.selector is None) == (item.spec.namespace_ref is None):
+            raise mistake(document, (*path, "spec"), "exactly one of selector or namespaceRef must be set")
+        if isinstance(item, CostBudget) and not zone_of(item.spec):
+            raise mistake(document, (*path, "spec", "timeZone"), "must be a time zone such as Europe/Berlin")
+        if isinstance(item, Pod) and not item.spec.containers:
+            raise mistake(document, (*path, "spec"), "containers is missing")
+        if isinstance(item, Workload) and not item.spec.template.spec.containers:
+            raise mistake(document, (*path, "spec", "template", "spec"), "containers is missing")
+        name = meta.name or f"{prefix}{len(self.objects) + 1}"
+        namespace = "" if value["kind"] in _CLUSTER_SCOPED else meta.namespace or self.namespace
+        return replace(item, metadata=replace(meta, name=name, namespace=namespace))
+
+
+def _text_field(document: Document, value: dict[str, Any], path: FieldPath, name: str) -> str:
+    if isinstance(found := value.get(name), str) and found:
+        return found
+    for key in value.keys() - {name}:
+        if hint := suggestion(key, [name]):
+            raise mistake(document, (*path, key), f"no such field{hint}")
+    raise mistake(document, path, f"{name} is missing")
+
+
+def _shape(document: Document, path: FieldPath, api_version: str, kind: str) -> type[Object] | None:
+    """None for a kind that has no bearing on quotas."""
+    group, _, version = api_version.rpartition("/")
+    if kind not in _KINDS:
+        if not (kind.isascii() and kind.replace("-", "").isalnum()):
+            raise mistake(document, (*path, "kind"), f"{kind[:80]!r} is not a kind{suggestion(kind, _KINDS)}")
+        siblings = (name for name, (resource, _) in _KINDS.items() if resource.group == group)
+        if hint := suggestion(kind, siblings, cutoff=0.8):
+            raise mistake(document, (*path, "kind"), f"{api_version} has no kind {kind}{hint}")
+        return None
+    resource, shape = _KINDS[kind]
+    if group == resource.group and version in resource.versions:
+        return shape
+    # Other projects have kinds named Job and PodGroup. Their groups have a dot, and differ from this by more.
+    if "." in group and not suggestion(group, [resource.group], cutoff=0.95 if "k8s.io" in group else 0.85):
+        return None
+    raise mistake(document, (*path, "apiVersion"), f"cannot read {kind} in {api_version}; use {resource.api_version}")
+
+
+def read_manifests(paths: Sequence[Path], namespace: str, *, recursive: bool = False) -> Manifests:
+    manifests = Manifests(namespace)
+    for given in paths:
+        if str(given) == "-":
+            manifests.add(read_stream(sys.stdin.buffer, "stdin", MOST_BYTES), "stdin")
+            continue
+        for path in _files(given, recursive):
+            manifests.add(read_file(path, MOST_BYTES), str(path))
+    if not (manifests.objects or manifests.skipped):
+        raise UserError(f"no objects in {', '.join('stdin' if str(each) == '-' else str(each) for each in paths)}")
+    return manifests
+
+
+def _files(path: Path, recursive: bool) -> Iterator[Path]:
+    if path.is_dir():
+        found = path.rglob("*") if recursive else path.glob("*")
+        yield from sorted(each for each in found if each.suffix in _SUFFIXES and each.is_file())
+    elif "," in str(path) and not path.exists():
+        yield from (each for part in str(path).split(",") for each in _files(Path(part), recursive))
+    else:
+        yield path

@@ -1,0 +1,147 @@
+"""What looks wrong in the quotas and the hardware, each with its fix."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gpuquota._api.config import Config
+from gpuquota._devices.cards import is_model
+from gpuquota._devices.plugins import HAMI_RESOURCES, is_gpu_resource
+from gpuquota._engine.model.quotas import Quota, covers
+from gpuquota._views.explain import cards_held
+from gpuquota._views.fleet import fleet
+from gpuquota._views.shapes import DeviceGroup, Finding, counted, some
+from gpuquota._views.snapshot import FITS, Snapshot
+from gpuquota._views.wording import flatten
+
+_GPU_LIKE = re.compile(r"gpu|cuda|mig-|accel|neuron|gaudi|ascend|\b[tnx]pu|\b[dm][cl]u", re.IGNORECASE)
+_RELEASE_SECONDS = 60
+
+
+def looks_like_uncounted_gpu(resource: str, config: Config) -> bool:
+    return (
+        "/" in resource
+        and _GPU_LIKE.search(resource.rpartition("/")[2]) is not None
+        and resource not in HAMI_RESOURCES
+        and not is_gpu_resource(resource, config)
+    )
+
+
+def findings(snapshot: Snapshot) -> Iterator[Finding]:
+    groups, quotas = fleet(snapshot), sorted(snapshot.engine.state.quotas, key=lambda each: each.key)
+    total = sum(each.total for each in groups)
+    yield from list(_hardware(snapshot, groups)) or [
+        Finding("devices", "ok", f"{counted(total, 'GPU')} found, all of known model and size.")
+    ]
+    yield from [each for quota in quotas for each in _quota(snapshot, quota, groups)] or [
+        Finding("quotas", "ok", f"{counted(len(quotas), 'GPUQuota')}, with nothing amiss.")
+    ]
+    promised = _guaranteed(snapshot)
+    if groups and promised > total and not snapshot.engine.state.fleet.pools:
+        message = f"Quotas guarantee {promised} GPUs in all, and the cluster has {total}."
+        yield Finding("quotas", "warning", message, "Lower some guaranteedGPUCount, or add GPUs.")
+    overdue = [
+        f"{each.namespace}/{each.name}"
+        for each in snapshot.queue()
+        if each.reason == FITS and snapshot.now - each.since.timestamp() > _RELEASE_SECONDS
+    ]
+    if overdue:
+        fix = "If they stay gated, read the manager's log and the pods' Events."
+        yield Finding("queue", "warning", f"These pods fit, and are still gated: {some(overdue)}.", fix)
+
+
+def _guaranteed(snapshot: Snapshot) -> int:
+    """At least this much: a selector may overlap other scopes, so only separate namespaces are added up."""
+    by_namespace: dict[str | None, int] = defaultdict(int)
+    for spec in (each.spec for each in snapshot.engine.state.quotas.teams):
+        by_namespace[spec.namespace_ref] = max(by_namespace[spec.namespace_ref], spec.guaranteed_gpu_count or 0)
+    return max(by_namespace.pop(None, 0), sum(by_namespace.values()))
+
+
+def _hardware(snapshot: Snapshot, groups: list[DeviceGroup]) -> Iterator[Finding]:
+    state = snapshot.engine.state
+    if not groups and not state.fleet.pools:
+        fix = "Install the vendor's device plugin or DRA driver. For pools scaled to zero, set nodePools in the config."
+        yield Finding("devices", "warning", "No node offers a GPU.", fix)
+    for group in groups:
+        what = f"{counted(group.total, 'GPU')} ({group.model or group.source}) on {some(group.nodes) or 'no node'}"
+        if group.vram_bytes is None or group.model is None:
+            yield Finding(
+                "devices",
+                "warning",
+                f"The {'size' if group.vram_bytes is None else 'model'} of {what} is unknown, "
+                "so a quota that depends on it keeps pods off them.",
+                f"Add this to the config: cards: [{{model: {group.model}, vram: SIZE}}]"
+                if group.model
+                else "Label the nodes (nvidia.com/gpu.product, nvidia.com/gpu.memory), or describe the cards under "
+                "resources, drivers or defaultVRAM in the config.",
+            )
+        if group.unhealthy:
+            message = f"Unhealthy, or on a node that is not ready: {group.unhealthy} of {what}."
+            yield Finding("devices", "warning", message, "Repair or drain the nodes. Held GPUs count until released.")
+
+    uncounted: dict[str, list[str]] = defaultdict(list)
+    for name, node in snapshot.nodes.items():
+        for resource in node.status.capacity:
+            if looks_like_uncounted_gpu(resource, state.config):
+                uncounted[resource].append(name)
+    for resource, nodes in sorted(uncounted.items()):
+        message = f"Resource {resource} on {some(nodes)} looks like a GPU, and no quota counts it."
+        yield Finding("devices", "warning", message, f"Add this to the config: resources: [{{name: {resource}}}]")
+    for driver in sorted({driver for driver, _ in state.inventory.pools} - state.inventory.gpu_drivers):
+        if _GPU_LIKE.search(driver):
+            message = f"DRA driver {driver} looks like it offers GPUs, and no quota counts them."
+            yield Finding("devices", "warning", message, f"Add this to the config: drivers: [{{name: {driver}}}]")
+
+
+def _quota(snapshot: Snapshot, quota: Quota, groups: list[DeviceGroup]) -> Iterator[Finding]:
+    state, spec = snapshot.engine.state, quota.spec
+
+    def warning(message: str, fix: str) -> Finding:
+        return Finding("quotas", "warning", f"GPUQuota {quota.key} {message}", fix)
+
+    namespaces = [name for name, labels in state.namespaces.items() if covers(spec, name, labels, labels)]
+    if spec.namespace_ref in state.config.exempt:
+        fix = f"Take {spec.namespace_ref} out of exemptNamespaces in the config, or delete the quota."
+        yield warning("covers an exempt namespace, and so binds nothing.", fix)
+    elif spec.selector is None and not namespaces:
+        yield warning(f"matches nothing: there is no namespace {spec.namespace_ref}.", "Correct its namespaceRef.")
+    elif spec.selector and spec.selector_target == "Namespaces" and not namespaces:
+        yield warning("matches no namespace.", "Correct its selector, or label the namespaces.")
+    elif spec.selector and spec.selector_target == "Pods" and not quota.members:
+        fix = "Correct its selector, or label the pods."
+        if namespaces:
+            fix = f"Its selector matches namespace {min(namespaces)}: set selectorTarget: Namespaces."
+        yield warning("matches no pod.", fix)
+
+    total = sum(each.total for each in groups)
+    if groups and not state.fleet.pools:
+        if spec.gpu_count > total:
+            fix = "Lower gpuCount. If an autoscaler adds nodes, set nodePools in the config."
+            yield warning(f"promises {spec.gpu_count} GPUs, and the cluster has {total}.", fix)
+        for cap in spec.models:
+            have = sum(each.total for each in groups if is_model(cap.model, each.model or ""))
+            if cap.gpu_count > have or not have:
+                fix = "Lower the cap, or correct the model's name; gpuquota devices lists the models."
+                verb = f"promises {cap.gpu_count} of" if cap.gpu_count else "bans"
+                yield warning(f"{verb} model {cap.model}, and the cluster has {have}.", fix)
+
+    if spec.counting == "Devices":
+        accounts = snapshot.engine.accounts.open
+        sliced = sorted(
+            accounts[uid].pod.key
+            for uid in quota.members & accounts.keys()
+            for part in flatten(cards_held(snapshot.engine, accounts[uid]).values())
+            if any(use.cards and use.devices and use.cards < use.devices for charge in part for use in charge.gpus)
+        )
+        if sliced:
+            fix = "To count each by its share of the card, set counting: Fractions."
+            yield warning(f"counts slices as whole GPUs, for {some(sliced)}.", fix)
+    if quota.budget_key and quota.budget_key not in state.budgets:
+        yield warning(
+            f"names CostBudget {quota.budget_key}, which does not exist.", "Create it, or remove costBudgetRef."
+        )
+    for limit in quota.limits:
+        if limit.cap is not None and limit.used > limit.cap:
+            message = f"is over its limit: {limit.show(limit.used)} of {limit.name} {limit.show(limit.cap)} is in use."
+            yield warning(message, "Raise the limit or end some pods. Nothing is evicted for this.")

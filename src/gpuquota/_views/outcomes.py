@@ -1,0 +1,159 @@
+"""Reads a plan out of an engine that has been shown the pods of some files."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpuquota._api.budget import CostBudget
+from gpuquota._api.core import Pod
+from gpuquota._api.meta import Object
+from gpuquota._api.quota import GPUQuota
+from gpuquota._charges.arithmetic import pod_compute
+from gpuquota._charges.charge import Bound, Charge, exactly
+from gpuquota._charges.demand import MissingError
+from gpuquota._charges.plugin_charge import extended_resources
+from gpuquota._engine.decisions import Eviction, Release
+from gpuquota._engine.engine import Decision, Engine
+from gpuquota._engine.fitting.fit import widest
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._views.costs import dollars, most_per_hour
+from gpuquota._views.explain import cards_held
+from gpuquota._views.findings import looks_like_uncounted_gpu
+from gpuquota._views.shapes import Outcome, Plan, Planned
+from gpuquota._views.snapshot import quota_view
+from gpuquota._views.wording import brief_text, flatten
+from gpuquota._views.workloads import owner_of
+
+
+class _Fate(NamedTuple):
+    outcome: Outcome
+    # By claim, and under the pod's uid what it holds by itself. None if that is unknown.
+    bounds: dict[str, Bound] | None
+    reason: str = ""
+    message: str = ""
+
+
+class Outcomes:
+    def __init__(self, engine: Engine, now: float) -> None:
+        self._engine, self._now = engine, now
+        self._releases: dict[str, Release] = {}
+        self._ended: dict[str, tuple[Pod, _Fate]] = {}
+
+    def reaches_webhook(self, pod: Pod) -> bool:
+        engine, state = self._engine, self._engine.state
+        return pod.metadata.namespace not in state.config.exempt and (
+            state.wants_devices(pod) or engine.is_in_gang(pod) or bool(state.concerned(pod).quotas)
+        )
+
+    def record(self, decision: Decision) -> None:
+        if isinstance(decision, Release) and decision.pod.gated:
+            self._releases[decision.pod.metadata.uid] = decision
+        elif isinstance(decision, Eviction):
+            for pod in decision.pods:
+                self._ended[pod.metadata.uid] = (
+                    pod,
+                    _Fate("Evict", self._bounds(pod), decision.reason, decision.message),
+                )
+
+    def refuse(self, pod: Pod, reason: str, message: str) -> None:
+        self._ended[pod.metadata.uid] = pod, _Fate("Refuse", self._bounds(pod), reason, message)
+
+    def plan(self, subjects: Sequence[Object], skipped: dict[str, int], notes: Sequence[str]) -> Plan:
+        """Covers the subjects, the quotas over them, and other pods that they would affect."""
+        state = self._engine.state
+        quotas = {state.quotas.by_key[each.key] for each in subjects if isinstance(each, GPUQuota)}
+        quotas.update(
+            q for each in subjects if isinstance(each, CostBudget) for q in state.quotas.naming_budget[each.key]
+        )
+        pods = {each.metadata.uid: each for each in subjects if isinstance(each, Pod)}
+        for uid, pod in state.pods.items():
+            if uid in self._releases or (pod.gated and not quotas.isdisjoint(state.concerned(pod).quotas)):
+                pods.setdefault(uid, pod)
+        pods |= {uid: pod for uid, (pod, _) in self._ended.items()}
+
+        alike: dict[Planned, list[str]] = defaultdict(list)
+        costs: dict[Outcome, dict[str, Fraction]] = defaultdict(dict)
+        unpriced = False
+        for pod in (state.pods.get(uid, pod) for uid, pod in pods.items()):
+            if fate := self._fate(pod):
+                charge = "unknown" if fate.bounds is None else brief_text(flatten(fate.bounds.values()))
+                prices = self._prices(pod, fate.bounds)
+                unpriced |= prices is None and charge != "no GPU" and state.coverage(pod.metadata).has_budget
+                costs[fate.outcome] |= prices or {}
+                kind, name = owner_of(pod)
+                row = pod.metadata.namespace, f"{kind.lower()}/{name}", fate.outcome
+                alike[Planned(*row, (), charge, _total(prices or {}), fate.reason, fate.message)].append(
+                    pod.metadata.name
+                )
+                quotas.update(state.concerned(pod).quotas)
+        running = costs["Start"] | costs["Running"]
+        shown = sorted(quotas, key=lambda each: each.key)
+        return Plan(
+            tuple(replace(row, pods=tuple(names)) for row, names in alike.items()),
+            tuple(quota_view(self._engine, each, self._now) for each in shown),
+            _total(running),
+            _total({key: cost for key, cost in costs["Wait"].items() if key not in running}),
+            skipped,
+            (
+                *notes,
+                *["The cost leaves out pods whose GPU has no rate in their CostBudget."] * unpriced,
+                *dict.fromkeys(self._notes(list(pods.values()), shown)),
+            ),
+        )
+
+    def _fate(self, pod: Pod) -> _Fate | None:
+        """None for a pod that had ended already."""
+        engine, uid = self._engine, pod.metadata.uid
+        if uid in self._ended:
+            return self._ended[uid][1]
+        if uid in engine.accounts.open:
+            release = self._releases.get(uid)
+            if release and release.audit:
+                message = f"Let through by a quota in Audit: {release.audit.message}"
+                return _Fate("Start", self._bounds(pod), "QuotaAudit", message)
+            return _Fate("Start" if release or not pod.status.phase else "Running", self._bounds(pod))
+        verdict = engine.verdict(uid)
+        return _Fate("Wait", self._bounds(pod), verdict.reason.value, verdict.message) if verdict else None
+
+    def _bounds(self, pod: Pod) -> dict[str, Bound] | None:
+        """What a pod holds, or else the most that it could be given."""
+        engine, uid = self._engine, pod.metadata.uid
+        if not engine.state.wants_devices(pod):
+            return {}
+        if (account := engine.accounts.open.get(uid)) and any((held := cards_held(engine, account)).values()):
+            return held
+        try:
+            wanted = widest(engine.accounts.demand(pod, templates=True))
+        except MissingError:
+            return None
+        claims = {each.name: engine.state.claim_key(pod, each) for each in pod.spec.resource_claims}
+        return {claims.get(entry) or f"{uid}/{entry}": bound for entry, bound in wanted.items()}
+
+    def _prices(self, pod: Pod, bounds: dict[str, Bound] | None) -> dict[str, Fraction] | None:
+        state = self._engine.state
+        keys = {quota.budget_key for quota in state.coverage(pod.metadata).quotas}
+        budgets = [state.budgets[key].spec for key in keys if key in state.budgets]
+        if not (budgets and bounds and any(charge.gpus for part in flatten(bounds.values()) for charge in part)):
+            return None
+        bounds = bounds | {f"{pod.metadata.uid} compute": exactly(Charge(compute=pod_compute(pod)))}
+        prices = {key: price for key, bound in bounds.items() if (price := most_per_hour(budgets, bound)) is not None}
+        return prices if len(prices) == len(bounds) else None
+
+    def _notes(self, pods: list[Pod], quotas: Iterable[Quota]) -> Iterator[str]:
+        state = self._engine.state
+        for quota in quotas:
+            if quota.spec.selector is None and quota.spec.namespace_ref not in state.namespaces:
+                yield f"GPUQuota {quota.key} covers namespace {quota.spec.namespace_ref!r}, and nothing here is in it."
+        for pod in pods:
+            for name in extended_resources(pod.spec):
+                if looks_like_uncounted_gpu(name, state.config) and not state.inventory.class_name_for(name):
+                    yield f"No quota counts {name}. Check its spelling, or list it under resources in the config."
+        if not state.fleet.hosts and not state.fleet.pools and any(map(state.wants_devices, pods)):
+            yield "There are no nodes here, so only a pod's own selector tells its GPU. Add them, or use --live."
+
+
+def _total(prices: dict[str, Fraction]) -> str | None:
+    return dollars(sum(prices.values(), Fraction(0))) if prices else None

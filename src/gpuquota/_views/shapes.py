@@ -1,0 +1,140 @@
+"""What people are shown. These shapes are also the output of `-o json` and `-o yaml`, and so are public."""
+
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from gpuquota._api.quota import camel_with_acronyms
+
+
+class View(msgspec.Struct, frozen=True, rename=camel_with_acronyms):
+    pass
+
+
+class Usage(View, frozen=True):
+    limit: str
+    used: float
+    cap: float | None
+    text: str
+
+
+class QuotaView(View, frozen=True):
+    namespace: str
+    name: str
+    covers: str
+    enforcement: str
+    usage: tuple[Usage, ...]
+    waiting_pods: int
+    warnings: tuple[str, ...]
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Waiting(View, frozen=True):
+    # None for a pod that waits for something other than room, and so holds no place.
+    position: int | None
+    namespace: str
+    name: str
+    priority: int
+    since: datetime
+    reason: str
+    message: str
+
+
+class HeldResize(Waiting, frozen=True):
+    change: str
+
+
+class BudgetView(View, frozen=True):
+    namespace: str
+    name: str
+    period: str
+    usage: Usage
+    burn_usd_per_hour: str
+    runs_out: bool
+    projection: str
+
+
+class Holding(View, frozen=True):
+    holder: str
+    amount: str
+
+
+class DeviceGroup(View, frozen=True):
+    model: str | None
+    # The extended resource or the DRA driver that offers them.
+    source: str
+    vram_bytes: int | None
+    size: str
+    total: int
+    held: int
+    unhealthy: int
+    nodes: tuple[str, ...]
+    taints: tuple[str, ...]
+    holders: tuple[Holding, ...]
+
+
+class QuotaVerdict(View, frozen=True):
+    quota: QuotaView
+    # None if the caller's rights do not reach far enough to tell.
+    has_room: bool | None
+    message: str
+    holders: tuple[Holding, ...]
+
+
+class Explanation(View, frozen=True):
+    namespace: str
+    name: str
+    state: Literal["Waiting", "Released", "Bound", "Ended"]
+    summary: str
+    asks: tuple[str, ...]
+    charge: tuple[str, ...]
+    quotas: tuple[QuotaVerdict, ...]
+    waiting: Waiting | None
+    ahead: tuple[str, ...]
+    advice: tuple[str, ...]
+
+
+Outcome: TypeAlias = Literal["Running", "Start", "Wait", "Refuse", "Evict"]
+
+
+class Planned(View, frozen=True):
+    """Pods of one workload that would fare alike."""
+
+    namespace: str
+    workload: str
+    outcome: Outcome
+    pods: tuple[str, ...]
+    charge: str
+    # For each pod, at most. None if no budget prices it.
+    usd_per_hour: str | None
+    reason: str
+    message: str
+
+
+class Plan(View, frozen=True):
+    workloads: tuple[Planned, ...]
+    quotas: tuple[QuotaView, ...]
+    # Of the pods that would run, and of those that would wait. A shared claim counts once.
+    usd_per_hour: str | None
+    waiting_usd_per_hour: str | None
+    skipped: dict[str, int]
+    notes: tuple[str, ...]
+
+
+class Finding(View, frozen=True):
+    check: str
+    level: Literal["ok", "warning", "error"]
+    message: str
+    fix: str = ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: list[str] | tuple[str, ...], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

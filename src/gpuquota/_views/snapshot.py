@@ -1,0 +1,194 @@
+"""An engine of one's own, run over a copy of the cluster. Its decisions are read, never carried out."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from gpuquota._api.config import Config
+from gpuquota._api.core import Node, Pod
+from gpuquota._api.meta import Object, timestamp
+from gpuquota._api.names import ADMITTED
+from gpuquota._api.quantity import Amount, parse, simplify
+from gpuquota._api.quota import QuotaSpec
+from gpuquota._engine.admission.resizes import RESIZE_PREFIX
+from gpuquota._engine.engine import Engine
+from gpuquota._engine.fitting.diagnosis import Reason
+from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.model.quotas import Quota, covers, effective_priority
+from gpuquota._views.costs import budget_view
+from gpuquota._views.shapes import BudgetView, HeldResize, QuotaView, Usage, Waiting
+from gpuquota._views.wording import size_change
+
+FITS = "Fits"
+_NOT_FOR_ROOM = (Reason.NEVER_FITS, Reason.CHARGE_UNKNOWN)
+
+
+class Snapshot:
+    """With anything `unseen`, a count of our own could be wrong, so what the manager wrote is shown instead."""
+
+    def __init__(self, config: Config, objects: Iterable[Object], now: float, unseen: tuple[str, ...] = ()) -> None:
+        self.now, self.unseen = now, unseen
+        self.engine = engine = Engine(config)
+        self.nodes: dict[str, Node] = {}
+        for item in objects:
+            engine.store(item)
+            if isinstance(item, Node):
+                self.nodes[item.key] = item
+        decisions = engine.decide(now)
+        self._gated = [pod for pod in engine.state.pods.values() if pod.gated]
+        names = (
+            *(pod.metadata.uid for pod in self._gated),
+            *(RESIZE_PREFIX + uid for uid in engine.state.resize_requests),
+        )
+        self._verdicts = {name: engine.verdict(name) for name in names}
+        if decisions or engine.accounts.grants:
+            # Back to what the objects show: only the manager's decisions count.
+            engine.take_over(now)
+
+    def quotas(self, namespace: str | None = None) -> list[QuotaView]:
+        quotas = sorted(self.engine.state.quotas, key=lambda each: each.key)
+        return [self.quota(each) for each in quotas if namespace is None or self._concerns(each, namespace)]
+
+    def quota(self, quota: Quota, limits: Sequence[Limit] = ()) -> QuotaView:
+        return quota_view(self.engine, quota, self.now, stored=bool(self.unseen), limits=limits)
+
+    def budgets(self, namespace: str | None = None) -> list[BudgetView]:
+        named = {each.budget_key for each in self.engine.state.quotas if namespace and self._concerns(each, namespace)}
+        return [
+            budget_view(meter, self.now, stored=bool(self.unseen))
+            for key, meter in sorted(self.engine.budgets.meters.items())
+            if key in named or namespace in (None, meter.budget.metadata.namespace)
+        ]
+
+    def resizes(self, namespace: str | None = None) -> list[HeldResize]:
+        state, held = self.engine.state, []
+        for uid, request in state.resize_requests.items():
+            pod, size, verdict = state.pods.get(uid), request.spec.size, self._verdicts[RESIZE_PREFIX + uid]
+            if not (pod and size) or namespace not in (None, pod.metadata.namespace):
+                continue
+            why = request.status.reason, request.status.message
+            if verdict and not self.unseen:
+                why = verdict.reason.value, verdict.message
+            elif request.status.phase != "Waiting":
+                continue
+            names = pod.metadata.namespace, pod.metadata.name
+            place, priority = self._places.get(RESIZE_PREFIX + uid), effective_priority(pod, state.config)
+            held.append(HeldResize(place, *names, priority, request.spec.requested_at, *why, size_change(pod, size)))
+        return sorted(held, key=lambda each: (each.position is None, each.position, each.since))
+
+    def queue(self, namespace: str | None = None) -> list[Waiting]:
+        return [each for each in self.waiting.values() if namespace in (None, each.namespace)]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        """By a pod's uid, or a resize's name. None are known if pods that the caller cannot see may be ahead."""
+        queue = self.engine.queue
+        hopeless = {name for name in queue.waiters if (why := queue.verdict(name)) and why.reason in _NOT_FOR_ROOM}
+        waiting = () if self.unseen else (each for each in queue.waiters.values() if each.id not in hopeless)
+        waiters = sorted(waiting, key=lambda each: each.rank)
+        entries = (
+            [each.id] if each.id.startswith(RESIZE_PREFIX) else [a.pod.metadata.uid for a in each.asks if a.pod.gated]
+            for each in waiters
+        )
+        return {name: place for place, names in enumerate(filter(None, entries), 1) for name in names}
+
+    @cached_property
+    def waiting(self) -> dict[str, Waiting]:
+        """By uid, in the order of the queue, and then those that hold no place in it."""
+        config, places = self.engine.state.config, self._places
+        pods = [pod for pod in self._gated if not (pod.finished or pod.metadata.deletion_timestamp)]
+        pods.sort(
+            key=lambda pod: (
+                places.get(pod.metadata.uid, len(places) + 1),
+                -effective_priority(pod, config),
+                pod.metadata.created,
+            )
+        )
+        return {
+            pod.metadata.uid: Waiting(
+                places.get(pod.metadata.uid),
+                pod.metadata.namespace,
+                pod.metadata.name,
+                effective_priority(pod, config),
+                timestamp(pod.metadata.created),
+                *self._why(pod),
+            )
+            for pod in pods
+        }
+
+    def _why(self, pod: Pod) -> tuple[str, str]:
+        if self.unseen:
+            shown = pod.condition(ADMITTED)
+            return (shown.reason, shown.message) if shown else ("Unexplained", "The manager has not looked at it yet.")
+        if verdict := self._verdicts[pod.metadata.uid]:
+            return verdict.reason.value, verdict.message
+        return FITS, "It fits, and the manager should release it in seconds. If not, run gpuquota doctor."
+
+    def _concerns(self, quota: Quota, namespace: str) -> bool:
+        state = self.engine.state
+        if quota.source.metadata.namespace == namespace:
+            return True
+        # A tenant can put any label on a pod, so such a quota is shown only once it covers one.
+        if quota.spec.selector and quota.spec.selector_target == "Pods":
+            return not quota.members.isdisjoint(state.pods_in_namespace[namespace])
+        return covers(quota.spec, namespace, {}, state.namespaces.get(namespace, {}))
+
+
+def quota_view(
+    engine: Engine, quota: Quota, now: float, *, stored: bool = False, limits: Sequence[Limit] = ()
+) -> QuotaView:
+    status = quota.source.status if stored else engine.status(quota.key)
+    warnings = [each.message for each in status.conditions if (each.status == "True") != (each.type == "Ready")]
+    if status.observed_generation != quota.source.metadata.generation:
+        warnings.append("The manager has not counted this version of the quota yet.")
+    usage = [_usage(each, status.used.get(each.name, "0") if stored else None) for each in limits or quota.limits]
+    if (guaranteed := quota.spec.guaranteed_gpu_count) is not None:
+        usage = [
+            replace(u, text=f"{u.text}, {guaranteed} guaranteed") if u.limit == quota.gpus.name else u for u in usage
+        ]
+    if meter := engine.budgets.meters.get(quota.budget_key):
+        usage.append(budget_view(meter, now, stored=stored).usage)
+    return QuotaView(
+        quota.source.metadata.namespace,
+        quota.source.metadata.name,
+        _scope(quota.spec),
+        quota.spec.enforcement,
+        tuple(usage),
+        status.waiting_pods or 0,
+        tuple(warnings),
+    )
+
+
+def _usage(limit: Limit, reported: str | None) -> Usage:
+    # The ledger counts CPU in thousandths, where a status and the JSON output count cores.
+    unit = parse(limit.gauge.exact(1))
+    used: Amount = limit.used if reported is None else simplify(Fraction(parse(reported)) / unit)
+    text = limit.show(used)
+    if limit.unknown and reported is None:
+        text = f"over {text}" if used else "unknown"
+    if limit.cap is None:
+        return Usage(limit.name, _number(used * unit), None, text)
+    return Usage(limit.name, _number(used * unit), _number(limit.cap * unit), f"{text} / {limit.show(limit.cap)}")
+
+
+def _number(amount: Amount) -> float:
+    return int(amount) if amount.denominator == 1 else float(amount)
+
+
+def _scope(spec: QuotaSpec) -> str:
+    if spec.selector is None:
+        return f"namespace {spec.namespace_ref}"
+    tests = ", ".join(_tests(spec))
+    return f"{spec.selector_target.lower()} with {tests}" if tests else f"all {spec.selector_target.lower()}"
+
+
+def _tests(spec: QuotaSpec) -> Iterator[str]:
+    assert spec.selector
+    yield from (f"{key}={value}" for key, value in spec.selector.match_labels.items())
+    for each in spec.selector.match_expressions:
+        if each.values:
+            yield f"{each.key} {each.operator.lower()} ({','.join(each.values)})"
+        else:
+            yield each.key if each.operator == "Exists" else f"!{each.key}"
