@@ -13,7 +13,7 @@ from tests.builders import ask, claim_pod, dra_node, manifest, mixed_fleet, pod,
 
 URGENT = "urgent"
 
-_MOST_JOBS = 18
+_MAX_JOBS = 18
 # No pod is ever held back for an older one, so whatever fits must start.
 _BACKFILL = {"backfillSeconds": 10**6}
 _DEPARTMENT = {"department": "research"}
@@ -66,7 +66,7 @@ class Traffic:
         weights |= {self.resize: 3, self.deletion: 6, self.quota_edit: 0.3}
         while True:
             (action,) = self._random.choices(list(weights), list(weights.values()))
-            action = self.deletion if len(self._jobs) >= _MOST_JOBS else action
+            action = self.deletion if len(self._jobs) >= _MAX_JOBS else action
             async with self.turn:
                 await action()
             self.actions[action.__name__] += 1

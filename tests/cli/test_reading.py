@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from gpuquota._api.config import Config
 from gpuquota._api.errors import UserError
 from gpuquota._manifests.config_file import parse_config
-from gpuquota._manifests.objects import MOST_BYTES, Manifests
+from gpuquota._manifests.objects import MAX_BYTES, Manifests
 from gpuquota._manifests.rehearsal import rehearse
 from tests.builders import ask, budget, claim_pod, dra_node, pod, quota, required, template, workload
 from tests.world import START
@@ -166,7 +166,7 @@ HOSTILE = {
     "padded bomb": (lambda: f"#{' ' * 10**7}\n{BOMB}".encode(), "aliases expand"),
     "deep YAML": (lambda: b"[" * 300 + b"]" * 300, "levels deep"),
     "deep JSON": (lambda: b'{"a":' * 100_000, "nest"),
-    "oversized": (lambda: bytes(MOST_BYTES + 1), "larger than the limit"),
+    "oversized": (lambda: bytes(MAX_BYTES + 1), "larger than the limit"),
     "many replicas": (lambda: TEXT.replace("replicas: 2", "replicas: 2000000000").encode(), "past its limit"),
     "Latin-1": (lambda: "# é\n".encode("latin-1"), "save it as UTF-8"),
 }

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from gpuquota._api.meta import LabelKey, Object, doc, rule
 from gpuquota._api.quantity import Quantity
-from gpuquota._api.quota import Conditions, Count, ModelName, OwnShape, Total, number_or_text
+from gpuquota._api.quota import Conditions, Count, ModelName, OwnStruct, Total, number_or_text
 
 Money: TypeAlias = Annotated[Quantity, number_or_text(r"^[0-9]{1,15}(\.[0-9]{1,12})?$")]
 Period: TypeAlias = Literal["Daily", "Weekly", "Monthly", "Total"]
@@ -26,12 +26,12 @@ def decimal_text(amount: Fraction | int, places: int) -> str:
     return f"{digits[:-places]}.{digits[-places:].rstrip('0').ljust(2, '0')}"
 
 
-class GpuRate(OwnShape, frozen=True):
+class GpuRate(OwnStruct, frozen=True):
     usd_per_hour: Annotated[Money, doc("The price of one whole card for an hour.")]
     model: Annotated[ModelName | None, doc("Whole words of the product name. Absent matches every GPU.")] = None
 
 
-class BudgetSpec(OwnShape, frozen=True):
+class BudgetSpec(OwnStruct, frozen=True):
     limit_usd: Annotated[Money | None, doc("The most to spend in a period. Absent only meters.")] = None
     period: Annotated[Period, doc("When spend returns to zero. Default Monthly; weeks begin on Monday.")] = "Monthly"
     time_zone: Annotated[
@@ -49,7 +49,7 @@ class BudgetSpec(OwnShape, frozen=True):
     group_by_label: Annotated[LabelKey | None, doc("A pod label to break reports down by.")] = None
 
 
-class SpendLine(OwnShape, frozen=True):
+class SpendLine(OwnStruct, frozen=True):
     namespace: Annotated[str, doc("The pods' namespace.")] = ""
     model: Annotated[str, doc("The GPU model, or what else was billed.")] = ""
     group: Annotated[str, doc("The value of groupByLabel.")] = ""
@@ -58,14 +58,14 @@ class SpendLine(OwnShape, frozen=True):
     usd: Annotated[Money, doc("What they cost.")] = 0
 
 
-class ClosedPeriod(OwnShape, frozen=True):
+class ClosedPeriod(OwnStruct, frozen=True):
     start: Annotated[datetime, doc("When it began.")]
     end: Annotated[datetime, doc("When it ended.")]
     spent_usd: Annotated[Money, doc("What was spent in it.")] = 0
     lines: Annotated[tuple[SpendLine, ...], doc("On what.")] = ()
 
 
-class BudgetStatus(OwnShape, frozen=True):
+class BudgetStatus(OwnStruct, frozen=True):
     spent_usd: Annotated[Money | None, doc("Spend in this period, up to billedUntil.")] = None
     burn_usd_per_hour: Annotated[Money | None, doc("What the running pods cost each hour.")] = None
     period_start: Annotated[datetime | None, doc("When this period began.")] = None

@@ -8,7 +8,7 @@ from gpuquota._api.core import Taint
 from gpuquota._api.meta import LabelKey
 from gpuquota._api.names import GANG, GANG_SIZE, NAMESPACE
 from gpuquota._api.quantity import MIB, Quantity, whole
-from gpuquota._api.quota import Count, ModelName, OwnShape, Tier
+from gpuquota._api.quota import Count, ModelName, OwnStruct, Tier
 
 _NamespaceName: TypeAlias = Annotated[str, Meta(pattern="^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
 
@@ -24,7 +24,7 @@ DEFAULT_EXEMPT_NAMESPACES = (
 )
 
 
-class _Setting(OwnShape, frozen=True, forbid_unknown_fields=True):
+class _Setting(OwnStruct, frozen=True, forbid_unknown_fields=True):
     pass
 
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from gpuquota._api.meta import Labels, Object, Requirement, Shape
+from gpuquota._api.meta import KubeStruct, Labels, Object, Requirement
 from gpuquota._api.names import ADMITTED, GATE
 from gpuquota._api.quantity import Quantity
 
@@ -24,32 +24,32 @@ def seconds_of(time: _Time) -> float | None:
         return None
 
 
-class Named(Shape, frozen=True):
+class Named(KubeStruct, frozen=True):
     name: str = ""
 
 
 _OUR_GATE = Named(GATE)
 
 
-class Resources(Shape, frozen=True):
+class Resources(KubeStruct, frozen=True):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
     claims: tuple[Named, ...] = ()
 
 
-class Container(Shape, frozen=True):
+class Container(KubeStruct, frozen=True):
     name: str = ""
     resources: Resources = Resources()
     restart_policy: str = ""
 
 
-class Taint(Shape, frozen=True):
+class Taint(KubeStruct, frozen=True):
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
-class Toleration(Shape, frozen=True):
+class Toleration(KubeStruct, frozen=True):
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -72,7 +72,7 @@ def tolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> b
     )
 
 
-class NodeSelectorTerm(Shape, frozen=True):
+class NodeSelectorTerm(KubeStruct, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
@@ -84,22 +84,22 @@ class NodeSelectorTerm(Shape, frozen=True):
         )
 
 
-class NodeSelector(Shape, frozen=True):
+class NodeSelector(KubeStruct, frozen=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
     def matches(self, name: str, labels: Labels) -> bool:
         return any(term.matches(name, labels) for term in self.node_selector_terms)
 
 
-class NodeAffinity(Shape, frozen=True):
+class NodeAffinity(KubeStruct, frozen=True):
     required: NodeSelector | None = msgspec.field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
 
 
-class Affinity(Shape, frozen=True):
+class Affinity(KubeStruct, frozen=True):
     node_affinity: NodeAffinity | None = None
 
 
-class ClaimReference(Shape, frozen=True):
+class ClaimReference(KubeStruct, frozen=True):
     """An entry of `spec.resourceClaims` or `status.resourceClaimStatuses`."""
 
     name: str = ""
@@ -107,11 +107,11 @@ class ClaimReference(Shape, frozen=True):
     resource_claim_template_name: str = ""
 
 
-class SchedulingGroup(Shape, frozen=True):
+class SchedulingGroup(KubeStruct, frozen=True):
     pod_group_name: str = ""
 
 
-class PodSpec(Shape, frozen=True):
+class PodSpec(KubeStruct, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
@@ -132,25 +132,25 @@ class PodSpec(Shape, frozen=True):
         return self.affinity.node_affinity.required if self.affinity and self.affinity.node_affinity else None
 
 
-class DeviceHealth(Shape, frozen=True):
+class DeviceHealth(KubeStruct, frozen=True):
     resource_id: str = msgspec.field(default="", name="resourceID")
     health: str = ""
 
 
-class ResourceHealth(Shape, frozen=True):
+class ResourceHealth(KubeStruct, frozen=True):
     name: str = ""
     resources: tuple[DeviceHealth, ...] = ()
 
 
-class Termination(Shape, frozen=True):
+class Termination(KubeStruct, frozen=True):
     finished_at: _Time = None
 
 
-class ContainerState(Shape, frozen=True):
+class ContainerState(KubeStruct, frozen=True):
     terminated: Termination | None = None
 
 
-class ContainerStatus(Shape, frozen=True):
+class ContainerStatus(KubeStruct, frozen=True):
     name: str = ""
     state: ContainerState = ContainerState()
     allocated_resources: dict[str, Quantity] = {}
@@ -158,18 +158,18 @@ class ContainerStatus(Shape, frozen=True):
     allocated_resources_status: tuple[ResourceHealth, ...] = ()
 
 
-class MappedResource(Shape, frozen=True):
+class MappedResource(KubeStruct, frozen=True):
     name: str = ""
     quantity: Quantity = 0
 
 
-class ResourceOverhead(Shape, frozen=True):
+class ResourceOverhead(KubeStruct, frozen=True):
     name: str = ""
     per_pod: Quantity = 0
     per_container: Quantity = 0
 
 
-class ClaimedNodeResources(Shape, frozen=True):
+class ClaimedNodeResources(KubeStruct, frozen=True):
     """CPU and memory that a claim gave: `resources` in 1.36, `mapping` and `overhead` from 1.37."""
 
     resource_claim_name: str = ""
@@ -179,7 +179,7 @@ class ClaimedNodeResources(Shape, frozen=True):
     overhead: tuple[ResourceOverhead, ...] = ()
 
 
-class PodCondition(Shape, frozen=True):
+class PodCondition(KubeStruct, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -188,7 +188,7 @@ class PodCondition(Shape, frozen=True):
     observed_generation: int = 0
 
 
-class PodStatus(Shape, frozen=True):
+class PodStatus(KubeStruct, frozen=True):
     phase: str = ""
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -225,16 +225,16 @@ class Pod(Object, frozen=True):
         return self.status.phase in ("Succeeded", "Failed")
 
 
-class NodeSpec(Shape, frozen=True):
+class NodeSpec(KubeStruct, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
-class NodeCondition(Shape, frozen=True):
+class NodeCondition(KubeStruct, frozen=True):
     type: str = ""
     status: str = ""
 
 
-class NodeStatus(Shape, frozen=True):
+class NodeStatus(KubeStruct, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[NodeCondition, ...] = ()

@@ -1,7 +1,7 @@
 """The fields that we read of Dynamic Resource Allocation, Kubernetes 1.34 to 1.37."""
 
 from gpuquota._api.core import ClaimReference, NodeSelector, Taint, Toleration
-from gpuquota._api.meta import Object, Shape
+from gpuquota._api.meta import KubeStruct, Object
 from gpuquota._api.quantity import Quantity
 
 POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
@@ -10,15 +10,15 @@ CLASS_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 MAX_DEVICES_PER_CLAIM = 32
 
 
-class CelExpression(Shape, frozen=True):
+class CelExpression(KubeStruct, frozen=True):
     expression: str = ""
 
 
-class DeviceSelector(Shape, frozen=True):
+class DeviceSelector(KubeStruct, frozen=True):
     cel: CelExpression | None = None
 
 
-class DeviceClassSpec(Shape, frozen=True):
+class DeviceClassSpec(KubeStruct, frozen=True):
     selectors: tuple[DeviceSelector, ...] = ()
     extended_resource_name: str = ""
 
@@ -27,11 +27,11 @@ class DeviceClass(Object, frozen=True):
     spec: DeviceClassSpec = DeviceClassSpec()
 
 
-class CapacityRequests(Shape, frozen=True):
+class CapacityRequests(KubeStruct, frozen=True):
     requests: dict[str, Quantity] = {}
 
 
-class DeviceAsk(Shape, frozen=True):
+class DeviceAsk(KubeStruct, frozen=True):
     """A request's `exactly`, or one of its `firstAvailable`."""
 
     name: str = ""
@@ -44,7 +44,7 @@ class DeviceAsk(Shape, frozen=True):
     capacity: CapacityRequests = CapacityRequests()
 
 
-class DeviceRequest(Shape, frozen=True):
+class DeviceRequest(KubeStruct, frozen=True):
     name: str = ""
     exactly: DeviceAsk | None = None
     first_available: tuple[DeviceAsk, ...] = ()
@@ -54,15 +54,15 @@ class DeviceRequest(Shape, frozen=True):
         return (self.exactly,) if self.exactly else self.first_available
 
 
-class DeviceClaim(Shape, frozen=True):
+class DeviceClaim(KubeStruct, frozen=True):
     requests: tuple[DeviceRequest, ...] | None = None
 
 
-class ClaimSpec(Shape, frozen=True):
+class ClaimSpec(KubeStruct, frozen=True):
     devices: DeviceClaim = DeviceClaim()
 
 
-class AllocatedDevice(Shape, frozen=True):
+class AllocatedDevice(KubeStruct, frozen=True):
     request: str = ""
     driver: str = ""
     pool: str = ""
@@ -71,22 +71,22 @@ class AllocatedDevice(Shape, frozen=True):
     consumed_capacity: dict[str, Quantity] = {}
 
 
-class AllocatedDevices(Shape, frozen=True):
+class AllocatedDevices(KubeStruct, frozen=True):
     results: tuple[AllocatedDevice, ...] = ()
 
 
-class Allocation(Shape, frozen=True):
+class Allocation(KubeStruct, frozen=True):
     devices: AllocatedDevices = AllocatedDevices()
     node_selector: NodeSelector | None = None
 
 
-class Consumer(Shape, frozen=True):
+class Consumer(KubeStruct, frozen=True):
     resource: str = ""
     name: str = ""
     uid: str = ""
 
 
-class ClaimStatus(Shape, frozen=True):
+class ClaimStatus(KubeStruct, frozen=True):
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] = ()
 
@@ -96,7 +96,7 @@ class ResourceClaim(Object, frozen=True):
     status: ClaimStatus = ClaimStatus()
 
 
-class Attribute(Shape, frozen=True, rename={"integer": "int", "boolean": "bool"}):
+class Attribute(KubeStruct, frozen=True, rename={"integer": "int", "boolean": "bool"}):
     integer: int | None = None
     boolean: bool | None = None
     string: str | None = None
@@ -107,55 +107,55 @@ class Attribute(Shape, frozen=True, rename={"integer": "int", "boolean": "bool"}
     versions: tuple[str, ...] | None = None
 
 
-class ValidRange(Shape, frozen=True):
+class ValidRange(KubeStruct, frozen=True):
     min: Quantity = 0
     max: Quantity | None = None
     step: Quantity | None = None
 
 
-class RequestPolicy(Shape, frozen=True):
+class RequestPolicy(KubeStruct, frozen=True):
     default: Quantity | None = None
     valid_values: tuple[Quantity, ...] = ()
     valid_range: ValidRange | None = None
 
 
-class Capacity(Shape, frozen=True):
+class Capacity(KubeStruct, frozen=True):
     value: Quantity = 0
     request_policy: RequestPolicy = RequestPolicy()
 
 
-class Counter(Shape, frozen=True):
+class Counter(KubeStruct, frozen=True):
     value: Quantity = 0
 
 
-class CounterSet(Shape, frozen=True):
+class CounterSet(KubeStruct, frozen=True):
     name: str = ""
     counters: dict[str, Counter] = {}
 
 
-class CounterConsumption(Shape, frozen=True):
+class CounterConsumption(KubeStruct, frozen=True):
     counter_set: str = ""
     counters: dict[str, Counter] = {}
 
 
-class ResourceMapping(Shape, frozen=True):
+class ResourceMapping(KubeStruct, frozen=True):
     capacity_key: str = ""
     allocation_multiplier: Quantity | None = None  # 1.36; the next two replace it in 1.37
     capacity_multiplier: Quantity | None = None
     device_multiplier: Quantity | None = None
 
 
-class DeviceOverhead(Shape, frozen=True):
+class DeviceOverhead(KubeStruct, frozen=True):
     per_pod: Quantity = 0
     per_container: Quantity = 0
 
 
-class NodeResource(Shape, frozen=True):
+class NodeResource(KubeStruct, frozen=True):
     mapping: ResourceMapping | None = None
     overhead: DeviceOverhead = DeviceOverhead()
 
 
-class SliceDevice(Shape, frozen=True):
+class SliceDevice(KubeStruct, frozen=True):
     name: str = ""
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
@@ -168,12 +168,12 @@ class SliceDevice(Shape, frozen=True):
     node_allocatable_resources: dict[str, NodeResource] = {}  # 1.37
 
 
-class PoolReference(Shape, frozen=True):
+class PoolReference(KubeStruct, frozen=True):
     name: str = ""
     generation: int = 0
 
 
-class SliceSpec(Shape, frozen=True):
+class SliceSpec(KubeStruct, frozen=True):
     driver: str = ""
     pool: PoolReference = PoolReference()
     node_name: str = ""
@@ -186,7 +186,7 @@ class ResourceSlice(Object, frozen=True):
     spec: SliceSpec = SliceSpec()
 
 
-class TaintSelector(Shape, frozen=True):
+class TaintSelector(KubeStruct, frozen=True):
     driver: str = ""
     pool: str = ""
     device: str = ""
@@ -194,7 +194,7 @@ class TaintSelector(Shape, frozen=True):
     selectors: tuple[DeviceSelector, ...] = ()
 
 
-class TaintRuleSpec(Shape, frozen=True):
+class TaintRuleSpec(KubeStruct, frozen=True):
     device_selector: TaintSelector | None = None
     taint: Taint = Taint()
 
@@ -203,19 +203,19 @@ class DeviceTaintRule(Object, frozen=True):
     spec: TaintRuleSpec = TaintRuleSpec()
 
 
-class PodGroupStatus(Shape, frozen=True):
+class PodGroupStatus(KubeStruct, frozen=True):
     resource_claim_statuses: tuple[ClaimReference, ...] = ()
 
 
-class GangPolicy(Shape, frozen=True):
+class GangPolicy(KubeStruct, frozen=True):
     min_count: int = 1
 
 
-class SchedulingPolicy(Shape, frozen=True):
+class SchedulingPolicy(KubeStruct, frozen=True):
     gang: GangPolicy | None = None
 
 
-class PodGroupSpec(Shape, frozen=True):
+class PodGroupSpec(KubeStruct, frozen=True):
     scheduling_policy: SchedulingPolicy = SchedulingPolicy()
     resource_claims: tuple[ClaimReference, ...] = ()
 
@@ -225,7 +225,7 @@ class PodGroup(Object, frozen=True):
     status: PodGroupStatus = PodGroupStatus()
 
 
-class TemplateSpec(Shape, frozen=True):
+class TemplateSpec(KubeStruct, frozen=True):
     spec: ClaimSpec = ClaimSpec()
 
 

@@ -14,7 +14,7 @@ Json: TypeAlias = dict[str, Any]
 Labels: TypeAlias = Mapping[str, str]
 
 
-class Shape(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+class KubeStruct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     pass
 
 
@@ -32,14 +32,14 @@ def timestamp(seconds: float) -> datetime:
     return datetime.fromtimestamp(int(seconds), UTC)
 
 
-class OwnerReference(Shape, frozen=True):
+class OwnerReference(KubeStruct, frozen=True):
     kind: str = ""
     name: str = ""
     uid: str = ""
     controller: bool = False
 
 
-class ObjectMeta(Shape, frozen=True):
+class ObjectMeta(KubeStruct, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -60,7 +60,7 @@ class ObjectMeta(Shape, frozen=True):
         return self.creation_timestamp.timestamp() if self.creation_timestamp else 0.0
 
 
-class Object(Shape, frozen=True):
+class Object(KubeStruct, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
 
     @property
@@ -69,7 +69,7 @@ class Object(Shape, frozen=True):
         return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
 
 
-class Condition(Shape, frozen=True):
+class Condition(KubeStruct, frozen=True):
     type: Annotated[str, doc("What the condition is about.")]
     status: Annotated[str, doc("True, False or Unknown.")]
     reason: Annotated[str, doc("The cause, in one word.")] = ""
@@ -82,7 +82,7 @@ def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | 
     return next((condition for condition in conditions if condition.type == kind), None)
 
 
-class Requirement(Shape, frozen=True):
+class Requirement(KubeStruct, frozen=True):
     """One test of a label, in a node selector or a label selector."""
 
     key: str
@@ -121,7 +121,7 @@ LabelKey: TypeAlias = Annotated[
 ]
 
 
-class _ExpressionSchema(Shape, frozen=True):
+class _ExpressionSchema(KubeStruct, frozen=True):
     key: Annotated[LabelKey, doc("The label to test.")]
     operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], doc("How to test it.")]
     values: Annotated[tuple[str, ...], doc("Values for In and NotIn; empty for the other operators.")] = ()
@@ -138,7 +138,7 @@ _Expression: TypeAlias = Annotated[
 ]
 
 
-class LabelSelector(Shape, frozen=True):
+class LabelSelector(KubeStruct, frozen=True):
     match_labels: Annotated[dict[str, str], doc("Labels that must all have these values.")] = {}
     match_expressions: Annotated[tuple[_Expression, ...], Meta(max_length=256), doc("Tests that must all pass.")] = ()
 

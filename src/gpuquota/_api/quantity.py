@@ -15,8 +15,8 @@ MIB = 2**20
 GIB = 2**30
 
 _LARGEST = 2**63 - 1
-_MOST_DIGITS = 40
-_ROUNDING = Context(prec=_MOST_DIGITS, rounding=ROUND_UP)
+_MAX_DIGITS = 40
+_ROUNDING = Context(prec=_MAX_DIGITS, rounding=ROUND_UP)
 _SYNTAX = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,19}))?")
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
 _DECIMAL = {letter: Fraction(1000) ** power for power, letter in enumerate("num kMGTPE", start=-3)}
@@ -31,8 +31,8 @@ def parse(quantity: Quantity) -> Amount:
         raise ValueError(f"{text[:40]!r} is not a quantity such as 2, 500m or 80Gi")
     number, suffix, exponent = match.groups()
     digits = Decimal(f"{number}e{max(-(10**7), min(int(exponent or 0), 10**7))}")
-    if digits and abs(digits.adjusted()) > _MOST_DIGITS:
-        digits = Decimal(f"1e{_MOST_DIGITS if digits.adjusted() > 0 else -_MOST_DIGITS}").copy_sign(digits)
+    if digits and abs(digits.adjusted()) > _MAX_DIGITS:
+        digits = Decimal(f"1e{_MAX_DIGITS if digits.adjusted() > 0 else -_MAX_DIGITS}").copy_sign(digits)
     value = Fraction(_ROUNDING.plus(digits)) * ((_BINARY.get(suffix) or _DECIMAL[suffix]) if suffix else 1)
     if abs(value) > _LARGEST:
         return _LARGEST if value > 0 else -_LARGEST

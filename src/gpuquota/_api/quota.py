@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
-from gpuquota._api.meta import Condition, LabelKey, LabelSelector, Object, Shape, doc, rule
+from gpuquota._api.meta import Condition, KubeStruct, LabelKey, LabelSelector, Object, doc, rule
 from gpuquota._api.quantity import Quantity, parse
 
 Tier: TypeAlias = Literal["critical", "high", "normal", "low", "batch"]
@@ -26,20 +26,20 @@ def camel_with_acronyms(field: str) -> str:
     return first + "".join(_ACRONYMS.get(word.title(), word.title()) for word in rest)
 
 
-class OwnShape(Shape, frozen=True, rename=camel_with_acronyms):
+class OwnStruct(KubeStruct, frozen=True, rename=camel_with_acronyms):
     pass
 
 
-class ModelCap(OwnShape, frozen=True):
+class ModelCap(OwnStruct, frozen=True):
     model: Annotated[ModelName, doc("Whole words of the product name, in any case: A10 is not A100.")]
     gpu_count: Annotated[Count, doc("The most GPUs of this model.")]
 
 
-class NamespaceCap(OwnShape, frozen=True):
+class NamespaceCap(OwnStruct, frozen=True):
     gpu_count: Annotated[Count, doc("The most GPUs for each namespace.")]
 
 
-class LabelCap(OwnShape, frozen=True):
+class LabelCap(OwnStruct, frozen=True):
     key: Annotated[LabelKey, doc("A pod label. Pods without it share one cap.")]
     gpu_count: Annotated[Count, doc("The most GPUs for each of its values.")]
 
@@ -56,7 +56,7 @@ _Cap: TypeAlias = Annotated[
 ]
 
 
-class Hard(Shape, frozen=True, rename=lambda field: field.replace("_", ".")):
+class Hard(KubeStruct, frozen=True, rename=lambda field: field.replace("_", ".")):
     requests_cpu: Annotated[_Cap | None, doc("The most CPU that pods may request.")] = None
     requests_memory: Annotated[_Cap | None, doc("The most memory that pods may request.")] = None
     limits_cpu: Annotated[_Cap | None, doc("The most that CPU limits may add up to.")] = None
@@ -79,7 +79,7 @@ class Hard(Shape, frozen=True, rename=lambda field: field.replace("_", ".")):
         return {name: min(caps, key=parse) for name, caps in given.items() if caps}
 
 
-class QuotaSpec(OwnShape, frozen=True):
+class QuotaSpec(OwnStruct, frozen=True):
     gpu_count: Annotated[Count, doc("The most GPUs that covered pods may hold. 0 allows none.")]
     namespace_ref: Annotated[str | None, doc("The one namespace covered. Set this or selector.")] = None
     selector: Annotated[
@@ -121,7 +121,7 @@ class QuotaSpec(OwnShape, frozen=True):
         return bool(scope(self) == scope(other))
 
 
-class QuotaStatus(OwnShape, frozen=True):
+class QuotaStatus(OwnStruct, frozen=True):
     used_gpu_count: Annotated[Count | None, doc("GPUs held or reserved now, rounded up.")] = None
     used_vram_bytes: Annotated[Total | None, doc("GPU memory held or reserved now, in bytes.")] = None
     admission_denials: Annotated[Total | None, doc("Refused creations, plus pods that had to wait for this quota.")] = (

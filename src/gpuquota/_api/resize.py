@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from gpuquota._api.core import Container, Pod, Resources
 from gpuquota._api.meta import Object, doc
-from gpuquota._api.quota import OwnShape, Total
+from gpuquota._api.quota import OwnStruct, Total
 
 RESIZABLE = ("cpu", "memory")
 
 
-class Sizes(OwnShape, frozen=True):
+class Sizes(OwnStruct, frozen=True):
     name: Annotated[str, doc("The container's name; absent for the pod's own resources.")] = ""
     requests: Annotated[dict[str, str], doc("CPU and memory requested.")] = {}
     limits: Annotated[dict[str, str], doc("Limits on CPU and memory.")] = {}
@@ -26,7 +26,7 @@ class Sizes(OwnShape, frozen=True):
         return Resources({**resources.requests, **self.requests}, {**resources.limits, **self.limits}, resources.claims)
 
 
-class PodSize(OwnShape, frozen=True):
+class PodSize(OwnStruct, frozen=True):
     containers: Annotated[tuple[Sizes, ...], doc("Each container's size.")] = ()
     init_containers: Annotated[tuple[Sizes, ...], doc("Each init container's and sidecar's size.")] = ()
     pod: Annotated[Sizes | None, doc("The pod-level size.")] = None
@@ -55,14 +55,14 @@ class PodSize(OwnShape, frozen=True):
         return replace(pod, metadata=replace(pod.metadata, generation=pod.metadata.generation + 1), spec=spec)
 
 
-class ResizeSpec(OwnShape, frozen=True):
+class ResizeSpec(OwnStruct, frozen=True):
     pod_uid: Annotated[str, doc("The uid of the pod of this name.")]
     requested_at: Annotated[datetime, doc("When this size was asked for.")]
     size: Annotated[PodSize | None, doc("The size wanted; absent once the request is cancelled.")] = None
     held: Annotated[bool, doc("Whether the caller was told to wait, so that gpuquota applies the size.")] = False
 
 
-class Grant(OwnShape, frozen=True):
+class Grant(OwnStruct, frozen=True):
     pod_generation: Annotated[Total, doc("The generation of the pod that may be resized.")]
     granted_at: Annotated[datetime, doc("When the room was set aside.")]
     requests_cpu: Annotated[Total, doc("The pod's CPU requests, in thousandths.")] = 0
@@ -71,7 +71,7 @@ class Grant(OwnShape, frozen=True):
     limits_memory: Annotated[Total | None, doc("The pod's memory limits, in bytes, if it has them.")] = None
 
 
-class ResizeStatus(OwnShape, frozen=True):
+class ResizeStatus(OwnStruct, frozen=True):
     phase: Annotated[Literal["Waiting", "Granted", "Ended"] | None, doc("Where the request stands.")] = None
     reason: Annotated[str, doc("Why it waits, in one word.")] = ""
     message: Annotated[str, doc("Why it waits, and what would free it.")] = ""

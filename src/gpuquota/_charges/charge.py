@@ -72,10 +72,10 @@ class Charge(msgspec.Struct, frozen=True, gc=False):
 
 # What something may come to cost: for each of its parts, the charges that the part could have.
 # Against any limit it counts as the sum, over the parts, of the largest of those.
-Bound: TypeAlias = tuple[tuple[Charge, ...], ...]
+ChargeRange: TypeAlias = tuple[tuple[Charge, ...], ...]
 
 
-def exactly(charge: Charge) -> Bound:
+def exactly(charge: Charge) -> ChargeRange:
     return ((charge,),)
 
 
@@ -83,7 +83,7 @@ def granted_compute(grant: Grant) -> Compute:
     return Compute(grant.requests_cpu, grant.requests_memory, grant.limits_cpu, grant.limits_memory)
 
 
-def most_compute(bounds: Iterable[Bound]) -> Compute:
+def most_compute(bounds: Iterable[ChargeRange]) -> Compute:
     """The most CPU and memory that these devices could bring with them."""
     parts = [part for bound in bounds for part in bound if part]
     return Compute(

@@ -10,28 +10,28 @@ import msgspec
 
 from gpuquota._api.core import NodeSelectorTerm
 from gpuquota._api.dra import ResourceClaim
-from gpuquota._charges.charge import Bound, Charge
+from gpuquota._charges.charge import Charge, ChargeRange
 from gpuquota._devices.fleet import Host
 
 
-class Need(NamedTuple):
+class RequestName(NamedTuple):
     # The entry of `spec.resourceClaims`, or empty for the pod's own extended resources.
     entry: str = ""
     request: str = ""
 
 
-class Pick(NamedTuple):
+class DeviceKindChoice(NamedTuple):
     """Something that narrowing a claim can allow or exclude: a kind of device, for one alternative."""
 
-    need: Need
+    need: RequestName
     alternative: str
     kind: str
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class PossibleAllocation(msgspec.Struct, frozen=True):
     charge: Charge
     # Empty where the claim cannot be narrowed, so that only the choice of node avoids this outcome.
-    picks: frozenset[Pick] = frozenset()
+    picks: frozenset[DeviceKindChoice] = frozenset()
     # How many devices of each kind it takes for itself.
     takes: tuple[tuple[str, int], ...] = ()
 
@@ -41,7 +41,7 @@ class Option(msgspec.Struct, frozen=True):
     hosts: tuple[Host, ...]
     # Labels that tell these nodes' device plugins from others.
     identity: tuple[tuple[str, str], ...]
-    outcomes: tuple[tuple[Outcome, ...], ...]
+    outcomes: tuple[tuple[PossibleAllocation, ...], ...]
     stock: tuple[tuple[str, int], ...] = ()
 
 
@@ -51,7 +51,7 @@ class Demand(msgspec.Struct, eq=False):
     Only its options' hosts ever change, when nodes come and go without altering what anything costs.
     """
 
-    needs: tuple[Need, ...]
+    needs: tuple[RequestName, ...]
     options: tuple[Option, ...]
     uses_gpus: bool
     # Whether a device plugin may serve it. Nothing checks that choice afterwards, so it needs a pin.
@@ -76,7 +76,7 @@ class ClaimUse(msgspec.Struct, frozen=True):
     entry: str
     claim: ResourceClaim
     narrowable: bool = False
-    allocated: Bound | None = None
+    allocated: ChargeRange | None = None
 
 
 class MissingError(Exception):

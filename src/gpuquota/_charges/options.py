@@ -10,7 +10,7 @@ from gpuquota._api.config import Config
 from gpuquota._api.core import NodeSelectorTerm, PodSpec
 from gpuquota._api.dra import DeviceAsk
 from gpuquota._charges.charge import Charge
-from gpuquota._charges.demand import NO_DEMAND, ClaimUse, Demand, MissingError, Need, Option, Outcome
+from gpuquota._charges.demand import NO_DEMAND, ClaimUse, Demand, MissingError, Option, PossibleAllocation, RequestName
 from gpuquota._charges.plugin_charge import extended_resources, hami_memory, plugin_use
 from gpuquota._charges.requests import Alternative, Supply
 from gpuquota._devices.drivers import Device
@@ -21,9 +21,9 @@ from gpuquota._devices.plugins import MODEL_LABELS, NVIDIA_GPU, is_gpu_resource,
 # What one node has: its supply for each alternative, and its devices by kind.
 _Offering = tuple[tuple[Supply, ...], tuple[tuple[str, int], ...]]
 
-_MOST_IMAGINED_HOSTS = 64
+_MAX_IMAGINED_HOSTS = 64
 # One pod's selectors must not keep every other pod waiting. This is about half a second of work.
-_MOST_EFFORT = 50_000
+_MAX_EFFORT = 50_000
 _UNLABELLED = (
     "some nodes do not say which GPU they have or how large it is; label them (nvidia.com/gpu.product, "
     "nvidia.com/gpu.memory), or set cards or defaultVRAM in the gpuquota config"
@@ -121,12 +121,12 @@ class _Survey:
         self._resources = estimator.resources(spec)
         self._effort = 0
         self._backing = {
-            resource: Alternative(Need(request=resource), DeviceAsk("", name, count=count), self._inventory)
+            resource: Alternative(RequestName(request=resource), DeviceAsk("", name, count=count), self._inventory)
             for resource, count in self._resources.items()
             if (name := self._inventory.class_name_for(resource))
         }
-        self._allocated: dict[Need, tuple[Outcome, ...]] = {}
-        self._requests: dict[Need, list[Alternative]] = {}
+        self._allocated: dict[RequestName, tuple[PossibleAllocation, ...]] = {}
+        self._requests: dict[RequestName, list[Alternative]] = {}
         self._reach = [
             allocation.node_selector
             for use in claims
@@ -138,7 +138,7 @@ class _Survey:
     def _add_claim(self, use: ClaimUse) -> None:
         if use.allocated is not None:
             for index, charges in enumerate(use.allocated):
-                self._allocated[Need(use.entry, str(index))] = tuple(map(Outcome, charges))
+                self._allocated[RequestName(use.entry, str(index))] = tuple(map(PossibleAllocation, charges))
             return
         containers = sum(
             any(each.name == use.entry for each in container.resources.claims)
@@ -147,7 +147,7 @@ class _Survey:
         for request in use.claim.spec.devices.requests or ():
             if not request.alternatives:
                 raise MissingError(f"request {request.name} is of a kind unknown to this version of gpuquota")
-            need = Need(use.entry, request.name)
+            need = RequestName(use.entry, request.name)
             self._requests[need] = [
                 Alternative(need, ask, self._inventory, narrowable=use.narrowable, containers=containers)
                 for ask in request.alternatives
@@ -160,7 +160,7 @@ class _Survey:
             options = [self._imagined_option(pool) for pool in self._estimator.fleet.pools if self._may_use(pool)]
         if not options:
             options = [msgspec.structs.replace(self._imagined_option(Host("", {})), hosts=())]
-        needs = (*(Need(request=name) for name in self._resources), *self._allocated, *self._requests)
+        needs = (*(RequestName(request=name) for name in self._resources), *self._allocated, *self._requests)
         charges = (each.charge for option in options for outcomes in option.outcomes for each in outcomes)
         uses_plugins = any(
             resource not in self._backing or any(o.hosts and o.hosts[0].offer(resource) for o in options)
@@ -215,19 +215,19 @@ class _Survey:
 
     def _offering(self, alternatives: list[Alternative], devices: list[Device]) -> _Offering:
         self._effort += len(devices) * sum(each.effort for each in alternatives)
-        if self._effort > _MOST_EFFORT:
+        if self._effort > _MAX_EFFORT:
             return (Supply(failure="it takes too much work to evaluate on this many devices"),) * len(alternatives), ()
         stock = tuple(sorted(Counter(device.kind for device in devices).items()))
         return tuple(each.supply(devices) for each in alternatives), stock
 
-    def _plugin_outcomes(self, resource: str, host: Host) -> tuple[Outcome, ...]:
+    def _plugin_outcomes(self, resource: str, host: Host) -> tuple[PossibleAllocation, ...]:
         offer = host.offer(resource)
         if offer is None or offer.count < self._resources[resource]:
             return ()
         vram = offer.reading.unit.vram
         if resource == NVIDIA_GPU and vram and any(hami_memory(c, self._config) > vram for c in self._spec.containers):
             return ()
-        return (Outcome(self._estimator.plugin_charge(self._spec, [resource], host)),)
+        return (PossibleAllocation(self._estimator.plugin_charge(self._spec, [resource], host)),)
 
     def _identity(self, host: Host) -> tuple[tuple[str, str], ...]:
         offers = filter(None, map(host.offer, self._resources))
@@ -242,7 +242,7 @@ class _Survey:
         for term in affinity.node_selector_terms if affinity else (NodeSelectorTerm(),):
             listed = {each.key: each.values for each in term.match_expressions if each.operator == "In"}
             listed |= {key: (value,) for key, value in self._spec.node_selector.items()}
-            for values in islice(product(*listed.values()), _MOST_IMAGINED_HOSTS):
+            for values in islice(product(*listed.values()), _MAX_IMAGINED_HOSTS):
                 labels = dict(zip(listed, values, strict=True))
                 host = self._estimator.fleet.describe("", labels, self._resources)
                 models = {
@@ -250,7 +250,7 @@ class _Survey:
                 }
                 exists = any(models.items() <= real.labels.items() for option in options for real in option.hosts)
                 allowed = all(each.matches(labels) for each in term.match_expressions if each.key in labels)
-                if models and allowed and not exists and models not in seen and len(seen) < _MOST_IMAGINED_HOSTS:
+                if models and allowed and not exists and models not in seen and len(seen) < _MAX_IMAGINED_HOSTS:
                     seen.append(models)
                     yield host
 
@@ -258,7 +258,7 @@ class _Survey:
         card = read_unit(NVIDIA_GPU, host.labels, self._config)
         outcomes = (
             *(
-                (Outcome(self._estimator.plugin_charge(self._spec, [name], host)),)
+                (PossibleAllocation(self._estimator.plugin_charge(self._spec, [name], host)),)
                 if is_gpu_resource(name, self._config)
                 else (self._backing[name].outcome_without_devices(card.unit, self._config),)
                 for name in self._resources

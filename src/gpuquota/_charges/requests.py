@@ -10,7 +10,7 @@ from gpuquota._api.config import Config
 from gpuquota._api.core import tolerated
 from gpuquota._api.dra import MAX_DEVICES_PER_CLAIM, DeviceAsk, DeviceSelector
 from gpuquota._charges.charge import Charge, Compute, GpuUse
-from gpuquota._charges.demand import MissingError, Need, Outcome, Pick
+from gpuquota._charges.demand import DeviceKindChoice, MissingError, PossibleAllocation, RequestName
 from gpuquota._charges.device_charge import consumption, device_charge
 from gpuquota._devices.cards import Unit
 from gpuquota._devices.cel import SelectorError, effort
@@ -18,7 +18,7 @@ from gpuquota._devices.drivers import Device, may_select_gpus, reads_identity
 from gpuquota._devices.inventory import Inventory
 
 ANY_KIND = "true"
-_MOST_MIXES = 64
+_MAX_MIXES = 64
 
 
 class _Grade(NamedTuple):
@@ -42,7 +42,7 @@ class Alternative:
     """One way to satisfy a request, with its class looked up."""
 
     def __init__(
-        self, need: Need, ask: DeviceAsk, inventory: Inventory, *, narrowable: bool = False, containers: int = 1
+        self, need: RequestName, ask: DeviceAsk, inventory: Inventory, *, narrowable: bool = False, containers: int = 1
     ) -> None:
         device_class = inventory.classes.get(ask.device_class_name)
         if device_class is None:
@@ -77,7 +77,7 @@ class Alternative:
             cards[device.pool, device.card] = math.inf if shareable else device.card_vram or math.inf
         return Supply(tuple(sorted(grades.items(), key=lambda item: item[0].kind)), sum(cards.values()))
 
-    def outcomes(self, supply: Supply) -> Iterator[Outcome]:
+    def outcomes(self, supply: Supply) -> Iterator[PossibleAllocation]:
         if supply.failure:
             yield self._guess(
                 Unit(cards=None), f"a selector of request {self._need.request} failed ({supply.failure}); correct it"
@@ -88,24 +88,24 @@ class Alternative:
             if exact and sum(use.vram or 0 for use in charge.gpus) > supply.vram_ceiling:
                 continue
             takes = tuple((grade.kind, count) for grade, count in mix.items() if not grade.shareable)
-            yield Outcome(charge, self._picks(*(grade.kind for grade in mix)), takes)
+            yield PossibleAllocation(charge, self._picks(*(grade.kind for grade in mix)), takes)
 
-    def outcome_without_devices(self, unit: Unit, config: Config) -> Outcome:
+    def outcome_without_devices(self, unit: Unit, config: Config) -> PossibleAllocation:
         """For a request that nothing serves yet, as when its node pool is scaled to zero."""
         if self._ask.admin_access or not may_select_gpus(self._class_selectors, config):
-            return Outcome(Charge(), self._picks(ANY_KIND))
+            return PossibleAllocation(Charge(), self._picks(ANY_KIND))
         return self._guess(
             unit,
             f"no node that the pod may use has untainted devices of class {self._ask.device_class_name} "
             "that match its request; add such a node, or select a node pool by its GPU model",
         )
 
-    def _guess(self, unit: Unit, missing: str) -> Outcome:
+    def _guess(self, unit: Unit, missing: str) -> PossibleAllocation:
         use = GpuUse(unit.model, None, None, None) if self._count is None else GpuUse.of(unit, self._count)
-        return Outcome(Charge((use,), missing=missing), self._picks(ANY_KIND))
+        return PossibleAllocation(Charge((use,), missing=missing), self._picks(ANY_KIND))
 
-    def _picks(self, *kinds: str) -> frozenset[Pick]:
-        return frozenset(Pick(self._need, self._ask.name, kind) for kind in kinds if self._narrowable)
+    def _picks(self, *kinds: str) -> frozenset[DeviceKindChoice]:
+        return frozenset(DeviceKindChoice(self._need, self._ask.name, kind) for kind in kinds if self._narrowable)
 
     def _mixes(self, supply: Supply) -> Iterator[tuple[dict[_Grade, int], bool]]:
         """Each set of devices that the request could get, and whether it is exact or only a bound."""
@@ -116,7 +116,7 @@ class Alternative:
         stock = {grade: self._count if grade.shareable else count for grade, count in supply.grades}
         if sum(stock.values()) < self._count or self._count > MAX_DEVICES_PER_CLAIM:
             return
-        if math.comb(len(stock) + self._count - 1, self._count) > _MOST_MIXES:
+        if math.comb(len(stock) + self._count - 1, self._count) > _MAX_MIXES:
             # Too many to list. No mix costs more against any limit than all of its dearest grade.
             yield from (({grade: self._count}, False) for grade in stock)
             return

@@ -9,31 +9,31 @@ from functools import lru_cache
 import msgspec
 
 from gpuquota._api.core import Pod
-from gpuquota._api.meta import Shape
+from gpuquota._api.meta import KubeStruct
 from gpuquota._api.names import RESERVATION
 from gpuquota._api.quantity import simplify
-from gpuquota._charges.charge import Bound, Charge, Compute, GpuUse
+from gpuquota._charges.charge import Charge, ChargeRange, Compute, GpuUse
 
 _VERSION = 1
 
 # By entry of `spec.resourceClaims`; the empty name is the pod's own extended resources.
-Reservation = dict[str, Bound]
+Reservation = dict[str, ChargeRange]
 
 
-class _StoredUse(Shape, frozen=True):
+class _StoredUse(KubeStruct, frozen=True):
     model: str | None = None
     devices: int | None = None
     cards: str | None = None
     vram_bytes: int | None = None
 
 
-class _StoredCharge(Shape, frozen=True):
+class _StoredCharge(KubeStruct, frozen=True):
     gpus: tuple[_StoredUse, ...] = ()
     milli_cpu: int = 0
     memory_bytes: int = 0
 
 
-class _Stored(Shape, frozen=True):
+class _Stored(KubeStruct, frozen=True):
     version: int
     # A manifest cannot know its pod's uid, so a record copied or forged at creation is ignored.
     pod_uid: str

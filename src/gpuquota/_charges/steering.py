@@ -7,7 +7,7 @@ import msgspec
 
 from gpuquota._api.core import NodeSelectorTerm, Pod
 from gpuquota._api.meta import Json, Requirement
-from gpuquota._charges.demand import Demand, Need, Option, Pick
+from gpuquota._charges.demand import Demand, DeviceKindChoice, Option, RequestName
 from gpuquota._devices.plugins import MODEL_LABELS
 
 _HOSTNAME = "kubernetes.io/hostname"
@@ -97,14 +97,14 @@ def _already_confined(pod: Pod, terms: list[NodeSelectorTerm]) -> bool:
     return all(any(implies(own, ours) for ours in terms) for own in own_terms)
 
 
-def narrow_claim(spec: Json, entry: str, picks: Collection[Pick]) -> Json:
+def narrow_claim(spec: Json, entry: str, picks: Collection[DeviceKindChoice]) -> Json:
     """A copy of a claim's raw spec that can be allocated only the picked kinds of device."""
     spec = deepcopy(spec)
     devices = spec["devices"]
     dropped = set()
 
     def narrow(ask: Json, request: str, alternative: str) -> bool:
-        kinds = sorted(p.kind for p in picks if (p.need, p.alternative) == (Need(entry, request), alternative))
+        kinds = sorted(p.kind for p in picks if (p.need, p.alternative) == (RequestName(entry, request), alternative))
         if kinds:
             expression = " || ".join(f"({kind})" for kind in kinds)
             ask["selectors"] = [*ask.get("selectors", ()), {"cel": {"expression": expression}}]

@@ -11,7 +11,7 @@ import msgspec
 from gpuquota._api.core import ConfigMap
 from gpuquota._api.dra import DeviceTaintRule, PodGroup, ResourceSlice
 from gpuquota._api.errors import UserError
-from gpuquota._api.meta import Json, Object, Shape
+from gpuquota._api.meta import Json, KubeStruct, Object
 from gpuquota._api.names import NAME, NAMESPACE
 from gpuquota._cli.access import open_observer
 from gpuquota._cluster.observer import Observer
@@ -33,11 +33,11 @@ _SKEW_SECONDS = 20
 _PAUSED = Finding("installation", "warning", "Gating is paused, so no quota binds.", "Run gpuquota resume.")
 
 
-class _ClientConfig(Shape, frozen=True):
+class _ClientConfig(KubeStruct, frozen=True):
     ca_bundle: bytes = b""
 
 
-class _Webhook(Shape, frozen=True):
+class _Webhook(KubeStruct, frozen=True):
     client_config: _ClientConfig
     object_selector: Json = {}
 
@@ -46,7 +46,7 @@ class _Webhooks(Object, frozen=True):
     webhooks: tuple[_Webhook, ...] = ()
 
 
-async def check_up(client: Client, config: Path | None) -> list[Finding]:
+async def diagnose_cluster(client: Client, config: Path | None) -> list[Finding]:
     found: list[Finding] = []
     for name, check in (("installation", _installation), ("leader", _leader), ("webhooks", _webhooks)):
         try:

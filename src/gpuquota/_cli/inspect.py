@@ -176,11 +176,11 @@ def explain(
 
 def doctor(*, output: Output = None, config: Settings = None, cluster: Cluster = Cluster()) -> None:
     """Check the installation, the hardware and the quotas."""
-    from gpuquota._cli.doctor import check_up
+    from gpuquota._cli.doctor import diagnose_cluster
     from gpuquota._cli.screens import findings_screen
     from gpuquota._cli.terminal import emit, show
 
-    findings = cluster.run(lambda client: check_up(client, config))
+    findings = cluster.run(lambda client: diagnose_cluster(client, config))
     if output:
         emit({"findings": findings}, output)
     else:

@@ -26,8 +26,8 @@ _COLOURS = {
     **dict.fromkeys(("warning", "Wait", "Waiting", "Released"), "yellow"),
     **dict.fromkeys(("error", "Refuse", "Evict"), "red"),
 }
-_MOST_HOLDERS = 10
-_MOST_PARTS = 5
+_MAX_HOLDERS = 10
+_MAX_PARTS = 5
 
 
 def _coloured(word: str) -> Text:
@@ -42,7 +42,7 @@ def quotas_screen(quotas: Sequence[QuotaView]) -> Lines:
     def rows() -> Iterator[_Row]:
         for quota in quotas:
             # A cap on each namespace or user has a row for each, the fullest first.
-            left_out = [each.limit for each in quota.usage if each.limit.startswith("per")][_MOST_PARTS:]
+            left_out = [each.limit for each in quota.usage if each.limit.startswith("per")][_MAX_PARTS:]
             first, *rest = (_usage_row(each) for each in quota.usage if each.limit not in left_out)
             mode = "" if quota.enforcement == "Queue" else f" ({quota.enforcement})"
             waiting = text(quota.waiting_pods, "yellow" if quota.waiting_pods else "dim")
@@ -107,8 +107,8 @@ def explanation_screen(case: Explanation, now: float) -> Lines:
         lines += table((), map(_usage_row, verdict.quota.usage), 2)
         lines += paragraph(verdict.message) if verdict.message != case.summary else []
         if holders := verdict.holders:
-            lines += [Text("  Held by"), *table((), ((h.holder, h.amount) for h in holders[:_MOST_HOLDERS]), 4)]
-            lines += [Text(f"    and {len(holders) - _MOST_HOLDERS} more")] * (len(holders) > _MOST_HOLDERS)
+            lines += [Text("  Held by"), *table((), ((h.holder, h.amount) for h in holders[:_MAX_HOLDERS]), 4)]
+            lines += [Text(f"    and {len(holders) - _MAX_HOLDERS} more")] * (len(holders) > _MAX_HOLDERS)
     if not case.quotas:
         section("Quotas", ["No GPUQuota that you can see limits what it asks for."])
     if case.ahead:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from gpuquota._api.core import Pod
 from gpuquota._api.dra import ResourceClaim
-from gpuquota._charges.demand import Pick
+from gpuquota._charges.demand import DeviceKindChoice
 from gpuquota._charges.reservation import Reservation
 from gpuquota._charges.steering import Pin
-from gpuquota._engine.fitting.diagnosis import Verdict
+from gpuquota._engine.fitting.diagnosis import WaitReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +16,7 @@ class Narrowing:
 
     entry: str
     claim: ResourceClaim
-    picks: frozenset[Pick]
+    picks: frozenset[DeviceKindChoice]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +33,12 @@ class Release:
     # False if no enforcing quota is known to cover it, which the caller must confirm.
     covered: bool = True
     # What quotas in Audit would have said.
-    audit: Verdict | None = None
+    audit: WaitReason | None = None
     gang_mark: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Remark:
+class PodEvent:
     """Something about a pod that deserves an Event."""
 
     pod: Pod
@@ -50,9 +50,9 @@ class Remark:
 class Preview:
     """What would happen to a pod that is about to be created."""
 
-    refusal: Verdict | None = None
-    wait: Verdict | None = None
-    audit: Verdict | None = None
+    refusal: WaitReason | None = None
+    wait: WaitReason | None = None
+    audit: WaitReason | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,53 +21,53 @@ from gpuquota._engine.admission.pods import Admission
 from gpuquota._engine.admission.resizes import RESIZE_PREFIX, Resizes
 from gpuquota._engine.budgets.billing import Billing
 from gpuquota._engine.budgets.budgets import Budgets
-from gpuquota._engine.decisions import ClaimLost, Eviction, Preview, Release, Remark
-from gpuquota._engine.eviction.preemption import PROTECTED_SECONDS, Reclaim
-from gpuquota._engine.eviction.timeouts import Upkeep
-from gpuquota._engine.fitting.diagnosis import Reason, Verdict
+from gpuquota._engine.decisions import ClaimLost, Eviction, PodEvent, Preview, Release
+from gpuquota._engine.eviction.preemption import PROTECTED_SECONDS, Preemption
+from gpuquota._engine.eviction.timeouts import Timeouts
+from gpuquota._engine.fitting.diagnosis import Reason, WaitReason
 from gpuquota._engine.fitting.fit import Choice
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.limits import add_costs
 from gpuquota._engine.model.quotas import UNCOVERED, Coverage, effective_priority
-from gpuquota._engine.model.store import State
-from gpuquota._engine.model.timers import Alarms
-from gpuquota._engine.queue.queue import Queue, Waiter
-from gpuquota._engine.queue.replacement_holds import KeptRoom, server_of
-from gpuquota._engine.queue.waiting import Lineup
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.queue.queue import Queue, QueueEntry
+from gpuquota._engine.queue.replacement_holds import ReplacementHold, workload_key
+from gpuquota._engine.queue.waiting import WaitingPods
 from gpuquota._engine.status import quota_status, unhealthy_gpus
 from gpuquota._engine.usage.accounts import Account, Accounts
-from gpuquota._engine.usage.allocation_check import check_allocation, outgrown
-from gpuquota._engine.usage.pod_counts import Census
+from gpuquota._engine.usage.allocation_check import check_allocation, unreserved_options
+from gpuquota._engine.usage.pod_counts import PodCounts
 
-Decision = Release | Eviction | Remark | ClaimLost
+Decision = Release | Eviction | PodEvent | ClaimLost
 
 _RETRY_SECONDS = 5
 _RECOUNT_STEP = 200
-_MOST_UNUSED_DEMANDS = 1000
+_MAX_UNUSED_DEMANDS = 1000
 
 
 class Engine:
     def __init__(self, config: Config) -> None:
-        state = self.state = State(config)
+        state = self.state = Store(config)
         self.ledger = Ledger()
         self.accounts = Accounts(state, self.ledger)
         self.budgets = Budgets(state)
         self.queue = Queue(self.ledger, self.accounts.describe)
-        self.lineup = Lineup(self.queue)
-        self.census = Census(state.stale_quotas)
-        self._alarms = Alarms()
+        self.lineup = WaitingPods(self.queue)
+        self.census = PodCounts(state.stale_quotas)
+        self._alarms = Timers()
         self.admission = Admission(state, self.ledger, self.accounts, self.budgets, self.queue)
         self._billing = Billing(state, self.accounts, self.budgets)
         self._gangs = Gangs(state, self.accounts, self.admission, self.lineup)
-        self._reclaim = Reclaim(state, self.ledger, self.accounts, self._gangs)
-        self._upkeep = Upkeep(state, self.accounts, self.budgets, self._gangs, self._reclaim, self._alarms)
+        self._reclaim = Preemption(state, self.ledger, self.accounts, self._gangs)
+        self._upkeep = Timeouts(state, self.accounts, self.budgets, self._gangs, self._reclaim, self._alarms)
         self.resizes = Resizes(state, self.accounts, self.admission, self.budgets, self.lineup, self._alarms)
 
         # Errors met while looking at a pod, for the caller to report. Each is a bug.
         self.faults: dict[str, Exception] = {}
         self._leading = True
-        self._failures: dict[str, tuple[float, Verdict]] = {}
+        self._failures: dict[str, tuple[float, WaitReason]] = {}
         self._waiting_with: Index[Demand, str] = Index()
         # Released pods with devices and no node yet. What they may cost depends on the hardware.
         self._unbound: set[str] = set()
@@ -131,7 +131,7 @@ class Engine:
         del self.accounts.assumed[uid]
         self.state.touch([uid])
         if failure:
-            verdict = Verdict(Reason.RELEASE_FAILED, f"It fits, but could not be released: {failure}")
+            verdict = WaitReason(Reason.RELEASE_FAILED, f"It fits, but could not be released: {failure}")
             self._failures[uid] = now + _RETRY_SECONDS, verdict
 
     def eviction_refused(self, eviction: Eviction, blockers: Sequence[Pod], now: float) -> None:
@@ -173,7 +173,7 @@ class Engine:
         self.settle(now)
         return check_allocation(claim, self.state, self.ledger, self.accounts)
 
-    def verdict(self, name: str) -> Verdict | None:
+    def verdict(self, name: str) -> WaitReason | None:
         """Why a pod waits, by its uid, or its resize, by the uid with RESIZE_PREFIX. None if it does not."""
         return self.lineup.verdict(name)
 
@@ -206,7 +206,7 @@ class Engine:
         self.queue.expire(now)
         self.budgets.sync(now, leading=self._leading)
         self.budgets.check(now)
-        if state.hardware_changed or len(state.estimator) > len(self._waiting_with) + _MOST_UNUSED_DEMANDS:
+        if state.hardware_changed or len(state.estimator) > len(self._waiting_with) + _MAX_UNUSED_DEMANDS:
             state.estimator.forget(keep=lambda demand: self._waiting_with[demand])
         if state.hardware_changed:
             state.hardware_changed = False
@@ -221,7 +221,7 @@ class Engine:
                 except Exception as error:  # One strange pod must not stop every other. It keeps its last charge.
                     self.faults[uid] = error
                     self.lineup.set_aside(
-                        uid, Verdict(Reason.CHARGE_UNKNOWN, f"gpuquota cannot read this pod: {error!r}")
+                        uid, WaitReason(Reason.CHARGE_UNKNOWN, f"gpuquota cannot read this pod: {error!r}")
                     )
             claims, state.stale_claims = state.stale_claims, set()
             for key in claims:
@@ -232,7 +232,7 @@ class Engine:
             self.budgets.check(now)
         self._gangs.line_up()
 
-    def _release(self, waiter: Waiter, choices: list[Choice]) -> list[Release]:
+    def _release(self, waiter: QueueEntry, choices: list[Choice]) -> list[Release]:
         releases, mark = [], release_mark(waiter)
         for ask, choice in zip(waiter.asks, choices, strict=True):
             uid = ask.pod.metadata.uid
@@ -278,7 +278,7 @@ class Engine:
             return
 
         (self._unbound.add if wants_devices and not pod.spec.node_name else self._unbound.discard)(uid)
-        self._waiting_with.file(uid, ())
+        self._waiting_with.set_keys(uid, ())
         account = self.accounts.charge(pod, coverage, wants_devices=wants_devices)
         self._gangs.record(uid, pod)
         stalled = self._upkeep.look_after(account, concerned, now)
@@ -301,19 +301,21 @@ class Engine:
         arrival = self.lineup.arrival(uid)
         ask = self._failed_lately(uid, now) or self.admission.ask(pod, coverage)
         # A verdict can depend on the hardware too, which tells whether a claim is for GPUs.
-        self._waiting_with.file(uid, (NO_DEMAND if isinstance(ask, Verdict) else ask.demand,))
+        self._waiting_with.set_keys(uid, (NO_DEMAND if isinstance(ask, WaitReason) else ask.demand,))
         if self._gangs.record(uid, pod, ask):
             return
-        if isinstance(ask, Verdict):
+        if isinstance(ask, WaitReason):
             self.lineup.set_aside(uid, ask)
         else:
             self.lineup.enter(self.admission.waiter(ask, arrival, pod.metadata.created))
 
     def _queue_for_more(self, pod: Pod, coverage: Coverage) -> None:
         """A released pod queues again if the scheduler could now offer it devices that were not reserved."""
-        open_ended = self.state.inventory.pools and coverage.binding and self.state.may_use_dra(pod)
+        open_ended = self.state.inventory.pools and coverage.enforced_limits and self.state.may_use_dra(pod)
         reserved = read_reservation(pod) if open_ended else None
-        demand = None if reserved is None else outgrown(pod, reserved, coverage.binding, self.accounts)
+        demand = (
+            None if reserved is None else unreserved_options(pod, reserved, coverage.enforced_limits, self.accounts)
+        )
         if reserved is None or demand is None:
             self.lineup.drop(pod.metadata.uid)
             return
@@ -321,7 +323,7 @@ class Engine:
         waiter = self.admission.waiter(ask, 0, pod.metadata.created)
         self.lineup.enter(replace(waiter, likeness=(waiter.likeness, waiter.id), holds_others_back=False, server=None))
 
-    def _failed_lately(self, uid: str, now: float) -> Verdict | None:
+    def _failed_lately(self, uid: str, now: float) -> WaitReason | None:
         if uid in self._failures and self._alarms.passed(self._failures[uid][0], uid, now):
             del self._failures[uid]
         return self._failures[uid][1] if uid in self._failures else None
@@ -341,15 +343,21 @@ class Engine:
         self.accounts.close(uid)
         self.census.record(uid, UNCOVERED)
         self._unbound.discard(uid)
-        self._waiting_with.file(uid, ())
+        self._waiting_with.set_keys(uid, ())
         for store in (self.accounts.assumed, self.accounts.grants, self._failures):
             store.pop(uid, None)
 
     def _keep_room(self, account: Account, now: float) -> None:
-        config, server, coverage = self.state.config, server_of(account.pod), account.coverage
+        config, server, coverage = self.state.config, workload_key(account.pod), account.coverage
         if server and config.replacement_seconds:
             held = add_costs(map(self.ledger.held, self.accounts.holders_freed_by([account])))
-            costs = {limit: held[limit] for limit in (*coverage.binding, *coverage.binding_compute) if limit in held}
+            costs = {
+                limit: held[limit]
+                for limit in (*coverage.enforced_limits, *coverage.enforced_compute_limits)
+                if limit in held
+            }
             if costs:
                 priority = effective_priority(account.pod, config)
-                self.queue.keep(KeptRoom(server, priority, costs, now + config.replacement_seconds, coverage.team))
+                self.queue.keep(
+                    ReplacementHold(server, priority, costs, now + config.replacement_seconds, coverage.team)
+                )

@@ -8,15 +8,15 @@ from gpuquota._api.quota import QuotaStatus
 from gpuquota._devices.plugins import is_gpu_resource
 from gpuquota._engine.budgets.budgets import Budgets
 from gpuquota._engine.model.quotas import Quota, covers
-from gpuquota._engine.model.store import State
+from gpuquota._engine.model.store import Store
 from gpuquota._engine.usage.accounts import Accounts
-from gpuquota._engine.usage.pod_counts import Census
+from gpuquota._engine.usage.pod_counts import PodCounts
 
-_MOST_NAMED = 10
-_MOST_REPORTED = 200
+_MAX_NAMED = 10
+_MAX_REPORTED = 200
 
 
-def unhealthy_gpus(pod: Pod, state: State) -> frozenset[str]:
+def unhealthy_gpus(pod: Pod, state: Store) -> frozenset[str]:
     found = set()
     for container in (*pod.status.container_statuses, *pod.status.init_container_statuses):
         for resource in container.allocated_resources_status:
@@ -32,13 +32,13 @@ def unhealthy_gpus(pod: Pod, state: State) -> frozenset[str]:
 
 
 def quota_status(
-    quota: Quota, state: State, accounts: Accounts, budgets: Budgets, census: Census, *, pending: bool
+    quota: Quota, state: Store, accounts: Accounts, budgets: Budgets, census: PodCounts, *, pending: bool
 ) -> QuotaStatus:
     """Everything but the denials and the conditions' times, which only the stored status knows."""
     unhealthy, limits = sorted(census.unhealthy(quota.key)), quota.limits
-    over = [each for each in limits if each.cap is not None and each.used > each.cap][:_MOST_NAMED]
+    over = [each for each in limits if each.cap is not None and each.used > each.cap][:_MAX_NAMED]
     unclear = next((each for each in limits if each.unknown and each.cap is not None), None)
-    stalled = sorted(state.pods[uid].key for uid in census.stalled[quota.key])[:_MOST_NAMED]
+    stalled = sorted(state.pods[uid].key for uid in census.stalled[quota.key])[:_MAX_NAMED]
     budget = budgets.verdict([quota])
     figures = "; ".join(f"{each.show(each.used)} of {each.name} {each.show(each.cap or 0)} is in use" for each in over)
     # Each is a condition's type, its reason, and its message if it holds.
@@ -52,7 +52,7 @@ def quota_status(
         (
             "UnhealthyDevices",
             "DeviceUnhealthy",
-            unhealthy and f"Unhealthy, and still counted: {', '.join(unhealthy[:_MOST_NAMED])}.",
+            unhealthy and f"Unhealthy, and still counted: {', '.join(unhealthy[:_MAX_NAMED])}.",
         ),
         (
             "UnschedulablePods",
@@ -62,7 +62,7 @@ def quota_status(
         (
             "BudgetBlocked",
             budget.reason if budget else "",
-            budget and (f"CostBudget {quota.budget_key} is exhausted." if budget.gist else budget.message),
+            budget and (f"CostBudget {quota.budget_key} is exhausted." if budget.dedupe_key else budget.message),
         ),
         ("SelectorMismatch", "MatchesNamespacesOnly", _selector_mismatch(quota, state)),
         ("GuaranteesOversubscribed", "GuaranteesAboveLimit", _oversubscription(quota, state)),
@@ -71,7 +71,7 @@ def quota_status(
         used_gpu_count=min(math.ceil(quota.gpus.used), 2**31 - 1),
         used_vram_bytes=min(math.ceil(quota.vram.used), 2**63 - 1),
         waiting_pods=census.waiting(quota.key),
-        used={limit.name: limit.gauge.exact(limit.used) for limit in limits[:_MOST_REPORTED]},
+        used={limit.name: limit.measure.exact(limit.used) for limit in limits[:_MAX_REPORTED]},
         unhealthy_gpu_count=len(unhealthy),
         observed_generation=quota.source.metadata.generation,
         conditions=(
@@ -81,7 +81,7 @@ def quota_status(
     )
 
 
-def _ready(quota: Quota, state: State, pending: bool) -> Condition:
+def _ready(quota: Quota, state: Store, pending: bool) -> Condition:
     if quota.spec.namespace_ref in state.config.exempt:
         return Condition("Ready", "False", "NamespaceExempt", f"The config exempts {quota.spec.namespace_ref}.")
     if pending:
@@ -91,7 +91,7 @@ def _ready(quota: Quota, state: State, pending: bool) -> Condition:
     return Condition("Ready", "True", "Auditing", "Pods in scope are counted and reported, never held.")
 
 
-def _selector_mismatch(quota: Quota, state: State) -> str | None:
+def _selector_mismatch(quota: Quota, state: Store) -> str | None:
     selector = quota.spec.selector
     if selector is None or selector.matches({}) or quota.spec.selector_target != "Pods" or quota.members:
         return None
@@ -102,7 +102,7 @@ def _selector_mismatch(quota: Quota, state: State) -> str | None:
     )
 
 
-def _oversubscription(pool: Quota, state: State) -> str | None:
+def _oversubscription(pool: Quota, state: Store) -> str | None:
     teams = [team for team in state.quotas.teams if team is not pool and _is_inside(team, pool, state)]
     # A team inside another that has a guarantee is part of that one's promise.
     wider = [team for team in teams if team.spec.selector]
@@ -119,7 +119,7 @@ def _oversubscription(pool: Quota, state: State) -> str | None:
     return None
 
 
-def _is_inside(team: Quota, pool: Quota, state: State) -> bool:
+def _is_inside(team: Quota, pool: Quota, state: Store) -> bool:
     """Whether the pool covers the pods that the team is meant for, as far as scopes and present pods tell."""
     spec, wide = team.spec, pool.spec
     if spec.selector and spec.selector_target == "Pods":

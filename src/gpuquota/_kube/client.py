@@ -13,7 +13,7 @@ import msgspec
 from yarl import URL
 
 from gpuquota._api.errors import UserError
-from gpuquota._api.meta import Json, Shape
+from gpuquota._api.meta import Json, KubeStruct
 from gpuquota._api.names import NAME
 from gpuquota._kube.kubeconfig import Credentials, find_cluster
 from gpuquota._kube.resources import path_of_manifest
@@ -55,12 +55,12 @@ class Patch(StrEnum):
     APPLY = "application/apply-patch+yaml"
 
 
-class _PageMeta(Shape, frozen=True):
+class _PageMeta(KubeStruct, frozen=True):
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
 
 
-class Page(Shape, frozen=True):
+class Page(KubeStruct, frozen=True):
     metadata: _PageMeta = _PageMeta()
     items: list[msgspec.Raw] | None = None
 

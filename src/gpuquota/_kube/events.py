@@ -5,7 +5,7 @@ from gpuquota._api.names import NAME
 from gpuquota._kube.client import Client
 from gpuquota._kube.resources import EVENTS, Resource
 
-_MOST_CHARACTERS = 1024
+_MAX_CHARACTERS = 1024
 
 
 async def post_event(
@@ -23,7 +23,7 @@ async def post_event(
         },
         "type": "Warning" if warning else "Normal",
         "reason": reason,
-        "message": message[:_MOST_CHARACTERS],
+        "message": message[:_MAX_CHARACTERS],
         "source": {"component": NAME},
         "count": 1,
         "firstTimestamp": now,

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import structlog
 
-from gpuquota._api.meta import Object, Shape
+from gpuquota._api.meta import KubeStruct, Object
 from gpuquota._kube.client import Client, KubeError
 from gpuquota._kube.resources import LEASES
 
@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.5
 _GIVE_UP_SECONDS = 8
 
 
-class _LeaseSpec(Shape, frozen=True):
+class _LeaseSpec(KubeStruct, frozen=True):
     holder_identity: str = ""
     renew_time: str = ""
     lease_transitions: int = 0

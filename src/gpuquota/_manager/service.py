@@ -29,9 +29,9 @@ from gpuquota._kube.work import forever, race
 from gpuquota._manager.leader.registration import DeposedError, probe
 from gpuquota._manager.leader.term import Replica, Term
 from gpuquota._manager.metrics import CONTENT_TYPE, Metrics
-from gpuquota._manager.webhooks.pods import Reviewers
-from gpuquota._manager.webhooks.protocol import MOST_REVIEW_BYTES, review_handler
-from gpuquota._manager.webhooks.resizes import ResizeReviewers
+from gpuquota._manager.webhooks.pods import PodWebhooks
+from gpuquota._manager.webhooks.protocol import MAX_REVIEW_BYTES, review_handler
+from gpuquota._manager.webhooks.resizes import ResizeWebhooks
 from gpuquota._manager.webhooks.tls import ServingCertificate
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
@@ -209,12 +209,12 @@ class _Manager:
         (self._resumed if present else self._paused).clear()
 
     def _webhook_app(self) -> web.Application:
-        app = web.Application(client_max_size=MOST_REVIEW_BYTES)
+        app = web.Application(client_max_size=MAX_REVIEW_BYTES)
         replica = self._replica
-        resizes = ResizeReviewers(
+        resizes = ResizeWebhooks(
             self._client, replica.user, self._engine, self._feed, replica.denials, replica.recorder
         )
-        reviewers = Reviewers(self._engine, self._feed, replica.denials).by_name()
+        reviewers = PodWebhooks(self._engine, self._feed, replica.denials).by_name()
         for name, reviewer in (reviewers | {"resize": resizes.resize, "growth": resizes.growth}).items():
             app.router.add_post(f"/{name}", review_handler(name, reviewer, self._metrics))
         return app

@@ -6,15 +6,15 @@ from gpuquota._manifests.convert import convert, read_file
 from gpuquota._manifests.yaml import decode_text, read_documents
 
 # The size of a ConfigMap, which is where the file lives in a cluster.
-MOST_CONFIG_BYTES = 2**20
+MAX_CONFIG_BYTES = 2**20
 
 
 def load_config(path: Path | None) -> Config:
-    return Config() if path is None else parse_config(read_file(path, MOST_CONFIG_BYTES), str(path))
+    return Config() if path is None else parse_config(read_file(path, MAX_CONFIG_BYTES), str(path))
 
 
 def checked_config_text(path: Path) -> str:
-    data = read_file(path, MOST_CONFIG_BYTES)
+    data = read_file(path, MAX_CONFIG_BYTES)
     parse_config(data, str(path))
     return decode_text(data, str(path)).replace("\r\n", "\n")
 

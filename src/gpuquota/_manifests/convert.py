@@ -14,14 +14,14 @@ from gpuquota._api.core import Container, Resources
 from gpuquota._api.errors import UserError
 from gpuquota._api.meta import LabelSelector, Requirement
 from gpuquota._api.quantity import parse
-from gpuquota._api.quota import Hard, OwnShape
+from gpuquota._api.quota import Hard, OwnStruct
 from gpuquota._manifests.yaml import Document
 
 _Shape = TypeVar("_Shape")
 FieldPath = Sequence[str | int]
 
 # Of these we know every field. Of the rest we read only some, and so can spot only a near miss.
-_COMPLETE = (OwnShape, Hard, LabelSelector, Resources)
+_COMPLETE = (OwnStruct, Hard, LabelSelector, Resources)
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 _DOLLARS = r"[0-9]{1,15}(\.[0-9]{1,12})?"
 _PATTERN_EXAMPLES = (

@@ -22,7 +22,7 @@ from gpuquota._manifests.convert import FieldPath, convert, mistake, read_file, 
 from gpuquota._manifests.yaml import Document, read_documents
 from gpuquota._views.workloads import Workload
 
-MOST_BYTES = 64 * 2**20
+MAX_BYTES = 64 * 2**20
 _SUFFIXES = (".json", ".yaml", ".yml")
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -142,10 +142,10 @@ def read_manifests(paths: Sequence[Path], namespace: str, *, recursive: bool = F
     manifests = Manifests(namespace)
     for given in paths:
         if str(given) == "-":
-            manifests.add(read_stream(sys.stdin.buffer, "stdin", MOST_BYTES), "stdin")
+            manifests.add(read_stream(sys.stdin.buffer, "stdin", MAX_BYTES), "stdin")
             continue
         for path in _files(given, recursive):
-            manifests.add(read_file(path, MOST_BYTES), str(path))
+            manifests.add(read_file(path, MAX_BYTES), str(path))
     if not (manifests.objects or manifests.skipped):
         raise UserError(f"no objects in {', '.join('stdin' if str(each) == '-' else str(each) for each in paths)}")
     return manifests

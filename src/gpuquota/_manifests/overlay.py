@@ -12,7 +12,7 @@ from gpuquota._api.meta import Object, ObjectMeta, OwnerReference
 from gpuquota._api.quantity import parse
 from gpuquota._views.workloads import PodTemplate, Workload, owner_of
 
-_MOST_NEW_PODS = 20_000
+_MAX_NEW_PODS = 20_000
 _Key = tuple[str, str]
 
 
@@ -72,8 +72,8 @@ class Overlay:
             if pod.key not in kept:
                 del self.existing[_key(pod)]
         missing = max(wanted - len(kept), 0)
-        if len(self.new_pods) + missing > _MOST_NEW_PODS:
-            raise UserError(f"{kind.lower()}/{meta.name} takes the plan past its limit of {_MOST_NEW_PODS} new pods")
+        if len(self.new_pods) + missing > _MAX_NEW_PODS:
+            raise UserError(f"{kind.lower()}/{meta.name} takes the plan past its limit of {_MAX_NEW_PODS} new pods")
         owners = () if kind == "Pod" else (OwnerReference(kind, meta.name, meta.uid, controller=True),)
         for name in [meta.name][:missing] if kind == "Pod" else islice(self._free_names(meta), missing):
             made = replace(template.metadata, name=name, namespace=meta.namespace, uid=self._uid())

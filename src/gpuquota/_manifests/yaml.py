@@ -11,9 +11,9 @@ import yaml
 
 from gpuquota._api.errors import UserError
 
-_MOST_DEPTH = 200
+_MAX_DEPTH = 200
 # How many values aliases may add to one file. Its length earns it nothing, since padding is free.
-_MOST_ALIASED = 500_000
+_MAX_ALIASED = 500_000
 
 _NULL = re.compile(r"~|null|Null|NULL|")
 _TRUE = re.compile(r"y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON")
@@ -164,8 +164,8 @@ class _Builder:
         return UserError(f"{self._source}:{event.start_mark.line + 1}: {problem}")
 
     def _value(self, event: Any, events: Iterator[Any], depth: int) -> Any:
-        if depth > _MOST_DEPTH:
-            raise self._fail(event, f"nested more than {_MOST_DEPTH} levels deep")
+        if depth > _MAX_DEPTH:
+            raise self._fail(event, f"nested more than {_MAX_DEPTH} levels deep")
         before = self._size
         self._size += 1
         value: Any
@@ -175,8 +175,8 @@ class _Builder:
             value, size = self._anchors[event.anchor]
             self._size += size
             self._aliased += size
-            if self._aliased > _MOST_ALIASED:
-                raise self._fail(event, f"aliases expand this file by over {_MOST_ALIASED} values")
+            if self._aliased > _MAX_ALIASED:
+                raise self._fail(event, f"aliases expand this file by over {_MAX_ALIASED} values")
             return value
         if isinstance(event, yaml.ScalarEvent):
             bare = event.implicit[0] or (event.tag or "").rpartition(":")[2] in ("int", "float", "bool", "null")

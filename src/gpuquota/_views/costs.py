@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from gpuquota._api.budget import BudgetSpec, decimal_text, exact
 from gpuquota._api.meta import ObjectMeta
-from gpuquota._charges.charge import Bound, Charge
+from gpuquota._charges.charge import Charge, ChargeRange
 from gpuquota._engine.budgets.meter import Meter, hourly
 from gpuquota._views.shapes import BudgetView, Usage
 
@@ -36,7 +36,7 @@ def budget_view(meter: Meter, now: float, *, stored: bool = False) -> BudgetView
     return BudgetView(*names, budget.spec.period, usage, dollars(burn), exhausted or bool(exhaustion), projection)
 
 
-def most_per_hour(budgets: Iterable[BudgetSpec], bound: Bound) -> Fraction | None:
+def most_per_hour(budgets: Iterable[BudgetSpec], bound: ChargeRange) -> Fraction | None:
     """The dearest way to be served, under the dearest budget. None if there is no budget, or no rate."""
 
     def price(spec: BudgetSpec, charge: Charge) -> Fraction | None:

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import WAITED_FOR
-from gpuquota._charges.charge import Bound
+from gpuquota._charges.charge import ChargeRange
 from gpuquota._charges.demand import MissingError
 from gpuquota._engine.engine import Engine
 from gpuquota._engine.fitting.diagnosis import Reason
-from gpuquota._engine.fitting.fit import Ask, least_costs
+from gpuquota._engine.fitting.fit import PodRequest, least_costs
 from gpuquota._engine.model.limits import Cost, Costs, Limit, claim_holder, compute_holder, pod_holder
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.usage.accounts import Account
 from gpuquota._views.shapes import Explanation, Holding, QuotaVerdict, some
 from gpuquota._views.snapshot import Snapshot
-from gpuquota._views.wording import bound_text, flatten, request_lines
+from gpuquota._views.wording import flatten, range_text, request_lines
 from gpuquota._views.workloads import Workload, owner_of
 
 _REMEDIES: dict[str, str] = {
@@ -27,7 +27,7 @@ _REMEDIES: dict[str, str] = {
 }
 
 
-def cards_held(engine: Engine, account: Account) -> dict[str, Bound]:
+def cards_held(engine: Engine, account: Account) -> dict[str, ChargeRange]:
     """By claim, and under the pod's uid what it holds by itself."""
     bounds = {account.pod.metadata.uid: account.own}
     for key, reserved in account.claims.items():
@@ -37,7 +37,7 @@ def cards_held(engine: Engine, account: Account) -> dict[str, Bound]:
 
 
 def explain(snapshot: Snapshot, pod: Pod, owner: Workload | None) -> Explanation:
-    return _Case(snapshot, pod, owner).explanation()
+    return _Explainer(snapshot, pod, owner).explanation()
 
 
 def _distance(short: Costs) -> tuple[bool, int, Cost]:
@@ -46,13 +46,13 @@ def _distance(short: Costs) -> tuple[bool, int, Cost]:
     return any(cost > (limit.cap or 0) for limit, cost in short.items()), len(short), max(lacking, default=0)
 
 
-class _Case:
+class _Explainer:
     def __init__(self, snapshot: Snapshot, pod: Pod, owner: Workload | None) -> None:
         self._snapshot, self._engine, self._pod, self._owner = snapshot, snapshot.engine, pod, owner
         self._coverage = self._engine.state.concerned(pod)
         self._waiting = snapshot.waiting.get(pod.metadata.uid)
         self._account = self._engine.accounts.open.get(pod.metadata.uid)
-        self._ask: Ask | None = None
+        self._ask: PodRequest | None = None
         self._missing = ""
         # The least that it needs, of each limit that has too little room.
         self._short: Costs = {}
@@ -88,7 +88,7 @@ class _Case:
         if self._account is None:
             summary = "It has ended, and is charged nothing."
             return Explanation(meta.namespace, meta.name, "Ended", summary, asks, (), quotas, None, (), ())
-        held = bound_text(flatten(cards_held(self._engine, self._account).values()))
+        held = range_text(flatten(cards_held(self._engine, self._account).values()))
         if node := pod.spec.node_name:
             exact = "at most " if self._snapshot.unseen and held != "no GPU" else ""
             summary, charge = f"It is on node {node}, and waits for no quota.", (f"holds {exact}{held}",)
@@ -111,7 +111,7 @@ class _Case:
         else:
             places: dict[str, list[str]] = defaultdict(list)
             for option in self._ask.demand.options:
-                text = bound_text(tuple(each.charge for each in need) for need in option.outcomes)
+                text = range_text(tuple(each.charge for each in need) for need in option.outcomes)
                 places[text] += (host.name or "a node yet to be added" for host in option.hosts)
             for text, nodes in places.items():
                 yield f"{text} on {some(nodes)}" if nodes else f"{text}, though no node offers that now"

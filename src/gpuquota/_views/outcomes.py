@@ -12,7 +12,7 @@ from gpuquota._api.core import Pod
 from gpuquota._api.meta import Object
 from gpuquota._api.quota import GPUQuota
 from gpuquota._charges.arithmetic import pod_compute
-from gpuquota._charges.charge import Bound, Charge, exactly
+from gpuquota._charges.charge import Charge, ChargeRange, exactly
 from gpuquota._charges.demand import MissingError
 from gpuquota._charges.plugin_charge import extended_resources
 from gpuquota._engine.decisions import Eviction, Release
@@ -31,7 +31,7 @@ from gpuquota._views.workloads import owner_of
 class _Fate(NamedTuple):
     outcome: Outcome
     # By claim, and under the pod's uid what it holds by itself. None if that is unknown.
-    bounds: dict[str, Bound] | None
+    bounds: dict[str, ChargeRange] | None
     reason: str = ""
     message: str = ""
 
@@ -118,7 +118,7 @@ class Outcomes:
         verdict = engine.verdict(uid)
         return _Fate("Wait", self._bounds(pod), verdict.reason.value, verdict.message) if verdict else None
 
-    def _bounds(self, pod: Pod) -> dict[str, Bound] | None:
+    def _bounds(self, pod: Pod) -> dict[str, ChargeRange] | None:
         """What a pod holds, or else the most that it could be given."""
         engine, uid = self._engine, pod.metadata.uid
         if not engine.state.wants_devices(pod):
@@ -132,7 +132,7 @@ class Outcomes:
         claims = {each.name: engine.state.claim_key(pod, each) for each in pod.spec.resource_claims}
         return {claims.get(entry) or f"{uid}/{entry}": bound for entry, bound in wanted.items()}
 
-    def _prices(self, pod: Pod, bounds: dict[str, Bound] | None) -> dict[str, Fraction] | None:
+    def _prices(self, pod: Pod, bounds: dict[str, ChargeRange] | None) -> dict[str, Fraction] | None:
         state = self._engine.state
         keys = {quota.budget_key for quota in state.coverage(pod.metadata).quotas}
         budgets = [state.budgets[key].spec for key in keys if key in state.budgets]

@@ -163,7 +163,7 @@ def quota_view(
 
 def _usage(limit: Limit, reported: str | None) -> Usage:
     # The ledger counts CPU in thousandths, where a status and the JSON output count cores.
-    unit = parse(limit.gauge.exact(1))
+    unit = parse(limit.measure.exact(1))
     used: Amount = limit.used if reported is None else simplify(Fraction(parse(reported)) / unit)
     text = limit.show(used)
     if limit.unknown and reported is None:

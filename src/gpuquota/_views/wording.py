@@ -6,12 +6,12 @@ from gpuquota._api.core import Pod
 from gpuquota._api.dra import DeviceAsk
 from gpuquota._api.quantity import format_bytes, format_number
 from gpuquota._api.resize import PodSize, Sizes
-from gpuquota._charges.charge import Bound, Charge, GpuUse
-from gpuquota._engine.model.store import State
+from gpuquota._charges.charge import Charge, ChargeRange, GpuUse
+from gpuquota._engine.model.store import Store
 from gpuquota._views.shapes import counted
 
 
-def bound_text(bound: Iterable[tuple[Charge, ...]]) -> str:
+def range_text(bound: Iterable[tuple[Charge, ...]]) -> str:
     parts = [
         sorted({" + ".join(map(_use_text, charge.gpus)) or "no GPU" for charge in part})
         for part in bound
@@ -23,7 +23,7 @@ def bound_text(bound: Iterable[tuple[Charge, ...]]) -> str:
     return " + ".join(texts) or "no GPU"
 
 
-def brief_text(bound: Bound) -> str:
+def brief_text(bound: ChargeRange) -> str:
     """For a table's cell: a choice of cards is given as a range of sizes."""
     texts = []
     for part in bound:
@@ -33,11 +33,11 @@ def brief_text(bound: Bound) -> str:
             span = " to ".join(dict.fromkeys(map(format_bytes, (min(sizes), max(sizes)))))
             texts.append(f"{counted(uses[0].devices or 0, 'GPU')} ({span})")
         elif uses:
-            texts.append(bound_text([part]))
+            texts.append(range_text([part]))
     return " + ".join(texts) or "no GPU"
 
 
-def flatten(bounds: Iterable[Bound]) -> Bound:
+def flatten(bounds: Iterable[ChargeRange]) -> ChargeRange:
     return tuple(part for bound in bounds for part in bound)
 
 
@@ -48,7 +48,7 @@ def _use_text(use: GpuUse) -> str:
     return f"{'all' if use.devices is None else use.devices} {use.model or 'GPU'} ({', '.join(facts)})"
 
 
-def request_lines(pod: Pod, state: State) -> Iterator[str]:
+def request_lines(pod: Pod, state: Store) -> Iterator[str]:
     for kind, containers in (("init container", pod.spec.init_containers), ("container", pod.spec.containers)):
         for each in containers:
             if asked := each.resources.limits | each.resources.requests:

@@ -3,24 +3,24 @@
 from datetime import datetime
 
 from gpuquota._api.core import Pod, PodSpec
-from gpuquota._api.meta import Condition, Object, ObjectMeta, Shape
+from gpuquota._api.meta import Condition, KubeStruct, Object, ObjectMeta
 from gpuquota._api.quota import Count
 
 
-class PodTemplate(Shape, frozen=True):
+class PodTemplate(KubeStruct, frozen=True):
     spec: PodSpec
     metadata: ObjectMeta = ObjectMeta()
 
 
-class RollingUpdate(Shape, frozen=True):
+class RollingUpdate(KubeStruct, frozen=True):
     max_unavailable: int | str = "25%"
 
 
-class Strategy(Shape, frozen=True):
+class Strategy(KubeStruct, frozen=True):
     rolling_update: RollingUpdate = RollingUpdate()
 
 
-class WorkloadSpec(Shape, frozen=True):
+class WorkloadSpec(KubeStruct, frozen=True):
     template: PodTemplate
     replicas: Count = 1
     strategy: Strategy = Strategy()
@@ -30,7 +30,7 @@ class WorkloadSpec(Shape, frozen=True):
     active_deadline_seconds: int | None = None
 
 
-class WorkloadStatus(Shape, frozen=True):
+class WorkloadStatus(KubeStruct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     succeeded: int = 0
     start_time: datetime | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 WINDOW_SECONDS = 3600
-_MOST_POINTS = 120
+_MAX_POINTS = 120
 
 Points = list[tuple[int, float]]
 
@@ -20,7 +20,7 @@ class History:
                 points.append((int(now), values[key]))
             while len(points) > 1 and points[1][0] < now - WINDOW_SECONDS:
                 del points[0]
-            if len(points) > _MOST_POINTS:
+            if len(points) > _MAX_POINTS:
                 # Merge the briefest value into the one before it, keeping the peak.
                 index = min(range(1, len(points) - 1), key=lambda at: points[at + 1][0] - points[at - 1][0])
                 points[index - 1] = points[index - 1][0], max(points[index - 1][1], points.pop(index)[1])

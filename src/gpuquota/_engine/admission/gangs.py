@@ -5,23 +5,23 @@ from dataclasses import replace
 from gpuquota._api.core import Pod
 from gpuquota._api.names import GANG_RELEASE
 from gpuquota._engine.admission.pods import Admission
-from gpuquota._engine.fitting.diagnosis import Reason, Verdict
-from gpuquota._engine.fitting.fit import Ask
+from gpuquota._engine.fitting.diagnosis import Reason, WaitReason
+from gpuquota._engine.fitting.fit import PodRequest
 from gpuquota._engine.model.index import Index
-from gpuquota._engine.model.store import State
-from gpuquota._engine.queue.queue import Waiter
-from gpuquota._engine.queue.waiting import Lineup
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.queue.queue import QueueEntry
+from gpuquota._engine.queue.waiting import WaitingPods
 from gpuquota._engine.usage.accounts import Accounts
 
-MOST_MEMBERS = 10_000
+MAX_MEMBERS = 10_000
 
 
 class Gangs:
-    def __init__(self, state: State, accounts: Accounts, admission: Admission, lineup: Lineup) -> None:
+    def __init__(self, state: Store, accounts: Accounts, admission: Admission, lineup: WaitingPods) -> None:
         self._state, self._accounts, self._admission, self._lineup = state, accounts, admission, lineup
         self._labels = {each.label: each.size_annotation for each in state.config.all_gang_labels}
         self.members: Index[str, str] = Index()
-        self._asks: dict[str, Ask | Verdict] = {}
+        self._asks: dict[str, PodRequest | WaitReason] = {}
         # The mark of each release that its pod does not show yet.
         self.assumed_marks: dict[str, str] = {}
         self._stale: dict[str, None] = {}
@@ -37,13 +37,13 @@ class Gangs:
                 return f"gang {label}={meta.labels[label]} in {meta.namespace}"
         return None
 
-    def record(self, uid: str, pod: Pod | None, ask: Ask | Verdict | None = None) -> bool:
+    def record(self, uid: str, pod: Pod | None, ask: PodRequest | WaitReason | None = None) -> bool:
         """Note a live pod, and what it asks for if it waits. Returns whether a gang now places it."""
         name = self.name_of(pod) if pod and not pod.metadata.deletion_timestamp else None
         if name is None and not self.members.keys_of(uid):
             return False
         self._stale.update(dict.fromkeys(filter(None, (*self.members.keys_of(uid), name))))
-        self.members.file(uid, [name] if name else ())
+        self.members.set_keys(uid, [name] if name else ())
         self._asks.pop(uid, None)
         if name and ask:
             self._asks[uid] = ask
@@ -54,7 +54,7 @@ class Gangs:
     def with_gang(self, uid: str) -> list[str]:
         return [member for name in self.members.keys_of(uid) for member in self.members[name]] or [uid]
 
-    def completed_by(self, pod: Pod) -> list[Ask] | Verdict:
+    def completed_by(self, pod: Pod) -> list[PodRequest] | WaitReason:
         """The waiting members that would queue with a new pod, if it is the last that its gang needs."""
         name = self.name_of(pod)
         if name is None or any(uid not in self._asks for uid in self.members[name]):
@@ -62,8 +62,12 @@ class Gangs:
         members = self.members[name]
         size = self._size(name, [pod, *(self._state.pods[uid] for uid in members)])
         if isinstance(size, str):
-            return Verdict(Reason.GANG_INCOMPLETE, size)
-        return [ask for uid in members if isinstance(ask := self._asks[uid], Ask)] if len(members) == size - 1 else []
+            return WaitReason(Reason.GANG_INCOMPLETE, size)
+        return (
+            [ask for uid in members if isinstance(ask := self._asks[uid], PodRequest)]
+            if len(members) == size - 1
+            else []
+        )
 
     def line_up(self) -> None:
         stale, self._stale = self._stale, {}
@@ -73,7 +77,7 @@ class Gangs:
                 self._lineup.drop(name)
             for uid in alone:
                 ask = self._asks[uid]
-                if isinstance(ask, Verdict):
+                if isinstance(ask, WaitReason):
                     self._lineup.set_aside(uid, ask)
                 else:
                     self._lineup.enter(self._waiter(uid, ask))
@@ -99,7 +103,7 @@ class Gangs:
         if isinstance(size, int):
             present = len(self.members[name])
             needed = max(size - (present - len(waiting)), 1)
-            ready = [uid for uid in waiting if isinstance(self._asks[uid], Ask)]
+            ready = [uid for uid in waiting if isinstance(self._asks[uid], PodRequest)]
             if len(ready) >= needed:
                 for uid in (each for each in waiting if each not in ready[:needed]):
                     self._hold(
@@ -120,7 +124,10 @@ class Gangs:
         own = self._asks[uid]
         # A member is not told again each time that another arrives; only the count in its condition changes.
         self._lineup.set_aside(
-            uid, own if isinstance(own, Verdict) else Verdict(Reason.GANG_INCOMPLETE, message, gist="gang", live=True)
+            uid,
+            own
+            if isinstance(own, WaitReason)
+            else WaitReason(Reason.GANG_INCOMPLETE, message, dedupe_key="gang", live=True),
         )
 
     def _left_behind(self, released: list[str], waiting: list[str]) -> list[str]:
@@ -130,7 +137,9 @@ class Gangs:
             created, _, name = mark.partition("@")
             if created.isdigit():
                 last = int(created), name
-                return [each for each in waiting if self._age(each) <= last and isinstance(self._asks[each], Ask)]
+                return [
+                    each for each in waiting if self._age(each) <= last and isinstance(self._asks[each], PodRequest)
+                ]
         return []
 
     def _size(self, name: str, pods: list[Pod]) -> int | str:
@@ -142,13 +151,13 @@ class Gangs:
         key = next(key for label, key in self._labels.items() if label in pods[0].metadata.labels)
         texts = {pod.metadata.annotations[key].strip() for pod in pods if key in pod.metadata.annotations}
         if texts and all(
-            text.isascii() and text.isdigit() and len(text) < 9 and 0 < int(text) <= MOST_MEMBERS for text in texts
+            text.isascii() and text.isdigit() and len(text) < 9 and 0 < int(text) <= MAX_MEMBERS for text in texts
         ):
             return max(map(int, texts))
-        return f"The size of {name} is unknown: set the annotation {key} to a number from 1 to {MOST_MEMBERS}."
+        return f"The size of {name} is unknown: set the annotation {key} to a number from 1 to {MAX_MEMBERS}."
 
     def _enter(self, name: str, uids: list[str], *, finishing: bool = False) -> bool:
-        alone = [self._waiter(uid, ask) for uid in uids if isinstance(ask := self._asks[uid], Ask)]
+        alone = [self._waiter(uid, ask) for uid in uids if isinstance(ask := self._asks[uid], PodRequest)]
         waiter = replace(
             alone[0],
             id=name,
@@ -164,7 +173,7 @@ class Gangs:
         self._lineup.enter(waiter, uids)
         return True
 
-    def _waiter(self, uid: str, ask: Ask) -> Waiter:
+    def _waiter(self, uid: str, ask: PodRequest) -> QueueEntry:
         return self._admission.waiter(ask, self._lineup.arrival(uid), ask.pod.metadata.created)
 
     def _age(self, uid: str) -> tuple[int, str]:
@@ -176,7 +185,7 @@ def _age(pod: Pod) -> tuple[int, str]:
     return int(pod.metadata.created), pod.metadata.name
 
 
-def release_mark(waiter: Waiter) -> str | None:
+def release_mark(waiter: QueueEntry) -> str | None:
     """What a gang's release records on each member: the last, in order of age, of those that go together."""
     if len(waiter.asks) == 1 or waiter.finishing:
         return None

@@ -17,14 +17,14 @@ from gpuquota._charges.charge import Charge, Compute, exactly, granted_compute
 from gpuquota._charges.demand import NO_DEMAND
 from gpuquota._engine.admission.pods import Admission
 from gpuquota._engine.budgets.budgets import Budgets
-from gpuquota._engine.fitting.diagnosis import Verdict
-from gpuquota._engine.fitting.fit import Ask
+from gpuquota._engine.fitting.diagnosis import WaitReason
+from gpuquota._engine.fitting.fit import PodRequest
 from gpuquota._engine.model.limits import Limit
 from gpuquota._engine.model.quotas import Quota, effective_priority
-from gpuquota._engine.model.store import State
-from gpuquota._engine.model.timers import Alarms
-from gpuquota._engine.queue.queue import Waiter
-from gpuquota._engine.queue.waiting import Lineup
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.queue.queue import QueueEntry
+from gpuquota._engine.queue.waiting import WaitingPods
 from gpuquota._engine.usage.accounts import Account, Accounts
 
 RESIZE_PREFIX = "resize/"
@@ -40,9 +40,9 @@ _ANSWER_SECONDS = 15
 class ResizePreview:
     # Whether it raises a charge that an enforcing quota or budget caps.
     needs_room: bool = False
-    refusal: Verdict | None = None
-    wait: Verdict | None = None
-    audit: Verdict | None = None
+    refusal: WaitReason | None = None
+    wait: WaitReason | None = None
+    audit: WaitReason | None = None
 
 
 def _exceeds(new: Compute, old: Compute, limits: tuple[Limit, ...]) -> bool:
@@ -62,7 +62,13 @@ def is_wanted(request: ResizeRequest, pod: Pod, now: float) -> bool:
 
 class Resizes:
     def __init__(
-        self, state: State, accounts: Accounts, admission: Admission, budgets: Budgets, lineup: Lineup, alarms: Alarms
+        self,
+        state: Store,
+        accounts: Accounts,
+        admission: Admission,
+        budgets: Budgets,
+        lineup: WaitingPods,
+        alarms: Timers,
     ) -> None:
         self._state, self._accounts, self._admission = state, accounts, admission
         self._budgets, self._lineup, self._alarms = budgets, lineup, alarms
@@ -94,7 +100,7 @@ class Resizes:
         if uid in self._state.resize_requests:
             self.changed.add(uid)
 
-    def grant(self, ask: Ask, now: float) -> None:
+    def grant(self, ask: PodRequest, now: float) -> None:
         """Set room aside for a resize that the queue admitted. It also covers any earlier grant."""
         uid = ask.pod.metadata.uid
         pod = self._state.pods[uid]
@@ -121,7 +127,7 @@ class Resizes:
         resized = size.applied_to(pod)
         new, old = self._compute(resized), pod_compute(pod, self._claimed(pod), certain=True)
 
-        def verdict_of(enforcement: str) -> Verdict | None:
+        def verdict_of(enforcement: str) -> WaitReason | None:
             quotas = [quota for quota in coverage.quotas if quota.spec.enforcement == enforcement]
             grows = _exceeds(new, old, coverage.caps_of(quotas, compute=True))
             return self._over_budget(pod, size, quotas) or (
@@ -134,7 +140,7 @@ class Resizes:
         wait = over_budget or self._admission.verdict_in_queue(self._waiter(pod, size, now), now)
         return ResizePreview(True, verdict_of("Reject"), wait, verdict_of("Audit"))
 
-    def _over_budget(self, pod: Pod, size: PodSize, quotas: Sequence[Quota]) -> Verdict | None:
+    def _over_budget(self, pod: Pod, size: PodSize, quotas: Sequence[Quota]) -> WaitReason | None:
         verdict = self._budgets.verdict(quotas)
         account = self._accounts.open.get(pod.metadata.uid)
         if verdict is None or not (account and self._accounts.holds_gpus(account)):
@@ -143,7 +149,7 @@ class Resizes:
         return verdict if new.requests_cpu > old.requests_cpu or new.requests_memory > old.requests_memory else None
 
     def _caps(self, pod: Pod) -> tuple[Limit, ...]:
-        return self._state.coverage(pod.metadata).binding_compute
+        return self._state.coverage(pod.metadata).enforced_compute_limits
 
     def _claimed(self, pod: Pod) -> Compute:
         account = self._accounts.open.get(pod.metadata.uid)
@@ -152,8 +158,8 @@ class Resizes:
     def _compute(self, pod: Pod) -> Compute:
         return pod_compute(pod, self._claimed(pod))
 
-    def _ask(self, resized: Pod) -> Ask:
-        return Ask(
+    def _ask(self, resized: Pod) -> PodRequest:
+        return PodRequest(
             resized,
             NO_DEMAND,
             (),
@@ -163,10 +169,10 @@ class Resizes:
             resizing=True,
         )
 
-    def _waiter(self, pod: Pod, size: PodSize, since: float) -> Waiter:
+    def _waiter(self, pod: Pod, size: PodSize, since: float) -> QueueEntry:
         ask, waiter_id = self._ask(size.applied_to(pod)), RESIZE_PREFIX + pod.metadata.uid
         team, held = self._state.coverage(pod.metadata).team, self._accounts.held_compute(pod)
-        return Waiter(
+        return QueueEntry(
             waiter_id,
             f"the resize of pod {pod.key}",
             (ask,),

@@ -2,15 +2,15 @@
 
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._charges.arithmetic import pod_compute
-from gpuquota._charges.charge import Bound, Charge, exactly
+from gpuquota._charges.charge import Charge, ChargeRange, exactly
 from gpuquota._engine.budgets.budgets import Budgets, bound_at, finished_at
 from gpuquota._engine.model.limits import claim_holder, pod_holder
-from gpuquota._engine.model.store import State
+from gpuquota._engine.model.store import Store
 from gpuquota._engine.usage.accounts import Account, Accounts
 
 
 class Billing:
-    def __init__(self, state: State, accounts: Accounts, budgets: Budgets) -> None:
+    def __init__(self, state: Store, accounts: Accounts, budgets: Budgets) -> None:
         self._state, self._accounts, self._budgets = state, accounts, budgets
         self.catching_up = False
 
@@ -58,7 +58,7 @@ class Billing:
         for_group = any(each.resource != "pods" for each in claim.status.reserved_for)
         return claim.metadata.created + 1 if self.catching_up and for_group else now
 
-    def _held_by(self, account: Account) -> Bound:
+    def _held_by(self, account: Account) -> ChargeRange:
         if not account.coverage.has_budget or not self._accounts.holds_gpus(account):
             return ()
         gpus = tuple(tuple(Charge(each.gpus) for each in part) for part in account.own)

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from gpuquota._api.budget import BudgetStatus, CostBudget, decimal_text
 from gpuquota._api.core import Pod, seconds_of
 from gpuquota._api.meta import Condition, ObjectMeta, timestamp
-from gpuquota._charges.charge import Bound, Charge
+from gpuquota._charges.charge import Charge, ChargeRange
 from gpuquota._engine.budgets.meter import Meter, hourly
 from gpuquota._engine.budgets.periods import zone_of
-from gpuquota._engine.fitting.diagnosis import Reason, Verdict
+from gpuquota._engine.fitting.diagnosis import Reason, WaitReason
 from gpuquota._engine.model.limits import Holder
 from gpuquota._engine.model.quotas import Quota
-from gpuquota._engine.model.store import State
+from gpuquota._engine.model.store import Store
 
 WARNING_PERCENTS = (80, 100)
 
@@ -32,14 +32,14 @@ def finished_at(pod: Pod) -> float:
     return max(filter(None, map(seconds_of, ends)), default=0.0)
 
 
-def _least(bound: Bound) -> Iterator[Charge]:
+def _least(bound: ChargeRange) -> Iterator[Charge]:
     """A bound is exact once its devices are known. Until then, bill the smallest that it could be."""
     for part in filter(None, bound):
         yield min(part, key=lambda charge: sum(use.vram or 0 for use in charge.gpus))
 
 
 class Budgets:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: Store) -> None:
         self._state = state
         self.meters: dict[str, Meter] = {}
         self._billed_to: dict[Holder, tuple[str, ...]] = {}
@@ -79,7 +79,7 @@ class Budgets:
             self._unchecked.add(key)
 
     def bill(
-        self, holder: Holder, quotas: Iterable[Quota], meta: ObjectMeta, bound: Bound, since: float, now: float
+        self, holder: Holder, quotas: Iterable[Quota], meta: ObjectMeta, bound: ChargeRange, since: float, now: float
     ) -> None:
         """From now on this holder costs this much, once in each budget."""
         keys = self._keys(quotas)
@@ -99,7 +99,7 @@ class Budgets:
         holder: Holder,
         quotas: Iterable[Quota],
         meta: ObjectMeta,
-        bound: Bound,
+        bound: ChargeRange,
         start: float,
         end: float,
         now: float,
@@ -145,14 +145,14 @@ class Budgets:
         self._unchecked.clear()
         self.deadline = min(self._alarms.values(), default=math.inf)
 
-    def verdict(self, quotas: Sequence[Quota]) -> Verdict | None:
+    def verdict(self, quotas: Sequence[Quota]) -> WaitReason | None:
         """Why these quotas' budgets hold new pods and growth, if they do."""
         for quota in quotas:
             key = quota.budget_key
             if key and key not in self.meters:
                 message = f"GPUQuota {quota.key} names CostBudget {key}, which does not exist."
                 message += " Create it, or remove costBudgetRef."
-                return Verdict(Reason.BUDGET_MISSING, message, frozenset([quota.key]))
+                return WaitReason(Reason.BUDGET_MISSING, message, frozenset([quota.key]))
             if key in self._exhausted:
                 meter = self.meters[key]
                 turn = (
@@ -162,7 +162,7 @@ class Budgets:
                 )
                 message = f"CostBudget {key} of GPUQuota {quota.key} has spent {_figures(meter)}."
                 message += f" This goes on when {turn}limitUSD is raised."
-                return Verdict(Reason.BUDGET_EXHAUSTED, message, frozenset([quota.key]), f"{key} {meter.limit}")
+                return WaitReason(Reason.BUDGET_EXHAUSTED, message, frozenset([quota.key]), f"{key} {meter.limit}")
         return None
 
     def evicting(self, quotas: Sequence[Quota]) -> str | None:

@@ -14,9 +14,9 @@ from gpuquota._charges.charge import Charge
 from gpuquota._devices.cards import is_model
 from gpuquota._engine.budgets.periods import period_around
 
-MOST_PERIODS = 31
+MAX_PERIODS = 31
 # Beyond these, the cheapest lines are merged, so that the status stays well within an object's size.
-MOST_LINES, MOST_CLOSED_LINES = 500, 100
+MAX_LINES, MAX_CLOSED_LINES = 500, 100
 COMPUTE, UNKNOWN_MODEL, OTHER = "(cpu and memory)", "(unknown)", "(other)"
 
 _DAY = 86400
@@ -109,7 +109,7 @@ class Meter:
         self._period = _Period(moment(status.period_start, start), end, _read(status.lines))
         self._closed = [
             _Period(moment(each.start, 0), moment(each.end, 0), _read(each.lines))
-            for each in status.history[:MOST_PERIODS]
+            for each in status.history[:MAX_PERIODS]
         ]
         self._clock = self._checkpoint
         rates, self.rates = self.rates, {}
@@ -129,7 +129,7 @@ class Meter:
             _add(self._period.lines, self.rates, _hours(self._clock, until))
             self._clock = until
             if until == self._period.end:
-                self._closed = [self._period, *self._closed[: MOST_PERIODS - 1]]
+                self._closed = [self._period, *self._closed[: MAX_PERIODS - 1]]
                 self._period = _Period(until, period_around(self.budget.spec, until)[1])
                 self.warned_percent = 0
 
@@ -194,13 +194,13 @@ class Meter:
             projected_exhaustion=timestamp(exhaustion) if math.isfinite(exhaustion) else None,
             billed_until=datetime.fromtimestamp(round(self._clock, 3), UTC),
             warned_percent=self.warned_percent,
-            lines=_write(self._period.lines, MOST_LINES),
+            lines=_write(self._period.lines, MAX_LINES),
             history=tuple(
                 ClosedPeriod(
                     timestamp(each.start),
                     timestamp(each.end),
                     decimal_text(_usd(each.lines), SHOWN_PLACES),
-                    _write(each.lines, MOST_CLOSED_LINES),
+                    _write(each.lines, MAX_CLOSED_LINES),
                 )
                 for each in self._closed
             ),

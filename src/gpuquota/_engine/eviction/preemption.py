@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from gpuquota._api.core import Pod
 from gpuquota._engine.admission.gangs import Gangs
 from gpuquota._engine.decisions import Eviction
-from gpuquota._engine.fitting.fit import Ask, fit
+from gpuquota._engine.fitting.fit import PodRequest, fit
 from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.limits import Cost, Costs, Holder, Limit, add_costs
 from gpuquota._engine.model.quotas import Quota, effective_priority
-from gpuquota._engine.model.store import State
-from gpuquota._engine.queue.queue import Waiter, within_guarantee
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.queue.queue import QueueEntry, within_guarantee
 from gpuquota._engine.usage.accounts import Accounts
 
 # A refused eviction is not tried again for this long.
@@ -40,8 +40,8 @@ class _Victim:
         return self.costs.get(self.team.gpus, 0) if self.team else 0
 
 
-class Reclaim:
-    def __init__(self, state: State, ledger: Ledger, accounts: Accounts, gangs: Gangs) -> None:
+class Preemption:
+    def __init__(self, state: Store, ledger: Ledger, accounts: Accounts, gangs: Gangs) -> None:
         self._state, self._ledger, self._accounts, self._gangs = state, ledger, accounts, gangs
         self.evicted: set[str] = set()
         self._protected: dict[str, float] = {}
@@ -71,12 +71,12 @@ class Reclaim:
             self._lingering |= dict.fromkeys(self._accounts.holders_freed_by([account]), now + _LINGER_SECONDS)
         self.evicted.discard(uid)
 
-    def may_evict(self, waiter: Waiter) -> bool:
+    def may_evict(self, waiter: QueueEntry) -> bool:
         if not waiter.holds_others_back or any(ask.pod.spec.preemption_policy == "Never" for ask in waiter.asks):
             return False
         return bool(self._preempting_quotas(waiter)) or within_guarantee(waiter, waiter.asks, self._ledger)
 
-    def make_room(self, waiters: Sequence[Waiter], lacks: frozenset[Limit], room: RoomAfter, now: float) -> bool:
+    def make_room(self, waiters: Sequence[QueueEntry], lacks: frozenset[Limit], room: RoomAfter, now: float) -> bool:
         """Evict for as many of these alike waiters as can then start. Returns whether room is on its way."""
         first = waiters[0]
         uids = {uid for key in {limit.quota for limit in lacks} for uid in self._state.quotas.by_key[key].members}
@@ -90,7 +90,7 @@ class Reclaim:
         victims = self._victims(first, [each.pod for each in accounts], lacks, now)
 
         chosen = None
-        asks: list[Ask] = []
+        asks: list[PodRequest] = []
         for waiter in waiters:
             asks += waiter.asks
             more = self._choose(first, asks, victims, coming, room)
@@ -110,7 +110,7 @@ class Reclaim:
         return chosen is not None
 
     def _choose(
-        self, waiter: Waiter, asks: list[Ask], victims: list[_Victim], coming: Costs, room: RoomAfter
+        self, waiter: QueueEntry, asks: list[PodRequest], victims: list[_Victim], coming: Costs, room: RoomAfter
     ) -> list[_Victim] | None:
         def enough(freed: Costs) -> bool:
             return fit(asks, self._ledger, lambda limit: room(limit, freed.get(limit, 0))) is not None
@@ -132,13 +132,15 @@ class Reclaim:
                 freed = without
         return chosen
 
-    def _in_turn(self, waiter: Waiter, guaranteed: bool, victims: list[_Victim], coming: Costs) -> Iterator[_Victim]:
+    def _in_turn(
+        self, waiter: QueueEntry, guaranteed: bool, victims: list[_Victim], coming: Costs
+    ) -> Iterator[_Victim]:
         """Whole borrowers go before those only partly above their guarantee. At its guarantee, a team loses nothing."""
         taken: dict[Quota, Cost] = defaultdict(int)
         partly = []
 
         def excess(team: Quota) -> Cost:
-            return team.standing - coming.get(team.gpus, 0) - taken[team]
+            return team.gpus_over_guarantee - coming.get(team.gpus, 0) - taken[team]
 
         for victim in victims:
             team = victim.team
@@ -156,7 +158,7 @@ class Reclaim:
                 taken[team] += victim.gpus
                 yield victim
 
-    def _victims(self, waiter: Waiter, pods: list[Pod], lacks: frozenset[Limit], now: float) -> list[_Victim]:
+    def _victims(self, waiter: QueueEntry, pods: list[Pod], lacks: frozenset[Limit], now: float) -> list[_Victim]:
         """Whatever holds a lacked limit and could be evicted now: the lowest in priority first, then the youngest."""
         preempting = self._preempting_quotas(waiter)
         own = {uid for ask in waiter.asks for uid in self._gangs.with_gang(ask.pod.metadata.uid)}
@@ -182,7 +184,7 @@ class Reclaim:
             victims.append(_Victim([each.pod for each in accounts], costs, priority, coverage.team, outranked))
         return sorted(victims, key=lambda each: (each.priority, -max(pod.metadata.created for pod in each.pods)))
 
-    def _preempting_quotas(self, waiter: Waiter) -> list[Quota]:
+    def _preempting_quotas(self, waiter: QueueEntry) -> list[Quota]:
         coverages = {self._state.coverage(ask.pod.metadata) for ask in waiter.asks if ask.demand.uses_gpus}
         return [quota for each in coverages for quota in each.enforcing if quota.spec.preemption == "LowerPriority"]
 

@@ -3,26 +3,26 @@
 from gpuquota._api.core import Pod
 from gpuquota._engine.admission.gangs import Gangs
 from gpuquota._engine.budgets.budgets import Budgets
-from gpuquota._engine.decisions import Remark
-from gpuquota._engine.eviction.preemption import Reclaim
+from gpuquota._engine.decisions import PodEvent
+from gpuquota._engine.eviction.preemption import Preemption
 from gpuquota._engine.model.quotas import Coverage
-from gpuquota._engine.model.store import State
-from gpuquota._engine.model.timers import Alarms
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.usage.accounts import Account, Accounts
 
 _FLAG_SECONDS = 10
 
 
-class Upkeep:
+class Timeouts:
     def __init__(
-        self, state: State, accounts: Accounts, budgets: Budgets, gangs: Gangs, reclaim: Reclaim, alarms: Alarms
+        self, state: Store, accounts: Accounts, budgets: Budgets, gangs: Gangs, reclaim: Preemption, alarms: Timers
     ) -> None:
         self._state, self._accounts, self._budgets = state, accounts, budgets
         self._gangs, self._reclaim, self._alarms = gangs, reclaim, alarms
         # The pod's own condition cannot tell this: it has been False since the pod was created gated.
         self._unschedulable_since: dict[str, float] = {}
         self._flagged: set[str] = set()
-        self.remarks: list[Remark] = []
+        self.remarks: list[PodEvent] = []
 
     def has_ended(self, pod: Pod, now: float) -> bool:
         deleted, node = pod.metadata.deletion_timestamp, pod.spec.node_name
@@ -35,7 +35,7 @@ class Upkeep:
             return False
         if (account := self._accounts.open.get(uid)) and account.coverage.quotas:
             message = f"No longer charged: node {node} is not ready, {timeout} s after this pod should have ended."
-            self.remarks.append(Remark(pod, "QuotaFreed", message))
+            self.remarks.append(PodEvent(pod, "QuotaFreed", message))
         return True
 
     def look_after(self, account: Account, coverage: Coverage, now: float) -> bool:
@@ -61,7 +61,7 @@ class Upkeep:
         if uid not in self._flagged:
             self._flagged.add(uid)
             message = f"It holds room in GPUQuota {coverage.quotas[0].key}, but no node can take it."
-            self.remarks.append(Remark(pod, "HoldingQuota", message))
+            self.remarks.append(PodEvent(pod, "HoldingQuota", message))
         return True
 
     def forget(self, uid: str) -> None:

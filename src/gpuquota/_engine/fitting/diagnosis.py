@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from gpuquota._charges.reservation import Reservation
-from gpuquota._engine.fitting.fit import Ask, Room, free_room, least_costs, whole_cap
+from gpuquota._engine.fitting.fit import PodRequest, Room, free_room, least_costs, whole_cap
 from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.limits import UNKNOWN, Cost, Costs, Holder, Limit
 from gpuquota._engine.model.quotas import TIER_PRIORITIES, Quota
@@ -29,23 +29,23 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class WaitReason:
     reason: Reason
     message: str
     # The quotas that it waits for, each of which counts a denial.
     quotas: frozenset[str] = frozenset()
     # What the message says, without the figures that change all the time.
-    gist: str = ""
+    dedupe_key: str = ""
     # Whether the figures change seldom enough to be kept current on the pod.
     live: bool = False
 
     @property
     def cause(self) -> tuple[Reason, str]:
-        return self.reason, self.gist or self.message
+        return self.reason, self.dedupe_key or self.message
 
 
 class Blockage(NamedTuple):
-    verdict: Verdict
+    verdict: WaitReason
     # Limits that have too little room for it.
     lacks: frozenset[Limit] = frozenset()
     # Limits on which a change could let it start.
@@ -58,19 +58,19 @@ class Blockage(NamedTuple):
         return bool(self.needs) and all(limit.room < cost for limit, cost in self.needs)
 
 
-class Claimant(NamedTuple):
+class ReservedFor(NamedTuple):
     """Someone for whom free room is set aside."""
 
     reason: Reason
     description: str
 
 
-def below_floor(quotas: Sequence[Quota], priority: int) -> Verdict | None:
+def below_floor(quotas: Sequence[Quota], priority: int) -> WaitReason | None:
     strict = [quota for quota in quotas if not quota.admits_priority(priority)]
     if not strict:
         return None
     tier = strict[0].spec.min_priority or ""
-    return Verdict(
+    return WaitReason(
         Reason.BELOW_MIN_PRIORITY,
         f"GPUQuota {strict[0].key} has minPriority {tier} ({TIER_PRIORITIES[tier]}), and this pod's priority is "
         f"{priority}. Use a higher PriorityClass.",
@@ -79,10 +79,10 @@ def below_floor(quotas: Sequence[Quota], priority: int) -> Verdict | None:
 
 
 def diagnose(
-    asks: Sequence[Ask],
+    asks: Sequence[PodRequest],
     ledger: Ledger,
     room: Room,
-    claimant: Callable[[Limit], Claimant | None],
+    claimant: Callable[[Limit], ReservedFor | None],
     describe: Callable[[Holder], str],
 ) -> Blockage:
     """Explain why `fit` found nothing in this room."""
@@ -108,40 +108,42 @@ def diagnose(
     if unclear := next((limit for limit in short if limit.unknown), None):
         culprit = describe(min(unclear.unknown))
         message = f"GPUQuota {unclear.quota} cannot tell how much of {unclear.name} is in use: {culprit}."
-        return Blockage(Verdict(Reason.USAGE_UNKNOWN, message, _quotas([unclear])), lacks, watches)
+        return Blockage(WaitReason(Reason.USAGE_UNKNOWN, message, _quotas([unclear])), lacks, watches)
     if short:
         figures = "; ".join(
             f"GPUQuota {limit.quota} has {limit.show(limit.used)} of {limit.name} {limit.show(whole_cap(limit))} "
             f"in use, and {subject} needs {limit.show(costs[limit])}"
             for limit in short
         )
-        gist = ";".join(f"{limit.quota} {limit.name} {limit.cap} {costs[limit]}" for limit in short)
+        dedupe_key = ";".join(f"{limit.quota} {limit.name} {limit.cap} {costs[limit]}" for limit in short)
         message = f"{figures}. There is room once other pods there finish or the limit is raised."
         needs = tuple((limit, min(each.get(limit, 0) for each in possible)) for limit in lacks)
         simple = watches == lacks and len(asks) == 1 and all(limit.room < cost for limit, cost in needs)
-        verdict = Verdict(Reason.QUOTA_EXCEEDED, message, _quotas(short), gist)
+        verdict = WaitReason(Reason.QUOTA_EXCEEDED, message, _quotas(short), dedupe_key)
         return Blockage(verdict, lacks, watches, needs if simple else ())
 
     limit = next(iter(_over(costs, room) or costs))
-    reason, description = claimant(limit) or Claimant(Reason.HELD_BACK, "pods that are ahead in the queue")
+    reason, description = claimant(limit) or ReservedFor(Reason.HELD_BACK, "pods that are ahead in the queue")
     message = (
         f"GPUQuota {limit.quota} has {limit.show(limit.room)} of {limit.name} {limit.show(whole_cap(limit))} free, "
         f"and {subject} needs {limit.show(costs[limit])}, but the room is kept for {description}."
     )
-    return Blockage(Verdict(reason, message, _quotas([limit]), f"{limit.quota} {limit.name}"), lacks, watches | {limit})
+    return Blockage(
+        WaitReason(reason, message, _quotas([limit]), f"{limit.quota} {limit.name}"), lacks, watches | {limit}
+    )
 
 
-def _impossible(ways: list[tuple[Costs, Reservation]], subject: str) -> Verdict:
+def _impossible(ways: list[tuple[Costs, Reservation]], subject: str) -> WaitReason:
     for costs, reservation in ways:
         over = _over(costs, whole_cap)
         if all(costs[limit] == UNKNOWN for limit in over):
             if over[0].name == "costBudgetRef":
-                return Verdict(
-                    Reason.CHARGE_UNKNOWN, f"Under GPUQuota {over[0].quota}, {over[0].gauge.unknown}.", _quotas(over)
+                return WaitReason(
+                    Reason.CHARGE_UNKNOWN, f"Under GPUQuota {over[0].quota}, {over[0].measure.unknown}.", _quotas(over)
                 )
             notes = (charge.missing for bound in reservation.values() for part in bound for charge in part)
-            missing = over[0].gauge.unknown or next(filter(None, notes), "its devices are not described")
-            return Verdict(
+            missing = over[0].measure.unknown or next(filter(None, notes), "its devices are not described")
+            return WaitReason(
                 Reason.CHARGE_UNKNOWN,
                 f"GPUQuota {over[0].quota} caps {over[0].name} at {over[0].show(whole_cap(over[0]))}, and how much "
                 f"{subject} needs is unknown: {missing}.",
@@ -154,7 +156,7 @@ def _impossible(ways: list[tuple[Costs, Reservation]], subject: str) -> Verdict:
         f"and {subject} needs {limit.show(costs[limit])}"
         for limit in over
     )
-    return Verdict(
+    return WaitReason(
         Reason.NEVER_FITS, f"{figures}, so it can never fit. Ask for less, or raise the limit.", _quotas(over)
     )
 

@@ -13,18 +13,18 @@ from itertools import islice, product
 from gpuquota._api.core import Pod
 from gpuquota._charges.arithmetic import pod_compute
 from gpuquota._charges.charge import Charge, Compute, exactly, most_compute
-from gpuquota._charges.demand import Demand, Option, Outcome, Pick
+from gpuquota._charges.demand import Demand, DeviceKindChoice, Option, PossibleAllocation
 from gpuquota._charges.reservation import Reservation, merged
 from gpuquota._engine.model.ledger import Ledger
-from gpuquota._engine.model.limits import UNKNOWN, Cost, Costs, Gauge, Holder, Limit, compute_holder, costs_of
+from gpuquota._engine.model.limits import UNKNOWN, Cost, Costs, Holder, Limit, Measure, compute_holder, costs_of
 
 Room = Callable[[Limit], Cost]
 
-_MOST_COMBINATIONS = 256
+_MAX_COMBINATIONS = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
+class PodRequest:
     """What one pod needs, and the limits that it must fit."""
 
     pod: Pod
@@ -62,30 +62,30 @@ class Choice:
     # Indexes of the demand's options.
     options: frozenset[int]
     # None allows every pick.
-    picks: frozenset[Pick] | None
+    picks: frozenset[DeviceKindChoice] | None
     reservation: Reservation
     # Choices are shared between alike pods, and gauges between alike limits.
-    _readings: dict[tuple[str, Gauge], Cost] = field(default_factory=dict, compare=False)
+    _readings: dict[tuple[str, Measure], Cost] = field(default_factory=dict, compare=False)
 
     def costs(self, entry: str, limits: tuple[Limit, ...]) -> Costs:
         costs = {}
         for limit in limits:
-            cost = self._readings.get((entry, limit.gauge))
+            cost = self._readings.get((entry, limit.measure))
             if cost is None:
-                cost = self._readings[entry, limit.gauge] = limit.cost(self.reservation[entry])
+                cost = self._readings[entry, limit.measure] = limit.cost(self.reservation[entry])
             if cost:
                 costs[limit] = cost
         return costs
 
 
-def allowed(option: Option, picks: frozenset[Pick] | None) -> list[list[Outcome]] | None:
+def allowed(option: Option, picks: frozenset[DeviceKindChoice] | None) -> list[list[PossibleAllocation]] | None:
     """An option's outcomes under these picks, or None if its nodes could no longer serve the pod."""
     outcomes = [[each for each in need if picks is None or each.picks <= picks] for need in option.outcomes]
     return outcomes if all(outcomes) else None
 
 
 @lru_cache(maxsize=4096)
-def _choose(demand: Demand, options: frozenset[int], picks: frozenset[Pick] | None) -> Choice:
+def _choose(demand: Demand, options: frozenset[int], picks: frozenset[DeviceKindChoice] | None) -> Choice:
     served = [outcomes for index in sorted(options) if (outcomes := allowed(demand.options[index], picks))]
     reservation: Reservation = {}
     for index, need in enumerate(demand.needs):
@@ -106,10 +106,10 @@ def widest(demand: Demand) -> Reservation:
 @lru_cache(maxsize=4096)
 def _narrowest(demand: Demand) -> list[Choice]:
     """The tightest choices that can still be served: one option, and one outcome for each need."""
-    choices: dict[tuple[int, frozenset[Pick]], Choice] = {}
+    choices: dict[tuple[int, frozenset[DeviceKindChoice]], Choice] = {}
     for index, option in enumerate(demand.options):
         smallest_first = [sorted(need, key=_size) for need in option.outcomes]
-        for outcomes in islice(product(*smallest_first), _MOST_COMBINATIONS):
+        for outcomes in islice(product(*smallest_first), _MAX_COMBINATIONS):
             taken: Counter[str] = Counter()
             for outcome in outcomes:
                 for kind, count in outcome.takes:
@@ -120,7 +120,7 @@ def _narrowest(demand: Demand) -> list[Choice]:
     return list(choices.values()) or [_unrestricted(demand)]
 
 
-def _size(outcome: Outcome) -> float:
+def _size(outcome: PossibleAllocation) -> float:
     return sum(UNKNOWN if use.vram is None else use.vram for use in outcome.charge.gpus)
 
 
@@ -132,7 +132,7 @@ class _Trial:
         self._held: dict[Holder, Costs] = {}
         self.taken: Costs = {}
 
-    def extra(self, ask: Ask, choice: Choice) -> Costs:
+    def extra(self, ask: PodRequest, choice: Choice) -> Costs:
         """What a choice adds to what its holders have already."""
         extra: Costs = {}
         for holder, costs in ask.costs(choice).items():
@@ -142,26 +142,26 @@ class _Trial:
                     extra[limit] = extra.get(limit, 0) + cost - held.get(limit, 0)
         return extra
 
-    def fits(self, ask: Ask, choice: Choice) -> bool:
+    def fits(self, ask: PodRequest, choice: Choice) -> bool:
         return self.has_room_for(self.extra(ask, choice))
 
     def has_room_for(self, extra: Costs) -> bool:
         return all(self.taken.get(limit, 0) + cost <= self._room(limit) for limit, cost in extra.items())
 
-    def take(self, ask: Ask, choice: Choice) -> None:
+    def take(self, ask: PodRequest, choice: Choice) -> None:
         for limit, cost in self.extra(ask, choice).items():
             self.taken[limit] = self.taken.get(limit, 0) + cost
         for holder, costs in ask.costs(choice).items():
             held = self._held.get(holder) or self._ledger.held(holder)
             self._held[holder] = held | {limit: max(cost, held.get(limit, 0)) for limit, cost in costs.items()}
 
-    def cheapest_first(self, ask: Ask) -> list[tuple[Costs, Choice]]:
+    def cheapest_first(self, ask: PodRequest) -> list[tuple[Costs, Choice]]:
         priced = [(self.extra(ask, choice), choice) for choice in _narrowest(ask.demand)]
         if len(priced) > 1:
             priced.sort(key=lambda each: sum(cost / (limit.cap or 1) for limit, cost in each[0].items()))
         return priced
 
-    def widen(self, ask: Ask, choice: Choice) -> Choice:
+    def widen(self, ask: PodRequest, choice: Choice) -> Choice:
         for options, picks in _widenings(ask.demand):
             if not (options <= choice.options and (choice.picks is None or picks <= choice.picks)):
                 wider = _choose(ask.demand, choice.options | options, (choice.picks or frozenset()) | picks)
@@ -170,7 +170,7 @@ class _Trial:
         return choice
 
 
-def _widenings(demand: Demand) -> Iterator[tuple[frozenset[int], frozenset[Pick]]]:
+def _widenings(demand: Demand) -> Iterator[tuple[frozenset[int], frozenset[DeviceKindChoice]]]:
     # Preferred alternatives come first, so that they get the room if not everything fits.
     for index, option in enumerate(demand.options):
         for need in option.outcomes:
@@ -178,7 +178,7 @@ def _widenings(demand: Demand) -> Iterator[tuple[frozenset[int], frozenset[Pick]
     yield from ((choice.options, choice.picks or frozenset()) for choice in _narrowest(demand))
 
 
-def fit(asks: Sequence[Ask], ledger: Ledger, room: Room) -> list[Choice] | None:
+def fit(asks: Sequence[PodRequest], ledger: Ledger, room: Room) -> list[Choice] | None:
     """The widest choices under which all of these pods fit together, if there are any."""
     trial = _Trial(ledger, room)
     for ask in asks:
@@ -202,7 +202,7 @@ def fit(asks: Sequence[Ask], ledger: Ledger, room: Room) -> list[Choice] | None:
     return [choices[index] for index in range(len(asks))]
 
 
-def _least_flexible_first(asks: Sequence[Ask]) -> list[tuple[int, Ask]]:
+def _least_flexible_first(asks: Sequence[PodRequest]) -> list[tuple[int, PodRequest]]:
     """A gang is fitted greedily, so a member that would take any card must not take the one that another needs."""
     return sorted(enumerate(asks), key=lambda each: len(_narrowest(each[1].demand)))
 
@@ -215,7 +215,7 @@ def whole_cap(limit: Limit) -> Cost:
     return limit.cap or 0
 
 
-def least_costs(asks: Sequence[Ask], ledger: Ledger) -> list[tuple[Costs, Reservation]]:
+def least_costs(asks: Sequence[PodRequest], ledger: Ledger) -> list[tuple[Costs, Reservation]]:
     """The room that would be enough, in each of the ways that these pods could be served."""
     trial = _Trial(ledger, whole_cap)
     if len(asks) == 1:

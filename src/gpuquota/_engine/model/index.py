@@ -21,7 +21,7 @@ class Index(Generic[_Key, _Item]):
     def keys_of(self, item: _Item) -> tuple[_Key, ...]:
         return self._keys.get(item, ())
 
-    def file(self, item: _Item, keys: Iterable[_Key]) -> None:
+    def set_keys(self, item: _Item, keys: Iterable[_Key]) -> None:
         """Replace an item's keys. With none, the item is removed."""
         new, old = tuple(keys), self._keys.get(item, ())
         if new == old:

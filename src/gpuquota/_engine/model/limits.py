@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from gpuquota._api.quantity import Amount, format_bytes, format_number, format_quantity
-from gpuquota._charges.charge import Bound, Charge, total
+from gpuquota._charges.charge import Charge, ChargeRange, total
 from gpuquota._devices.cards import is_model
 
 # An unknown amount is infinite, so it fits nowhere.
@@ -36,7 +36,7 @@ def claim_holder(key: str) -> Holder:
 
 
 @dataclass(frozen=True, eq=False)
-class Gauge:
+class Measure:
     """How to read a charge, and how to write the amount."""
 
     read: Callable[[Charge], Amount | None]
@@ -49,7 +49,7 @@ class Gauge:
 
 
 @lru_cache(maxsize=1024)
-def gpu_gauge(*, fractions: bool, model: str | None = None) -> Gauge:
+def gpu_measure(*, fractions: bool, model: str | None = None) -> Measure:
     def read(charge: Charge) -> Amount | None:
         uses = charge.gpus
         if model is not None:
@@ -58,7 +58,7 @@ def gpu_gauge(*, fractions: bool, model: str | None = None) -> Gauge:
             uses = tuple(use for use in uses if is_model(model, use.model or ""))
         return total(use.cards if fractions else use.devices for use in uses)
 
-    return Gauge(read, format_number, varies_by_card=fractions or model is not None)
+    return Measure(read, format_number, varies_by_card=fractions or model is not None)
 
 
 def _exact_bytes(amount: Amount) -> str:
@@ -71,12 +71,12 @@ def _cores(thousandths: Amount) -> str:
 
 _NO_LIMIT = "a container has no {} limit; set one on every container, or on the pod"
 
-VRAM = Gauge(lambda charge: total(use.vram for use in charge.gpus), format_bytes, _exact_bytes)
-COMPUTE_GAUGES = {
-    "requests.cpu": Gauge(lambda charge: charge.compute.requests_cpu, _cores, _cores, False),
-    "requests.memory": Gauge(lambda charge: charge.compute.requests_memory, format_bytes, _exact_bytes, False),
-    "limits.cpu": Gauge(lambda charge: charge.compute.limits_cpu, _cores, _cores, False, _NO_LIMIT.format("CPU")),
-    "limits.memory": Gauge(
+VRAM = Measure(lambda charge: total(use.vram for use in charge.gpus), format_bytes, _exact_bytes)
+COMPUTE_MEASURES = {
+    "requests.cpu": Measure(lambda charge: charge.compute.requests_cpu, _cores, _cores, False),
+    "requests.memory": Measure(lambda charge: charge.compute.requests_memory, format_bytes, _exact_bytes, False),
+    "limits.cpu": Measure(lambda charge: charge.compute.limits_cpu, _cores, _cores, False, _NO_LIMIT.format("CPU")),
+    "limits.memory": Measure(
         lambda charge: charge.compute.limits_memory, format_bytes, _exact_bytes, False, _NO_LIMIT.format("memory")
     ),
 }
@@ -86,7 +86,7 @@ COMPUTE_GAUGES = {
 class Limit:
     quota: str
     name: str
-    gauge: Gauge
+    measure: Measure
     # None for an amount that is reported but not capped.
     cap: Amount | None
     backfill_seconds: int
@@ -106,9 +106,9 @@ class Limit:
             return math.inf
         return 0 if self.unknown else max(self.cap - self.used + freed, 0)
 
-    def cost(self, bound: Bound) -> Cost:
+    def cost(self, bound: ChargeRange) -> Cost:
         result: Cost = 0
-        read = self.gauge.read
+        read = self.measure.read
         for part in bound:
             most: Cost = 0
             for charge in part:
@@ -121,13 +121,13 @@ class Limit:
         return result
 
     def show(self, amount: Cost) -> str:
-        return "an unknown amount" if isinstance(amount, float) else self.gauge.show(amount)
+        return "an unknown amount" if isinstance(amount, float) else self.measure.show(amount)
 
 
 Costs: TypeAlias = dict[Limit, Cost]
 
 
-def costs_of(bound: Bound, limits: tuple[Limit, ...]) -> Costs:
+def costs_of(bound: ChargeRange, limits: tuple[Limit, ...]) -> Costs:
     return {limit: cost for limit in limits if (cost := limit.cost(bound))}
 
 

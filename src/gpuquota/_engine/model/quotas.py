@@ -14,7 +14,7 @@ from gpuquota._api.quota import GPUQuota, QuotaSpec
 from gpuquota._charges.arithmetic import in_base_units
 from gpuquota._engine.budgets.meter import price_of
 from gpuquota._engine.model.index import Index
-from gpuquota._engine.model.limits import COMPUTE_GAUGES, VRAM, Gauge, Limit, gpu_gauge
+from gpuquota._engine.model.limits import COMPUTE_MEASURES, VRAM, Limit, Measure, gpu_measure
 
 TIER_PRIORITIES = {"critical": 1_000_000, "high": 100_000, "normal": 10_000, "low": 1_000, "batch": 100}
 
@@ -49,26 +49,26 @@ class Quota:
 
         spec = self.spec
         fractions = spec.counting == "Fractions"
-        self.gpus = self._limit("gpuCount", gpu_gauge(fractions=fractions), spec.gpu_count)
+        self.gpus = self._limit("gpuCount", gpu_measure(fractions=fractions), spec.gpu_count)
         self.vram = self._limit("vramBytes", VRAM, spec.vram_bytes or None)
         self._gpu_limits = [self.gpus, self.vram]
         for cap in spec.models:
-            gauge = gpu_gauge(fractions=fractions, model=cap.model)
-            self._gpu_limits.append(self._limit(f"models[{cap.model}]", gauge, cap.gpu_count))
+            measure = gpu_measure(fractions=fractions, model=cap.model)
+            self._gpu_limits.append(self._limit(f"models[{cap.model}]", measure, cap.gpu_count))
         self.compute_limits = tuple(
-            self._limit(name, COMPUTE_GAUGES[name], in_base_units(name.partition(".")[2], quantity))
+            self._limit(name, COMPUTE_MEASURES[name], in_base_units(name.partition(".")[2], quantity))
             for name, quantity in spec.hard.by_name().items()
         )
         # Under a spending limit, a card with no price is an unknown like any other.
         self._priced: tuple[Limit, ...] = ()
         if budget and budget.limit_usd is not None and price_of(budget, None) is None:
-            gauge = Gauge(
+            measure = Measure(
                 lambda charge: None if any(price_of(budget, use.model) is None for use in charge.gpus) else 0,
                 format_number,
                 unknown=f"CostBudget {self.budget_key} has no rate for any GPU that this could get, or the model "
                 "is unknown; add a rate to gpuRates, or select a priced model",
             )
-            self._priced = (self._limit("costBudgetRef", gauge, 0),)
+            self._priced = (self._limit("costBudgetRef", measure, 0),)
         # One for each namespace or label value, for as long as anything refers to it.
         self._parts: WeakValueDictionary[str, Limit] = WeakValueDictionary()
 
@@ -79,7 +79,7 @@ class Quota:
         return [*self._gpu_limits, *self.compute_limits, *parts]
 
     @property
-    def standing(self) -> Amount:
+    def gpus_over_guarantee(self) -> Amount:
         """How far it is above its guarantee."""
         return self.gpus.used - (self.spec.guaranteed_gpu_count or 0)
 
@@ -96,10 +96,10 @@ class Quota:
         return floor is None or floor == "batch" or priority >= TIER_PRIORITIES[floor]
 
     def _part(self, name: str, cap: int) -> Limit:
-        return self._parts.get(name) or self._parts.setdefault(name, self._limit(name, self.gpus.gauge, cap))
+        return self._parts.get(name) or self._parts.setdefault(name, self._limit(name, self.gpus.measure, cap))
 
-    def _limit(self, name: str, gauge: Gauge, cap: Amount | None) -> Limit:
-        return Limit(self.key, name, gauge, cap, self.spec.backfill_seconds)
+    def _limit(self, name: str, measure: Measure, cap: Amount | None) -> Limit:
+        return Limit(self.key, name, measure, cap, self.spec.backfill_seconds)
 
 
 class Coverage:
@@ -109,8 +109,8 @@ class Coverage:
         self.quotas, self.gpu_limits = quotas, gpu_limits
         self.enforcing = tuple(quota for quota in quotas if quota.enforcing)
         self.compute_limits = tuple(limit for quota in quotas for limit in quota.compute_limits)
-        self.binding = self.caps_of(self.enforcing)
-        self.binding_compute = self.caps_of(self.enforcing, compute=True)
+        self.enforced_limits = self.caps_of(self.enforcing)
+        self.enforced_compute_limits = self.caps_of(self.enforcing, compute=True)
         self.has_budget = any(quota.budget_key for quota in quotas)
         teams = (quota for quota in self.enforcing if quota.spec.guaranteed_gpu_count is not None)
         self.team = min(teams, key=lambda quota: quota.spec.guaranteed_gpu_count or 0, default=None)
@@ -161,7 +161,7 @@ class Quotas:
             self.reading_namespaces.add(quota)
         if quota.enforcing and quota.spec.guaranteed_gpu_count is not None:
             self.teams.add(quota)
-        self.naming_budget.file(quota, filter(None, [quota.budget_key]))
+        self.naming_budget.set_keys(quota, filter(None, [quota.budget_key]))
         if quota.compute_limits:
             self.with_hard += (quota.spec,)
 
@@ -171,7 +171,7 @@ class Quotas:
         self._reading_pods.discard(quota)
         self.reading_namespaces.discard(quota)
         self.teams.discard(quota)
-        self.naming_budget.file(quota, ())
+        self.naming_budget.set_keys(quota, ())
         if quota.compute_limits:
             self.with_hard = tuple(spec for spec in self.with_hard if spec is not quota.spec)
 

@@ -33,7 +33,7 @@ def _put(store: dict[str, _Stored], key: str, value: _Stored, present: bool) -> 
         store.pop(key, None)
 
 
-class State:
+class Store:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.fleet = Fleet(config)
@@ -155,14 +155,14 @@ class State:
         uid = pod.metadata.uid
         _put(self.pods, uid, pod, present)
         self.stale_pods[uid] = None
-        self.pods_in_namespace.file(uid, (pod.metadata.namespace,) if present else ())
-        self.pods_on_node.file(uid, (pod.spec.node_name,) if present and pod.spec.node_name else ())
+        self.pods_in_namespace.set_keys(uid, (pod.metadata.namespace,) if present else ())
+        self.pods_on_node.set_keys(uid, (pod.spec.node_name,) if present and pod.spec.node_name else ())
         if pod.spec.resource_claims:
             self.stale_claims.update(self.pods_naming_claim.keys_of(uid))
             keys = (self.claim_key(pod, entry) for entry in pod.spec.resource_claims if present)
-            self.pods_naming_claim.file(uid, filter(None, keys))
+            self.pods_naming_claim.set_keys(uid, filter(None, keys))
         if group := self.group_of(pod):
-            self.pods_in_group.file(uid, (group,) if present else ())
+            self.pods_in_group.set_keys(uid, (group,) if present else ())
 
     def _store_node(self, node: Node, present: bool) -> None:
         name = node.metadata.name
@@ -181,9 +181,9 @@ class State:
         _put(self.claims, key, claim, present)
         self.touch_claims([key])
         results = claim.status.allocation.devices.results if claim.status.allocation else ()
-        self._claims_in_pool.file(key, {(each.driver, each.pool) for each in results if present})
-        self._claims_in_namespace.file(key, [claim.metadata.namespace] if present else ())
-        self.claims_reserved_for.file(key, (each.uid for each in claim.status.reserved_for if present))
+        self._claims_in_pool.set_keys(key, {(each.driver, each.pool) for each in results if present})
+        self._claims_in_namespace.set_keys(key, [claim.metadata.namespace] if present else ())
+        self.claims_reserved_for.set_keys(key, (each.uid for each in claim.status.reserved_for if present))
 
     def _store_namespace(self, namespace: Namespace, present: bool) -> None:
         name, labels = namespace.key, namespace.metadata.labels

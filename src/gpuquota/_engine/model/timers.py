@@ -3,7 +3,7 @@ import math
 from collections.abc import Iterator
 
 
-class Alarms:
+class Timers:
     """Moments at which pods must be looked at again."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from gpuquota._engine.model.limits import Cost, Costs, Limit
 from gpuquota._engine.model.quotas import Quota
 
 
-def server_of(pod: Pod) -> str | None:
+def workload_key(pod: Pod) -> str | None:
     """What a pod and its replacement have in common, if a Deployment or StatefulSet would make one."""
     meta, owner = pod.metadata, pod.metadata.controller
     if owner and owner.kind == "StatefulSet":
@@ -21,7 +21,7 @@ def server_of(pod: Pod) -> str | None:
 
 
 @dataclass(eq=False, slots=True)
-class KeptRoom:
+class ReplacementHold:
     server: str
     priority: int
     costs: Costs
@@ -31,33 +31,33 @@ class KeptRoom:
     heir: str | None = None
 
 
-class KeptRooms:
+class ReplacementHolds:
     def __init__(self) -> None:
-        self._on_limit: Index[Limit, KeptRoom] = Index()
-        self.for_server: Index[str, KeptRoom] = Index()
+        self._on_limit: Index[Limit, ReplacementHold] = Index()
+        self.for_server: Index[str, ReplacementHold] = Index()
         # All are kept for equally long, so the first is the next to expire.
-        self._all: dict[KeptRoom, None] = {}
+        self._all: dict[ReplacementHold, None] = {}
 
     @property
-    def first(self) -> KeptRoom | None:
+    def first(self) -> ReplacementHold | None:
         return next(iter(self._all), None)
 
-    def kept_from(self, limit: Limit, guaranteed_team: Quota | None) -> Iterator[KeptRoom]:
+    def kept_from(self, limit: Limit, guaranteed_team: Quota | None) -> Iterator[ReplacementHold]:
         """What another team would only borrow is not kept from a guaranteed pod, which would then evict for it."""
         standings: dict[Quota, Cost] = {}
         for kept in self._on_limit[limit]:
             if guaranteed_team and (team := kept.team) and team is not guaranteed_team:
-                standings[team] = standings.get(team, team.standing) + kept.costs.get(team.gpus, 0)
+                standings[team] = standings.get(team, team.gpus_over_guarantee) + kept.costs.get(team.gpus, 0)
                 if standings[team] > 0:
                     continue
             yield kept
 
-    def add(self, kept: KeptRoom) -> None:
+    def add(self, kept: ReplacementHold) -> None:
         self._all[kept] = None
-        self._on_limit.file(kept, kept.costs)
-        self.for_server.file(kept, [kept.server])
+        self._on_limit.set_keys(kept, kept.costs)
+        self.for_server.set_keys(kept, [kept.server])
 
-    def remove(self, kept: KeptRoom) -> None:
+    def remove(self, kept: ReplacementHold) -> None:
         del self._all[kept]
-        self._on_limit.file(kept, ())
-        self.for_server.file(kept, ())
+        self._on_limit.set_keys(kept, ())
+        self.for_server.set_keys(kept, ())

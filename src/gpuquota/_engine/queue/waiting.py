@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from itertools import count
 
-from gpuquota._engine.fitting.diagnosis import Verdict
-from gpuquota._engine.queue.queue import Queue, Waiter
+from gpuquota._engine.fitting.diagnosis import WaitReason
+from gpuquota._engine.queue.queue import Queue, QueueEntry
 
 
-class Lineup:
+class WaitingPods:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self._aside: dict[str, Verdict] = {}
+        self._aside: dict[str, WaitReason] = {}
         self._arrivals: dict[str, int] = {}
         self._counter = count(1)
         # A gang's members, and each member's gang.
@@ -21,7 +21,7 @@ class Lineup:
         """A number that orders those created in the same second. It lasts until `leave`."""
         return self._arrivals.get(name) or self._arrivals.setdefault(name, next(self._counter))
 
-    def enter(self, waiter: Waiter, members: Iterable[str] = ()) -> None:
+    def enter(self, waiter: QueueEntry, members: Iterable[str] = ()) -> None:
         self._aside.pop(waiter.id, None)
         for uid in (uids := tuple(members)):
             self.drop(uid)
@@ -30,7 +30,7 @@ class Lineup:
         self._set_members(waiter.id, uids)
         self._queue.put(waiter)
 
-    def set_aside(self, name: str, verdict: Verdict) -> None:
+    def set_aside(self, name: str, verdict: WaitReason) -> None:
         """It waits for something other than room, so it holds nobody back."""
         self._queue.remove(name)
         if self._aside.get(name) != verdict:
@@ -45,7 +45,7 @@ class Lineup:
     def leave(self, name: str) -> None:
         self._arrivals.pop(name, None)
 
-    def verdict(self, name: str) -> Verdict | None:
+    def verdict(self, name: str) -> WaitReason | None:
         return self._aside.get(name) or self._queue.verdict(self.entry_of(name))
 
     def entry_of(self, uid: str) -> str:

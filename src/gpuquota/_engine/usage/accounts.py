@@ -7,7 +7,7 @@ from gpuquota._api.core import Pod
 from gpuquota._api.dra import EXTENDED_RESOURCE_CLAIM, AllocatedDevice, ResourceClaim
 from gpuquota._api.resize import Grant
 from gpuquota._charges.arithmetic import claimed_compute, pod_compute
-from gpuquota._charges.charge import Bound, Charge, Compute, exactly, granted_compute, most_compute
+from gpuquota._charges.charge import Charge, ChargeRange, Compute, exactly, granted_compute, most_compute
 from gpuquota._charges.demand import ClaimUse, Demand, MissingError
 from gpuquota._charges.device_charge import result_charge, unlisted_charge
 from gpuquota._charges.reservation import Reservation, read_reservation
@@ -17,9 +17,9 @@ from gpuquota._engine.fitting.fit import widest
 from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.limits import Costs, Holder, Limit, claim_holder, compute_holder, costs_of, pod_holder
 from gpuquota._engine.model.quotas import Coverage
-from gpuquota._engine.model.store import State
+from gpuquota._engine.model.store import Store
 
-_NO_CLAIMS: Mapping[str, Bound] = {}
+_NO_CLAIMS: Mapping[str, ChargeRange] = {}
 
 
 @dataclass(slots=True)
@@ -29,9 +29,9 @@ class Account:
     pod: Pod
     coverage: Coverage
     # What it holds by itself: its extended resources, and entries whose claim does not exist yet.
-    own: Bound = ()
+    own: ChargeRange = ()
     # By claim, what was reserved for it.
-    claims: Mapping[str, Bound] = field(default_factory=lambda: _NO_CLAIMS)
+    claims: Mapping[str, ChargeRange] = field(default_factory=lambda: _NO_CLAIMS)
     # The claim that the scheduler made for its extended resources, which `own` already pays for.
     extended_claim: str | None = None
     # CPU and memory that come with its devices.
@@ -39,7 +39,7 @@ class Account:
 
 
 class Accounts:
-    def __init__(self, state: State, ledger: Ledger) -> None:
+    def __init__(self, state: Store, ledger: Ledger) -> None:
         self._state, self._ledger = state, ledger
         self.open: dict[str, Account] = {}
         # Reservations that were decided, and that the pod does not show yet.
@@ -76,7 +76,7 @@ class Accounts:
         state = self._state
         account, reservation = Account(pod, coverage), self.reservation(pod)
 
-        def reserved(entry: str, key: str | None = None) -> Bound:
+        def reserved(entry: str, key: str | None = None) -> ChargeRange:
             """What a release left out was not checked against any limit, and so is not the pod's to take."""
             return self._estimate(pod, entry, key) if reservation is None else reservation.get(entry, ())
 
@@ -95,7 +95,7 @@ class Accounts:
             account.claimed = claimed_compute(pod) or most_compute(self._bounds(account))
         return account
 
-    def _bounds(self, account: Account) -> Iterator[Bound]:
+    def _bounds(self, account: Account) -> Iterator[ChargeRange]:
         yield account.own
         for key, reserved in account.claims.items():
             claim = self._state.claims.get(key)
@@ -157,9 +157,9 @@ class Accounts:
 
     def limits_over_claim(self, key: str) -> tuple[Limit, ...]:
         users = self.users_of(key, self._state.claims.get(key))
-        return tuple({limit: None for user in users for limit in user.coverage.binding})
+        return tuple({limit: None for user in users for limit in user.coverage.enforced_limits})
 
-    def allocated(self, claim: ResourceClaim) -> Bound:
+    def allocated(self, claim: ResourceClaim) -> ChargeRange:
         """What a stored claim's allocation costs."""
         results = claim.status.allocation.devices.results if claim.status.allocation else ()
         earlier = self._last_charges.get(claim.key, [])
@@ -215,7 +215,7 @@ class Accounts:
         notes = (charge.missing for part in bound for charge in part)
         return f"{name} holds an unknown amount, as {next(filter(None, notes), 'its devices are not known yet')}"
 
-    def _estimate(self, pod: Pod, entry: str, claim_key: str | None = None) -> Bound:
+    def _estimate(self, pod: Pod, entry: str, claim_key: str | None = None) -> ChargeRange:
         """The worst case, for a pod that started without us."""
         claim = self._state.claims.get(claim_key or "")
         if claim and claim.status.allocation:
@@ -226,8 +226,8 @@ class Accounts:
             return ()  # It cannot be scheduled either, and is charged as soon as it can.
 
     def _on_node(
-        self, pod: Pod, resources: dict[str, int], claim: ResourceClaim | None, reserved: Bound | None
-    ) -> Bound:
+        self, pod: Pod, resources: dict[str, int], claim: ResourceClaim | None, reserved: ChargeRange | None
+    ) -> ChargeRange:
         """What a bound pod's extended resources cost."""
         state = self._state
         host = state.fleet.hosts.get(pod.spec.node_name) or Host(pod.spec.node_name, {})
@@ -268,5 +268,5 @@ class Accounts:
         )
 
 
-def _all_known(bound: Bound) -> bool:
+def _all_known(bound: ChargeRange) -> bool:
     return all(charge.gpus_known for part in bound for charge in part)

@@ -15,11 +15,11 @@ from gpuquota._charges.reservation import Reservation
 from gpuquota._engine.fitting.fit import widest
 from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.limits import Limit, claim_holder, costs_of, pod_holder
-from gpuquota._engine.model.store import State
+from gpuquota._engine.model.store import Store
 from gpuquota._engine.usage.accounts import Accounts
 
 
-def check_allocation(claim: ResourceClaim, state: State, ledger: Ledger, accounts: Accounts) -> str | None:
+def check_allocation(claim: ResourceClaim, state: Store, ledger: Ledger, accounts: Accounts) -> str | None:
     """Why this new allocation must be refused, if it must."""
     results = claim.status.allocation.devices.results if claim.status.allocation else ()
     charge = Charge.combine(result_charge(each, state.inventory) or unlisted_charge(each) for each in results)
@@ -36,7 +36,7 @@ def check_allocation(claim: ResourceClaim, state: State, ledger: Ledger, account
         (pod_holder(user.pod.metadata.uid) for user in users if accounts.is_extended_claim(claim, user.pod)),
         claim_holder(claim.key),
     )
-    limits = tuple({limit: None for user in users for limit in user.coverage.binding})
+    limits = tuple({limit: None for user in users for limit in user.coverage.enforced_limits})
     held = ledger.held(holder)
     for limit, cost in costs_of(exactly(charge), limits).items():
         if cost > held.get(limit, 0):
@@ -47,7 +47,7 @@ def check_allocation(claim: ResourceClaim, state: State, ledger: Ledger, account
     return None
 
 
-def outgrown(pod: Pod, reserved: Reservation, limits: tuple[Limit, ...], accounts: Accounts) -> Demand | None:
+def unreserved_options(pod: Pod, reserved: Reservation, limits: tuple[Limit, ...], accounts: Accounts) -> Demand | None:
     """The options of a released pod that its reservation does not cover, each outcome on its own."""
     try:
         demand = accounts.demand(pod)

@@ -6,7 +6,7 @@ from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.quotas import UNCOVERED, Coverage, Quota
 
 
-class Census:
+class PodCounts:
     def __init__(self, changed: set[str]) -> None:
         # Receives the quotas whose status this may have changed.
         self._changed = changed
@@ -46,11 +46,11 @@ class Census:
             keys = tuple(quota.key for quota in quotas)
             if keys != (earlier := index.keys_of(uid)):
                 self._changed.update(keys, earlier)
-                index.file(uid, keys)
+                index.set_keys(uid, keys)
 
         if self._unhealthy.pop(uid, None) or unhealthy:
             keys = tuple(quota.key for quota in coverage.quotas if unhealthy)
             self._changed.update(keys, self._with_unhealthy.keys_of(uid))
-            self._with_unhealthy.file(uid, keys)
+            self._with_unhealthy.set_keys(uid, keys)
         if unhealthy:
             self._unhealthy[uid] = unhealthy

@@ -11,7 +11,7 @@ import structlog
 
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._cluster.feed import Feed
-from gpuquota._engine.decisions import ClaimLost, Eviction, Release, Remark
+from gpuquota._engine.decisions import ClaimLost, Eviction, PodEvent, Release
 from gpuquota._engine.engine import Decision, Engine
 from gpuquota._install.admission import EPOCH_PREFIX, Webhooks
 from gpuquota._kube.client import Client, KubeError
@@ -19,16 +19,16 @@ from gpuquota._kube.lease import Elector
 from gpuquota._kube.work import Tasks, race
 from gpuquota._manager.leader.registration import Registration
 from gpuquota._manager.metrics import Metrics
-from gpuquota._manager.writers.budget_status import Checkpoints
+from gpuquota._manager.writers.budget_status import BudgetStatuses
 from gpuquota._manager.writers.claim_swap import unpin_lost_claim
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
 from gpuquota._manager.writers.evictions import Evictions
-from gpuquota._manager.writers.pod_conditions import Explanations
-from gpuquota._manager.writers.quota_status import Statuses
+from gpuquota._manager.writers.pod_conditions import PodConditions
+from gpuquota._manager.writers.quota_status import QuotaStatuses
 from gpuquota._manager.writers.releases import Releases
 from gpuquota._manager.writers.resizes import ResizeWriter
-from gpuquota._manager.writers.retry import until_answered
+from gpuquota._manager.writers.retry import until_definite
 
 _log = structlog.get_logger()
 
@@ -55,11 +55,11 @@ class Term:
         self._epoch = EPOCH_PREFIX + uuid.uuid4().hex[:12]
         self._registration = Registration(client, replica.elector, replica.user, self._epoch, replica.webhooks)
         self._releases = Releases(client, engine, replica.feed, self._epoch, recorder, replica.metrics)
-        self._explanations = Explanations(client, engine, replica.denials, recorder, self._releases)
-        self._statuses = Statuses(client, engine, recorder, self._releases)
+        self._explanations = PodConditions(client, engine, replica.denials, recorder, self._releases)
+        self._statuses = QuotaStatuses(client, engine, recorder, self._releases)
         self._resizes = ResizeWriter(client, engine, replica.feed, self._epoch, replica.denials, recorder)
         self._evictions = Evictions(client, engine, replica.feed, recorder, replica.metrics)
-        self.checkpoints = Checkpoints(client, engine, self._epoch, recorder)
+        self.checkpoints = BudgetStatuses(client, engine, self._epoch, recorder)
         self._tasks = Tasks()
         self.deciding = self.has_decided = False
         self.webhooks_in_force = False
@@ -123,7 +123,7 @@ class Term:
                 self._tasks.start(self._releases.write(decision))
             case Eviction():
                 self._tasks.start(self._evictions.carry_out(decision))
-            case Remark():
+            case PodEvent():
                 self._replica.recorder.record(decision.pod, decision.reason, decision.message, warning=True)
             case ClaimLost():
                 self._tasks.start(self._unpin(decision))
@@ -135,7 +135,7 @@ class Term:
     async def _unpin(self, lost: ClaimLost) -> None:
         claims = self._replica.feed.resource(ResourceClaim)
         with suppress(KubeError):  # The pod has changed, which brings it up again.
-            await until_answered(lambda: unpin_lost_claim(self._replica.client, claims, lost))
+            await until_definite(lambda: unpin_lost_claim(self._replica.client, claims, lost))
 
     def _on_webhooks_in_force(self, webhooks: Webhooks) -> None:
         self.webhooks_in_force = True

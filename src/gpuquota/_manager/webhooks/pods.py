@@ -20,7 +20,7 @@ def _is_mirror(pod: Pod, request: Request) -> bool:
     return pod.is_mirror and bool(trusted)
 
 
-class Reviewers:
+class PodWebhooks:
     def __init__(self, engine: Engine, feed: Feed, denials: Denials) -> None:
         self._engine, self._feed, self._denials = engine, feed, denials
 

@@ -10,7 +10,7 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from gpuquota._api.meta import Json, Shape
+from gpuquota._api.meta import Json, KubeStruct
 from gpuquota._kube.client import KubeError
 from gpuquota._manager.metrics import Metrics
 
@@ -18,16 +18,16 @@ _Decoded = TypeVar("_Decoded")
 _log = structlog.get_logger()
 
 # The API server takes requests of up to 3 MiB, and a review holds the old and the new object.
-MOST_REVIEW_BYTES = 8 * 2**20
+MAX_REVIEW_BYTES = 8 * 2**20
 _ABSENT = msgspec.Raw(b"null")
 
 
-class User(Shape, frozen=True):
+class User(KubeStruct, frozen=True):
     username: str = ""
     groups: tuple[str, ...] = ()
 
 
-class Request(Shape, frozen=True):
+class Request(KubeStruct, frozen=True):
     uid: str
     user_info: User = User()
     dry_run: bool = False
@@ -41,7 +41,7 @@ class Request(Shape, frozen=True):
         return msgspec.json.decode(self.old, type=shape)
 
 
-class _Review(Shape, frozen=True):
+class _Review(KubeStruct, frozen=True):
     request: Request
 
 
@@ -64,8 +64,8 @@ def review_handler(name: str, reviewer: Reviewer, metrics: Metrics) -> Callable[
     duration = metrics.webhook_seconds.labels(name)
 
     async def handle(http: web.Request) -> web.Response:
-        if (http.content_length or 0) > MOST_REVIEW_BYTES:
-            return web.Response(status=413, text=f"a review may have at most {MOST_REVIEW_BYTES} bytes\n")
+        if (http.content_length or 0) > MAX_REVIEW_BYTES:
+            return web.Response(status=413, text=f"a review may have at most {MAX_REVIEW_BYTES} bytes\n")
         body = await http.read()
         started = time.perf_counter()
         try:

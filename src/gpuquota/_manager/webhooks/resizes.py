@@ -23,12 +23,12 @@ from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
 
 _WAIT_SECONDS = 3
-_MOST_CONFLICTS = 10
+_MAX_CONFLICTS = 10
 _VPA_ADVICE = "VPA in InPlaceOrRecreate mode evicts a pod after this error; use its InPlace mode, or set maxAllowed."
 _NO_ANSWER = "The gpuquota leader has not answered yet."
 
 
-class ResizeReviewers:
+class ResizeWebhooks:
     def __init__(
         self, client: Client, user: str, engine: Engine, feed: Feed, denials: Denials, recorder: Recorder
     ) -> None:
@@ -133,7 +133,7 @@ class ResizeReviewers:
     ) -> ResizeRequest | None:
         """Compare and swap the spec of a pod's request."""
         meta = pod.metadata
-        for attempts_left in reversed(range(_MOST_CONFLICTS)):
+        for attempts_left in reversed(range(_MAX_CONFLICTS)):
             old = stored.spec if stored and stored.spec.pod_uid == meta.uid else None
             spec = change(old)
             if spec is None or spec == old:

@@ -19,7 +19,7 @@ _GATHER_SECONDS = 2
 CHECKPOINT_SECONDS = 15
 
 
-class Checkpoints:
+class BudgetStatuses:
     def __init__(self, client: Client, engine: Engine, epoch: str, recorder: Recorder) -> None:
         self._client, self._engine, self._epoch, self._recorder = client, engine, epoch, recorder
         self._written: dict[str, tuple[float, str, BudgetStatus]] = {}

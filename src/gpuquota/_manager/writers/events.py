@@ -13,13 +13,13 @@ from gpuquota._kube.work import race
 
 _log = structlog.get_logger()
 
-_MOST_UNSENT = 20_000
+_MAX_UNSENT = 20_000
 
 
 class Recorder:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._unsent: asyncio.Queue[tuple[Object, str, str, bool]] = asyncio.Queue(_MOST_UNSENT)
+        self._unsent: asyncio.Queue[tuple[Object, str, str, bool]] = asyncio.Queue(_MAX_UNSENT)
 
     def record(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
         _log.info(reason, kind=type(subject).__name__, name=subject.key, message=message)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import structlog
 
 from gpuquota._api.core import Pod
-from gpuquota._api.meta import LabelSelector, Shape
+from gpuquota._api.meta import KubeStruct, LabelSelector
 from gpuquota._cluster.feed import Feed
 from gpuquota._engine.decisions import Eviction
 from gpuquota._engine.engine import Engine
@@ -19,18 +19,18 @@ from gpuquota._manager.writers.events import Recorder
 
 _log = structlog.get_logger()
 
-_MOST_IN_FLIGHT = 8
+_MAX_IN_FLIGHT = 8
 
 
-class _DisruptionSpec(Shape, frozen=True):
+class _DisruptionSpec(KubeStruct, frozen=True):
     selector: LabelSelector | None = None
 
 
-class _DisruptionStatus(Shape, frozen=True):
+class _DisruptionStatus(KubeStruct, frozen=True):
     disruptions_allowed: int = 0
 
 
-class _DisruptionBudget(Shape, frozen=True):
+class _DisruptionBudget(KubeStruct, frozen=True):
     spec: _DisruptionSpec = _DisruptionSpec()
     status: _DisruptionStatus = _DisruptionStatus()
 
@@ -38,7 +38,7 @@ class _DisruptionBudget(Shape, frozen=True):
 class Evictions:
     def __init__(self, client: Client, engine: Engine, feed: Feed, recorder: Recorder, metrics: Metrics) -> None:
         self._client, self._engine, self._feed, self._recorder, self._metrics = client, engine, feed, recorder, metrics
-        self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
         # Waiting pods that have been told of a refusal. It is tried again every few seconds.
         self._told: set[str] = set()
 

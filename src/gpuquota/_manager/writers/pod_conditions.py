@@ -7,7 +7,7 @@ from gpuquota._api.core import Pod
 from gpuquota._api.meta import Json, timestamp
 from gpuquota._api.names import ADMITTED, WAITED_FOR
 from gpuquota._engine.engine import Engine
-from gpuquota._engine.fitting.diagnosis import Reason, Verdict
+from gpuquota._engine.fitting.diagnosis import Reason, WaitReason
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.resources import PODS
 from gpuquota._kube.work import WorkQueue
@@ -30,13 +30,13 @@ class _Told:
     counted: set[str] = field(default_factory=set)
 
 
-class Explanations:
+class PodConditions:
     def __init__(
         self, client: Client, engine: Engine, denials: Denials, recorder: Recorder, releases: Releases
     ) -> None:
         self._client, self._engine, self._denials, self._recorder = client, engine, denials, recorder
         self._told: dict[str, _Told] = {}
-        self._work = WorkQueue("explanations", self._explain, workers=4, before=releases.go_first)
+        self._work = WorkQueue("explanations", self._explain, workers=4, before=releases.wait_for_releases)
 
     async def run(self) -> None:
         await self._work.run()
@@ -75,7 +75,7 @@ class Explanations:
         if self._engine.verdict(uid) is None:
             self._told.pop(uid, None)
 
-    async def _show_waiting(self, pod: Pod, verdict: Verdict, told: _Told) -> None:
+    async def _show_waiting(self, pod: Pod, verdict: WaitReason, told: _Told) -> None:
         shown = pod.condition(ADMITTED)
         # A new leader has only the pod to tell it what was said before.
         news = told.cause != verdict.cause if told.cause else not (shown and shown.reason == verdict.reason)

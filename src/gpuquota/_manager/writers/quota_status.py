@@ -20,7 +20,7 @@ _log = structlog.get_logger()
 
 _INTERVAL_SECONDS = 1.0
 # A status costs the API server as much as a release, and in a rush its figures are stale at once.
-_RUSHED_INTERVAL_SECONDS = 5.0
+_BUSY_INTERVAL_SECONDS = 5.0
 _LONGEST_INTERVAL_SECONDS = 600.0
 
 
@@ -51,11 +51,11 @@ class _Written:
     patience: float = _INTERVAL_SECONDS
 
 
-class Statuses:
+class QuotaStatuses:
     def __init__(self, client: Client, engine: Engine, recorder: Recorder, releases: Releases) -> None:
         self._client, self._engine, self._recorder, self._releases = client, engine, recorder, releases
         self._written: dict[str, _Written] = {}
-        self._work = WorkQueue("statuses", self._write, workers=2, before=releases.go_first)
+        self._work = WorkQueue("statuses", self._write, workers=2, before=releases.wait_for_releases)
 
     async def run(self) -> None:
         await self._work.run()
@@ -66,7 +66,7 @@ class Statuses:
 
     def _can_wait(self, last: _Written, source: GPUQuota) -> bool:
         edited = source.status.observed_generation != source.metadata.generation
-        return self._releases.rushed and not edited and time.monotonic() < last.at + _RUSHED_INTERVAL_SECONDS
+        return self._releases.busy and not edited and time.monotonic() < last.at + _BUSY_INTERVAL_SECONDS
 
     async def _write(self, key: str) -> None:
         self._engine.settle(time.time())

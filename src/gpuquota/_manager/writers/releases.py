@@ -23,14 +23,14 @@ from gpuquota._kube.resources import PODS
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.claim_swap import swap_claim
 from gpuquota._manager.writers.events import Recorder
-from gpuquota._manager.writers.retry import until_answered
+from gpuquota._manager.writers.retry import until_definite
 
 _Result = TypeVar("_Result")
 _log = structlog.get_logger()
 
-_MOST_IN_FLIGHT = 16
-_MOST_DELAY_SECONDS = 0.25
-_RUSH_PER_SECOND = 50
+_MAX_IN_FLIGHT = 16
+_MAX_DELAY_SECONDS = 0.25
+_BUSY_PER_SECOND = 50
 
 
 class Releases:
@@ -39,23 +39,23 @@ class Releases:
     ) -> None:
         self._client, self._engine, self._feed, self._epoch = client, engine, feed, epoch
         self._recorder, self._metrics = recorder, metrics
-        self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
         self._in_flight = 0
-        self._lull = asyncio.Event()
-        self._lull.set()
+        self._idle = asyncio.Event()
+        self._idle.set()
         self._one_read = asyncio.Lock()
         self._unconfirmed: list[Release] = []
-        self._latest: deque[float] = deque(maxlen=_RUSH_PER_SECOND)
+        self._latest: deque[float] = deque(maxlen=_BUSY_PER_SECOND)
 
     @property
-    def rushed(self) -> bool:
-        return len(self._latest) == _RUSH_PER_SECOND and time.monotonic() - self._latest[0] < 1
+    def busy(self) -> bool:
+        return len(self._latest) == _BUSY_PER_SECOND and time.monotonic() - self._latest[0] < 1
 
-    async def go_first(self) -> None:
+    async def wait_for_releases(self) -> None:
         """For writes that matter less: wait for a pause in the releases, but not for long."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_MOST_DELAY_SECONDS):
-                await self._lull.wait()
+            async with asyncio.timeout(_MAX_DELAY_SECONDS):
+                await self._idle.wait()
 
     async def confirm_uncovered(self, releases: list[Release]) -> list[Release]:
         """Of these, and any that gathered meanwhile, those that a fresh read also finds uncovered."""
@@ -65,7 +65,7 @@ class Releases:
             if not batch:
                 return []
             try:
-                covered = await until_answered(lambda: self._feed.covered_in_fact(each.pod for each in batch))
+                covered = await until_definite(lambda: self._feed.covered_in_fact(each.pod for each in batch))
             except ApiError as error:
                 for release in batch:
                     self._roll_back(release, str(error))
@@ -82,13 +82,13 @@ class Releases:
         self._latest.append(time.monotonic())
         try:
             self._in_flight += 1
-            self._lull.clear()
+            self._idle.clear()
             try:
                 await self._write(release)
             finally:
                 self._in_flight -= 1
                 if not self._in_flight:
-                    self._lull.set()
+                    self._idle.set()
         except ApiError as error:
             await self._recover(release, error)
             return
@@ -127,7 +127,7 @@ class Releases:
             async with self._slots:
                 return await call()
 
-        return await until_answered(attempt)
+        return await until_definite(attempt)
 
     async def _recover(self, release: Release, error: ApiError) -> None:
         """A failed test and a repeat of a success give the same error, so only a fresh read can tell."""

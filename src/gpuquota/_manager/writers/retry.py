@@ -18,7 +18,7 @@ _log = structlog.get_logger()
 _LANDING_SECONDS = 90
 
 
-async def until_answered(call: Callable[[], Awaitable[_Result]]) -> _Result:
+async def until_definite(call: Callable[[], Awaitable[_Result]]) -> _Result:
     """Repeat a call until it succeeds, or until it is refused and no earlier try can land any more."""
     delay, in_doubt_until = 0.05, 0.0
     while True:
