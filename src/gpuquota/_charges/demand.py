@@ -81,3 +81,10 @@ class ClaimUse(msgspec.Struct, frozen=True):
 
 class MissingError(Exception):
     """An object that the pod's charge depends on does not exist."""
+
+
+class SurveyPendingError(MissingError):
+    """The pod's options take more work than one call may do. Ask again once a survey has finished."""
+
+    def __init__(self, message: str = "its device selectors are still being evaluated") -> None:
+        super().__init__(message)

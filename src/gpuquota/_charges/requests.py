@@ -2,20 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 from gpuquota._api.config import Config
-from gpuquota._api.core import tolerated
+from gpuquota._api.core import Taint, tolerated
 from gpuquota._api.dra import MAX_DEVICES_PER_CLAIM, DeviceAsk, DeviceSelector
 from gpuquota._charges.charge import Charge, Compute, GpuUse
 from gpuquota._charges.demand import DeviceKindChoice, MissingError, PossibleAllocation, RequestName
 from gpuquota._charges.device_charge import consumption, device_charge
 from gpuquota._devices.cards import Unit
 from gpuquota._devices.cel import SelectorError, effort
-from gpuquota._devices.drivers import Device, may_select_gpus, reads_identity
+from gpuquota._devices.drivers import Device, may_select_gpus
 from gpuquota._devices.inventory import Inventory
+from gpuquota._devices.work import WORK_PER_EFFORT, Steps
 
 ANY_KIND = "true"
 _MAX_MIXES = 64
@@ -33,8 +34,8 @@ class Supply(NamedTuple):
     """What one node has for one alternative. Nodes with equal supplies are equal options."""
 
     grades: tuple[tuple[_Grade, int], ...] = ()
-    # The memory of the cards behind overlapping partitions.
-    vram_ceiling: float = math.inf
+    # The memory of the cards behind overlapping partitions, or None if that sets no bound.
+    vram_ceiling: int | None = None
     failure: str = ""
 
 
@@ -49,33 +50,35 @@ class Alternative:
             raise MissingError(f"DeviceClass {ask.device_class_name} does not exist; install its driver")
         if ask.allocation_mode not in ("ExactCount", "All"):
             raise MissingError(f"allocationMode {ask.allocation_mode} is unknown to this version of gpuquota")
-        self._need, self._ask, self._inventory = need, ask, inventory
+        self._need, self._ask = need, ask
         self._narrowable, self._containers = narrowable, containers
         self._class_selectors = device_class.spec.selectors
-        self._selectors: tuple[DeviceSelector, ...] = device_class.spec.selectors + ask.selectors
+        self.selectors: tuple[DeviceSelector, ...] = device_class.spec.selectors + ask.selectors
         self._count = None if ask.allocation_mode == "All" else ask.count
-        self.reads_identity = reads_identity(self._selectors)
-        self.effort = 1 + sum(effort(each.cel.expression) for each in self._selectors if each.cel)
+        self.effort = 1 + sum(effort(each.cel.expression) for each in self.selectors if each.cel)
 
-    def supply(self, devices: list[Device]) -> Supply:
+    def supply(self, devices: Sequence[tuple[Device, tuple[Taint, ...]]]) -> Steps[Supply]:
+        """From a node's devices, each with all of its taints."""
         grades: Counter[_Grade] = Counter()
-        cards: dict[tuple[str, str], float] = {}
-        for device in devices:
+        cards: dict[tuple[str, str], int | None] = {}
+        for device, taints in devices:
+            yield self.effort * WORK_PER_EFFORT
             try:
-                if not device.selected_by(self._selectors):
+                if not device.selected_by(self.selectors):
                     continue
             except SelectorError as error:
                 if device.unit and not self._ask.admin_access:
                     return Supply(failure=str(error))
             consumed = consumption(device, self._ask)
-            if consumed is None or not tolerated(self._inventory.taints(device), self._ask.tolerations):
+            if consumed is None or not tolerated(taints, self._ask.tolerations):
                 continue
             free = self._ask.admin_access
             shareable = free or device.published.allow_multiple_allocations
             charge = Charge() if free else device_charge(device, consumed, self._containers)
             grades[_Grade(device.kind, charge, shareable)] += 1
-            cards[device.pool, device.card] = math.inf if shareable else device.card_vram or math.inf
-        return Supply(tuple(sorted(grades.items(), key=lambda item: item[0].kind)), sum(cards.values()))
+            cards[device.pool, device.card] = None if shareable else device.card_vram
+        ceiling = sum(filter(None, cards.values())) if all(cards.values()) else None
+        return Supply(tuple(sorted(grades.items(), key=lambda item: item[0].kind)), ceiling)
 
     def outcomes(self, supply: Supply) -> Iterator[PossibleAllocation]:
         if supply.failure:
@@ -83,9 +86,10 @@ class Alternative:
                 Unit(cards=None), f"a selector of request {self._need.request} failed ({supply.failure}); correct it"
             )
             return
+        ceiling = supply.vram_ceiling
         for mix, exact in self._mixes(supply):
             charge = Charge.combine(_times(grade.charge, count) for grade, count in mix.items())
-            if exact and sum(use.vram or 0 for use in charge.gpus) > supply.vram_ceiling:
+            if exact and ceiling is not None and sum(use.vram or 0 for use in charge.gpus) > ceiling:
                 continue
             takes = tuple((grade.kind, count) for grade, count in mix.items() if not grade.shareable)
             yield PossibleAllocation(charge, self._picks(*(grade.kind for grade in mix)), takes)

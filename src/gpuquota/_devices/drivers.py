@@ -11,10 +11,11 @@ import msgspec
 from msgspec.structs import replace
 
 from gpuquota._api.config import Config, GpuDriver
-from gpuquota._api.dra import CounterSet, DeviceSelector, SliceDevice
+from gpuquota._api.dra import Attribute, CounterSet, DeviceSelector, SliceDevice
 from gpuquota._api.quantity import Amount, parse, simplify, whole
 from gpuquota._devices.cards import Unit, amd_partitions, card_size, default_size, mig_slice
 from gpuquota._devices.cel import SelectorError, device_content, selects
+from gpuquota._devices.identity import IDENTIFYING
 
 _BUILT_IN = (
     GpuDriver("gpu.nvidia.com", "productName", ("memory", "addressableMemory"), "profile"),
@@ -23,25 +24,6 @@ _BUILT_IN = (
     GpuDriver("gaudi.intel.com"),
     GpuDriver("gpu.example.com"),
 )
-
-
-# Attributes that tell one card from its twins.
-_IDENTIFYING = (
-    "uuid",
-    "parentUUID",
-    "serial",
-    "pciBusID",
-    "pcieRoot",
-    "pciAddr",
-    "parentPciAddr",
-    "pciAddress",
-    "pciRoot",
-)
-
-
-def reads_identity(selectors: tuple[DeviceSelector, ...]) -> bool:
-    """Whether these might tell twins apart. If not, nodes with the same kinds of device need only one evaluation."""
-    return any(name in each.cel.expression for each in selectors if each.cel for name in _IDENTIFYING)
 
 
 def gpu_drivers(config: Config) -> dict[str, GpuDriver]:
@@ -78,10 +60,22 @@ def read_device(
     driver: str, pool: str, device: SliceDevice, counter_sets: dict[str, CounterSet], config: Config
 ) -> Device:
     read = _read(driver, pool, device, counter_sets, config)
-    common = {name: value for name, value in device.attributes.items() if name.rpartition("/")[2] not in _IDENTIFYING}
+    common = {
+        name: _blanked(value) if name.rpartition("/")[2] in IDENTIFYING else value
+        for name, value in device.attributes.items()
+    }
     anonymous = replace(device, attributes=common, node_name="", node_selector=None)
     facts = msgspec.msgpack.encode((driver, anonymous, repr(read.unit), str(read.card_vram)))
     return replace(read, likeness=hashlib.blake2b(facts, digest_size=16).digest())
+
+
+def _blanked(attribute: Attribute) -> Attribute:
+    """Only the type of an identity is kept: comparing one that is absent fails, where another is just unequal."""
+    if attribute.string is not None:
+        return replace(attribute, string="")
+    if attribute.strings is not None:
+        return replace(attribute, strings=())
+    return attribute if attribute.integer is None else replace(attribute, integer=0)
 
 
 def _read(driver: str, pool: str, device: SliceDevice, counter_sets: dict[str, CounterSet], config: Config) -> Device:

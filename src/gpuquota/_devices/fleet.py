@@ -1,6 +1,6 @@
-"""The cluster's nodes, grouped by the GPUs that their device plugins offer."""
+"""The cluster's nodes, and the GPUs that their device plugins offer."""
 
-from collections.abc import Iterator
+import sys
 
 import msgspec
 
@@ -8,6 +8,7 @@ from gpuquota._api.config import Config
 from gpuquota._api.core import Node, PodSpec, Taint, tolerated
 from gpuquota._api.meta import Labels
 from gpuquota._api.quantity import whole
+from gpuquota._devices.changes import ChangeLog
 from gpuquota._devices.plugins import Reading, is_gpu_resource, read_unit
 
 # Taints that pass by themselves. A node that is starting or cordoned is still a place a pod may end up.
@@ -21,6 +22,8 @@ _PASSING_TAINTS = (
 
 
 class Offer(msgspec.Struct, frozen=True):
+    """How much of one resource a device plugin has on a node."""
+
     resource: str
     count: int
     reading: Reading
@@ -48,12 +51,16 @@ class Host(msgspec.Struct, frozen=True):
 
 
 class Fleet:
+    """The nodes that exist, and the configured pools that an autoscaler could add to."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self.hosts: dict[str, Host] = {}
         self.ready: set[str] = set()
         self.pools = tuple(self.describe("", pool.labels, pool.resources, pool.taints) for pool in config.node_pools)
-        self._alike: dict[tuple[Offer, ...], dict[str, Host]] = {}
+        self.changes = ChangeLog()
+        # Each node's offers as text, which unlike the offers sorts, and hashes only once.
+        self.offer_keys: dict[str, str] = {}
 
     def describe(self, name: str, labels: Labels, counts: dict[str, int], taints: tuple[Taint, ...] = ()) -> Host:
         offers = tuple(
@@ -76,23 +83,13 @@ class Fleet:
         host = self.describe(name, node.metadata.labels, counts, node.spec.taints)
         if self.hosts.get(name) == host:
             return False
-        self._ungroup(name)
         self.hosts[name] = host
-        self._alike.setdefault(host.offers, {})[name] = host
+        self.offer_keys[name] = sys.intern(repr(host.offers))
+        self.changes.record(name)
         return True
 
     def remove(self, name: str) -> None:
-        self._ungroup(name)
-        self.hosts.pop(name, None)
+        if self.hosts.pop(name, None):
+            del self.offer_keys[name]
+            self.changes.record(name)
         self.ready.discard(name)
-
-    def groups(self) -> Iterator[list[Host]]:
-        """Real nodes with equal offers together, then each configured pool."""
-        yield from (list(hosts.values()) for hosts in self._alike.values())
-        yield from ([pool] for pool in self.pools)
-
-    def _ungroup(self, name: str) -> None:
-        if host := self.hosts.get(name):
-            del self._alike[host.offers][name]
-            if not self._alike[host.offers]:
-                del self._alike[host.offers]
