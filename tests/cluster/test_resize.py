@@ -223,8 +223,11 @@ async def test_reject_and_audit(two):
     assert ("Audit" in (await resize(two, "a", 9)).err, await cpu_of(two, "a")) == (True, 9)
 
 
-async def test_a_held_resize_that_cannot_be_applied_ends_with_an_event(two):
-    await resize(two, "a", 9)
+@pytest.mark.parametrize("name", ["plain", "gpuquota-test"])
+async def test_a_held_resize_that_cannot_be_applied_ends_with_an_event(two, name):
+    await two.create(cpu_pod(name, 1))
+    await two.settles({"a", "b", name})
+    await resize(two, name, 6)
     limits = Resource("LimitRange", "limitranges")
     await two.client.request(
         "POST", limits.path(two.ns), limits.manifest("max", spec={"limits": [{"type": "Pod", "max": {"cpu": "5"}}]})
@@ -235,5 +238,5 @@ async def test_a_held_resize_that_cannot_be_applied_ends_with_an_event(two):
 
     await eventually(in_force)
     await two.delete("b")
-    await eventually(lambda: two.events("a"), ["ResizeFailed", "ResizeHeld"])
-    assert await cpu_of(two, "a") == 4
+    await eventually(lambda: two.events(name), ["ResizeFailed", "ResizeHeld"])
+    assert await cpu_of(two, name) == 1

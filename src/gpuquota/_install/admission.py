@@ -17,9 +17,10 @@ from gpuquota._devices.drivers import gpu_drivers
 from gpuquota._devices.plugins import BUILT_IN_RESOURCES, HAMI_RESOURCES
 from gpuquota._install.scopes import NAMESPACE_NAME, Scope, scopes_of
 from gpuquota._kube import resources as kinds
+from gpuquota._kube.causes import FENCE, FENCED, WEBHOOK_SUFFIX
 from gpuquota._kube.resources import Resource
 
-GUARD, REACH, RESIZES, FENCE = (f"{NAME}-{name}" for name in ("guard", "reach", "resizes", "fence"))
+GUARD, REACH, RESIZES = (f"{NAME}-{name}" for name in ("guard", "reach", "resizes"))
 ADMISSION_OBJECTS = {
     kinds.MUTATING_WEBHOOKS: [NAME],
     kinds.VALIDATING_WEBHOOKS: [NAME],
@@ -29,7 +30,6 @@ ADMISSION_OBJECTS = {
 # On a dry run of our ConfigMap: the label asks for a revision of the webhooks, and the annotation is their answer.
 PROBE = f"{GROUP}/quota-probe"
 EPOCH_PREFIX = f"{NAME}-epoch-"
-FENCED = "this is not the gpuquota leader; the leader is"
 REACHED = "(webhook reached)"
 
 # Anything that a user wrote enters an expression only as a quoted literal.
@@ -109,7 +109,7 @@ class Webhooks:
         return [
             self._webhook(name, rule, f"{condition} && ({ours})" if condition else ours),
             *(
-                self._webhook(name, rule, condition, scope) | {"name": f"hard-{index}.{name}.{NAME}.{GROUP}"}
+                self._webhook(name, rule, condition, scope) | {"name": f"hard-{index}.{name}{WEBHOOK_SUFFIX}"}
                 for index, scope in enumerate(scopes_of(self.hard))
             ),
         ]
@@ -129,7 +129,7 @@ class Webhooks:
         scope = scope or Scope()
         target: Json = {"service": {"namespace": NAMESPACE, "name": NAME, "path": f"/{name}", "port": 443}}
         return {
-            "name": f"{name}.{NAME}.{GROUP}",
+            "name": name + WEBHOOK_SUFFIX,
             "clientConfig": ({"url": f"{self.url}/{name}"} if self.url else target)
             | {"caBundle": base64.b64encode(self.authority).decode()},
             "rules": [rule],

@@ -7,6 +7,7 @@ from gpuquota._api.core import Pod
 from gpuquota._api.errors import UserError
 from gpuquota._api.meta import Json, timestamp
 from gpuquota._api.names import ADMITTED, GATE
+from gpuquota._kube.causes import Cause
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.events import post_event
 from gpuquota._kube.resources import PODS
@@ -24,7 +25,7 @@ async def lift(client: Client, pod: Pod, reason: str, message: str) -> bool:
     try:
         await client.patch(PODS.path_of(pod), {"metadata": metadata, "spec": spec}, Patch.STRATEGIC)
     except ApiError as error:
-        if error.code == 404 or "metadata.uid" in str(error):
+        if error.cause in (Cause.NOT_FOUND, Cause.REPLACED):
             return False
         raise
     if pod.shown_waiting:

@@ -11,6 +11,7 @@ from gpuquota._api.meta import Json
 from gpuquota._api.names import GROUP, VERSION
 from gpuquota._api.quota import GPUQuota
 from gpuquota._install.pause import is_installed
+from gpuquota._kube.causes import Cause
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.resources import CRDS, QUOTAS
 
@@ -53,9 +54,9 @@ async def _patch(client: Client, quota: GPUQuota, patch: Json) -> None:
             await client.patch(QUOTAS.path_of(quota), patch, fieldValidation="Strict")
             return
         except ApiError as error:
-            if error.code == 404:
+            if error.cause is Cause.NOT_FOUND:
                 return
-            if "unknown field" not in str(error) or not tries_left:
+            if error.cause is not Cause.UNKNOWN_FIELD or not tries_left:
                 raise
         await asyncio.sleep(0.2)
 

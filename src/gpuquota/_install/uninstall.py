@@ -12,6 +12,7 @@ from gpuquota._install.objects import AUTHORITY_SECRET, Installation, installed_
 from gpuquota._install.pause import is_installed, mark_paused
 from gpuquota._install.sweep import sweep
 from gpuquota._kube import resources as kinds
+from gpuquota._kube.causes import Cause
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.resources import path_of_manifest
 
@@ -29,7 +30,7 @@ async def uninstall(client: Client, *, purge: bool) -> AsyncIterator[str]:
         try:
             await mark_paused(client)  # or a running manager would put its webhooks back
         except ApiError as error:
-            if "being terminated" not in str(error):
+            if error.cause is not Cause.NAMESPACE_TERMINATING:
                 raise
     async for line in _sweep(client):
         yield line

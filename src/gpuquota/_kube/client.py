@@ -15,6 +15,7 @@ from yarl import URL
 from gpuquota._api.errors import UserError
 from gpuquota._api.meta import Json, KubeStruct
 from gpuquota._api.names import NAME
+from gpuquota._kube.causes import Cause, classify
 from gpuquota._kube.kubeconfig import Credentials, find_cluster
 from gpuquota._kube.resources import path_of_manifest
 
@@ -27,7 +28,7 @@ _SILENCE_SECONDS = 5
 
 
 class KubeError(UserError):
-    pass
+    """A request to the API server that did not succeed."""
 
 
 class UnreachableError(KubeError):
@@ -35,10 +36,23 @@ class UnreachableError(KubeError):
 
 
 class ApiError(KubeError):
+    """The API server's refusal. Decide by its `cause`, never by its text, parts of which users write."""
+
     def __init__(self, status: Json) -> None:
         super().__init__(" ".join(str(status.get("message", "")).split()))
         self.status = status
         self.code: int = status.get("code", 500)
+        self.cause, self.denial = classify(status)
+
+    @property
+    def by_admission(self) -> bool:
+        """A webhook or a policy stopped the write, which they can do with any code."""
+        return self.cause in (Cause.FENCED, Cause.DENIED_BY_OUR_WEBHOOK, Cause.DENIED, Cause.WEBHOOK_FAILED)
+
+    @property
+    def outdated(self) -> bool:
+        """The write does not fit the object as it is now, so an earlier try would fail in the same way."""
+        return self.cause in (Cause.NOT_FOUND, Cause.REPLACED, Cause.CONFLICT, Cause.INVALID)
 
     @classmethod
     def read(cls, code: int, body: bytes) -> "ApiError":

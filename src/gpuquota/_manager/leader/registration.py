@@ -1,7 +1,6 @@
 """Keeps the webhooks and policies on the cluster, and finds out when they are in force."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -13,8 +12,6 @@ from gpuquota._api.names import NAME, NAMESPACE
 from gpuquota._install.admission import (
     ADMISSION_OBJECTS,
     EPOCH_PREFIX,
-    FENCE,
-    FENCED,
     PROBE,
     REACHED,
     Webhooks,
@@ -23,6 +20,7 @@ from gpuquota._install.admission import (
     reach_policy,
 )
 from gpuquota._install.pause import is_installed, is_paused
+from gpuquota._kube.causes import FENCE, FENCED, Cause
 from gpuquota._kube.client import ApiError, Client, KubeError
 from gpuquota._kube.informer import Informer
 from gpuquota._kube.lease import Elector
@@ -54,8 +52,9 @@ async def probe(client: Client, revision: str) -> Probe:
         patch = {"metadata": {"labels": {PROBE: revision}}}
         await client.patch(CONFIG_MAPS.path(NAMESPACE, NAME), patch, dryRun="All", fieldManager=f"{EPOCH_PREFIX}probe")
     except ApiError as error:
-        if refusal := re.search(rf"{FENCED} (\S+)", str(error)):
-            return Probe(refusal[1], REACHED in str(error))
+        if error.cause is Cause.FENCED:
+            epoch, _, rest = error.denial.removeprefix(f"{FENCED} ").partition(" ")
+            return Probe(epoch, rest == REACHED)
         raise
     return Probe(None, False)
 

@@ -144,7 +144,7 @@ class Releases:
             or (not fresh.gated and same_reservation(fresh, release.reservation))
         ):
             return
-        if fresh.metadata.resource_version == pod.metadata.resource_version or error.code not in (404, 409, 422):
+        if fresh.metadata.resource_version == pod.metadata.resource_version or not error.outdated:
             self._roll_back(release, str(error))
             return
         # It keeps its room until the engine has seen the change, and can decide on that.

@@ -10,12 +10,16 @@ from gpuquota._api.resize import Grant, PodSize, ResizeRequest, ResizeStatus, Si
 from gpuquota._cluster.feed import Feed
 from gpuquota._engine.admission.resizes import GRANT_SECONDS, RESIZE_PREFIX, is_wanted
 from gpuquota._engine.engine import Engine
+from gpuquota._kube.causes import Cause
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.patches import operation
 from gpuquota._kube.resources import PODS, RESIZE_REQUESTS
 from gpuquota._kube.work import WorkQueue
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
+
+# Refusals that say nothing about the size: a later try, or a later leader's, may succeed.
+_PASSING = (Cause.NOT_FOUND, Cause.CONFLICT, Cause.FENCED, Cause.DENIED_BY_OUR_WEBHOOK)
 
 
 class ResizeWriter:
@@ -90,7 +94,7 @@ class ResizeWriter:
         try:
             await self._client.patch(PODS.path_of(pod, "resize"), patch, Patch.STRATEGIC, fieldManager=self._epoch)
         except ApiError as error:
-            if error.code in (404, 409, 429) or error.code >= 500 or "gpuquota" in str(error):
+            if error.cause in _PASSING or error.code in (401, 429) or error.code >= 500:
                 raise
             await self._end(request, pod, str(error))
         else:

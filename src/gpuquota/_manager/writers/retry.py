@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import structlog
 
-from gpuquota._install.admission import FENCED
+from gpuquota._kube.causes import Cause
 from gpuquota._kube.client import ApiError, KubeError
 from gpuquota._manager.leader.registration import DeposedError
 
@@ -25,22 +25,12 @@ async def until_definite(call: Callable[[], Awaitable[_Result]]) -> _Result:
         try:
             return await call()
         except KubeError as error:
-            if FENCED in str(error):
+            if isinstance(error, ApiError) and error.cause is Cause.FENCED:
                 raise DeposedError from error
-            if not isinstance(error, ApiError) or (error.code >= 500 and not _by_admission(error)):
+            if not isinstance(error, ApiError) or (error.code >= 500 and not error.by_admission):
                 in_doubt_until = time.monotonic() + _LANDING_SECONDS
-            elif _outdated(error) or time.monotonic() > in_doubt_until:
+            elif error.outdated or time.monotonic() > in_doubt_until:
                 raise
             _log.warning("outcome in doubt; will try again", error=str(error))
         await asyncio.sleep(delay)
         delay = min(delay * 2, 2)
-
-
-def _by_admission(error: ApiError) -> bool:
-    """A webhook or a policy can refuse with any code."""
-    return any(words in str(error) for words in ("failed calling webhook", "denied the request", "denied request"))
-
-
-def _outdated(error: ApiError) -> bool:
-    """The object has changed, so an earlier try would fail in the same way."""
-    return error.code in (404, 409, 422) and not _by_admission(error)
