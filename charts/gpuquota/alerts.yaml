@@ -25,6 +25,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The API server refuses to lift the gate of pods that fit. Their QuotaAdmitted condition says why.
+      - alert: GPUQuotaWebhookUpdateFailing
+        expr: max(gpuquota_webhook_update_failing) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The leader cannot write its webhook configurations. It still releases pods, but new pods may go unchecked
+            or be refused. Its log has the API server's error. If rights are missing, run gpuquota install or helm upgrade.
       - alert: GPUQuotaUnreadableObjects
         expr: max(gpuquota_unreadable_objects) > 0
         for: 15m

@@ -57,12 +57,23 @@ def _rule(resource: Resource, operations: list[str], *subresources: str) -> Json
 
 @dataclass(frozen=True)
 class Webhooks:
+    """The two webhook configurations, and all that they are made from."""
+
     config: Config
     url: str | None
     authority: bytes
     # Extended resource names that DeviceClasses serve.
     class_resources: tuple[str, ...] = ()
     hard: tuple[QuotaSpec, ...] = ()
+
+    def has_inputs_of(self, other: "Webhooks") -> bool:
+        """A quick `==` that reads no quota, and so may say no of two that are equal."""
+        mine, theirs = ((each.config, each.url, each.authority, each.class_resources) for each in (self, other))
+        return self.hard is other.hard and mine == theirs
+
+    @cached_property
+    def _scopes(self) -> list[Scope]:
+        return scopes_of(self.hard)
 
     @cached_property
     def revision(self) -> str:
@@ -110,7 +121,7 @@ class Webhooks:
             self._webhook(name, rule, f"{condition} && ({ours})" if condition else ours),
             *(
                 self._webhook(name, rule, condition, scope) | {"name": f"hard-{index}.{name}{WEBHOOK_SUFFIX}"}
-                for index, scope in enumerate(scopes_of(self.hard))
+                for index, scope in enumerate(self._scopes)
             ),
         ]
 

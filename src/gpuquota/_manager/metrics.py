@@ -66,6 +66,11 @@ class Metrics:
         self.pruned = Gauge(
             "gpuquota_quotas_with_lost_fields", "Quotas enforced with fields that the CRD dropped.", registry=registry
         )
+        self.webhooks_failing = Gauge(
+            "gpuquota_webhook_update_failing",
+            "1 while the leader cannot write its webhook configurations.",
+            registry=registry,
+        )
         self.leader = Gauge("gpuquota_leader", "1 on the replica that decides.", registry=registry)
         self.paused = Gauge("gpuquota_paused", "1 while gating is paused.", registry=registry)
         self.certificate_expiry = Gauge(

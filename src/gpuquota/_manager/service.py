@@ -198,7 +198,9 @@ class _Manager:
     async def _enforcing(self) -> bool:
         # A Service sends nothing to a pod that is not ready, so there the webhook cannot be tried first.
         if self._term:
-            return self._term.deciding and (self._term.webhooks_in_force or not self._url)
+            return self._term.deciding and (
+                self._term.webhooks_in_force or self._term.webhooks_failing or not self._url
+            )
         if self._replica.elector.standing_by.is_set():
             with suppress(KubeError):
                 return (await probe(self._client, "standby")).epoch is not None
@@ -234,6 +236,7 @@ class _Manager:
         async def metrics(_: web.Request) -> web.Response:
             leading = bool(self._term and self._term.deciding)
             self._metrics.leader.set(leading)
+            self._metrics.webhooks_failing.set(bool(self._term and self._term.webhooks_failing))
             self._metrics.pruned.set(len(self._feed.pruned.restored))
             self._metrics.paused.set(self._paused.is_set())
             self._metrics.certificate_expiry.set(self._certificate.expires)

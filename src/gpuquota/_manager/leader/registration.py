@@ -1,6 +1,7 @@
 """Keeps the webhooks and policies on the cluster, and finds out when they are in force."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -33,6 +34,9 @@ _PROBE_SECONDS = 0.1
 # Each API server loads changed policies once a second, and a probe reaches only one of them.
 _SPREAD_SECONDS = 1.5
 _PROBES_BETWEEN_WARNINGS = 100
+_RETRY_SECONDS = 1
+# The API server may quote the whole object.
+_MAX_ERROR_CHARACTERS = 1000
 
 
 class DeposedError(Exception):
@@ -64,6 +68,9 @@ class Registration:
         self._client, self._elector, self._epoch, self._wanted = client, elector, epoch, wanted
         self._user = user
         self._applied: Webhooks | None = None
+        self._checked: Webhooks | None = None
+        # Why the webhook configurations are not as wanted, for as long as they cannot be written.
+        self.failure: str | None = None
         # The uid and generation of each object as we left it, by kind and name.
         self._versions: dict[tuple[str, str], tuple[str, int]] = {}
         self._seen: dict[tuple[str, str], tuple[str, int] | None] = {}
@@ -87,7 +94,10 @@ class Registration:
         )
 
     def check(self) -> None:
-        if self._wanted() != self._applied:
+        """Runs after every pass of the engine, so it builds nothing and compares no quotas."""
+        wanted = self._wanted()
+        if not (self._checked and wanted.has_inputs_of(self._checked)):
+            self._checked = wanted
             self._changed.set()
 
     async def maintain(self, in_force: Callable[[Webhooks], None]) -> None:
@@ -108,11 +118,12 @@ class Registration:
     async def _confirm(self, in_force: Callable[[Webhooks], None]) -> None:
         confirmed = None
         while True:
-            if (applied := self._applied) and applied != confirmed:
+            if (applied := self._applied) and applied is not confirmed:
                 await self._until(
-                    lambda result: result.reached or self._applied != applied, "the API server cannot reach our webhook"
+                    lambda result: result.reached or self._applied is not applied,
+                    "the API server cannot reach our webhook",
                 )
-                if self._applied == applied:
+                if self._applied is applied:
                     in_force(confirmed := applied)
             await asyncio.sleep(_PROBE_SECONDS)
 
@@ -127,16 +138,20 @@ class Registration:
             drifted = {key for key, version in self._versions.items() if not _reflects(self._seen.get(key), version)}
             if any(name == FENCE for _, name in drifted):
                 raise DeposedError
-            try:
-                if drifted:
-                    _log.warning("restoring objects that someone changed", objects=sorted(drifted))
+            if drifted:
+                _log.warning("restoring objects that someone changed", objects=sorted(drifted))
+                try:
                     await self._apply(guard_policy(self._user) + reach_policy())
-                if drifted or self._wanted() != self._applied:
-                    await self._apply_webhooks()
-            except KubeError as error:
-                _log.warning("cannot update the webhooks", error=str(error))
+                except KubeError as error:
+                    _log.warning("cannot restore the policies", error=str(error))
+                    self._changed.set()
+            if drifted or self.failure or self._wanted() != self._applied:
+                started = time.monotonic()
+                await self._apply_webhooks(even_if_same=bool(drifted))
+                # While quotas arrive by the thousand, leave at least half of the time to other work.
+                await asyncio.sleep(_RETRY_SECONDS if self.failure else min(time.monotonic() - started, 1))
+            if self.failure:
                 self._changed.set()
-                await asyncio.sleep(1)
             if drifted:
                 await asyncio.sleep(pause)  # Something that edits them back must not get a write loop.
                 pause = min(pause * 2, 10)
@@ -145,10 +160,22 @@ class Registration:
         self._seen[kind, item.key] = (item.metadata.uid, item.metadata.generation) if present else None
         self._changed.set()
 
-    async def _apply_webhooks(self) -> None:
-        wanted = self._wanted()
-        await self._apply(wanted.manifests())
-        self._applied = wanted
+    async def _apply_webhooks(self, *, even_if_same: bool = False) -> None:
+        """A failure is only noted: pods that wait need a leader, whatever becomes of the webhooks."""
+        wanted, failure = self._wanted(), None
+        if even_if_same or self.failure or not self._applied or wanted.revision != self._applied.revision:
+            for manifest in wanted.manifests():
+                try:
+                    await self._apply([manifest])
+                except KubeError as error:
+                    failure = failure or str(error)[:_MAX_ERROR_CHARACTERS]
+        if failure and failure != self.failure:
+            _log.error("cannot update the webhook configurations; leading anyway, and trying again", error=failure)
+        elif self.failure and not failure:
+            _log.info("the webhook configurations are up to date again")
+        self.failure = failure
+        if not failure:
+            self._applied = wanted
 
     async def _apply(self, manifests: list[Json]) -> None:
         # A fresh read: our watch may show the webhooks' deletion before the pause that explains it.
@@ -173,7 +200,7 @@ class Registration:
         attempts, cause = 0, ""
         while True:
             try:
-                if done(await probe(self._client, (self._applied or self._wanted()).revision)):
+                if done(await probe(self._client, self._applied.revision if self._applied else "none")):
                     return
             except KubeError as error:
                 cause = str(error)

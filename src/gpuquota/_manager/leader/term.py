@@ -64,6 +64,10 @@ class Term:
         self.deciding = self.has_decided = False
         self.webhooks_in_force = False
 
+    @property
+    def webhooks_failing(self) -> bool:
+        return self._registration.failure is not None
+
     async def run(self) -> None:
         await self._registration.establish()
         await self._replica.feed.refresh()
