@@ -148,13 +148,13 @@ class Releases:
             self._roll_back(release, str(error))
             return
         # It keeps its room until the engine has seen the change, and can decide on that.
-        for _ in range(100):
-            if self._engine.state.pods.get(uid) is not pod:
-                break
-            await asyncio.sleep(0.01)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                while self._engine.state.pods.get(uid) is pod:
+                    await self._feed.next_change_of(uid)
         # An admin may have lifted the gate: then the engine must not think, even briefly, that the pod waits.
-        while not fresh.gated and (cached := self._engine.state.pods.get(uid)) and cached.gated:  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
+        while not fresh.gated and (cached := self._engine.state.pods.get(uid)) and cached.gated:
+            await self._feed.next_change_of(uid)
         self._roll_back(release)
 
     def _roll_back(self, release: Release, failure: str | None = None) -> None:
