@@ -7,6 +7,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No gpuquota replica is deciding, so no GPU pod starts.
+      - alert: GPUQuotaCRDMissing
+        expr: max by (kind) (gpuquota_crd_missing) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The {{ $labels.kind }} CRD has been deleted. Pods or resizes that depend on it wait, and no replica can
+            start or take over. Run gpuquota install --crds-only, then apply your quotas and budgets again.
       - alert: GPUQuotaPaused
         expr: max(gpuquota_paused) == 1
         for: 30m
@@ -38,7 +46,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The manager cannot decode some objects. Its log names them.
+          summary: The manager cannot decode some objects. Its log names them, and such a quota or budget shows Ready=False.
       - alert: GPUQuotaFieldsLost
         expr: max(gpuquota_quotas_with_lost_fields) > 0
         labels: {severity: critical}

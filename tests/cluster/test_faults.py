@@ -138,7 +138,7 @@ async def test_an_informer_follows_an_api_that_comes_and_goes_and_skips_what_it_
         await eventually(names, {"plain"})
         assert (informer.resource.versions, len(informer.undecodable)) == (("v1",), 1)
         await bare.client.delete(kinds.path_of_manifest(crd))
-        await eventually(lambda: (names(), informer.undecodable), (set(), set()))
+        await eventually(lambda: (names(), informer.undecodable), (set(), {}))
 
 
 async def test_a_client_picks_up_a_rotated_token(bare, tmp_path):

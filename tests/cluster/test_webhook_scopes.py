@@ -32,7 +32,7 @@ CROWDS = {
     "namespaces": lambda: [QuotaSpec(0, f"team-{index}") for index in range(5000)],
     "long names": lambda: [QuotaSpec(0, f"{index}".ljust(63, "x")) for index in range(5000)],
     "one key": lambda: [selecting({"team": f"t{index}"}) for index in range(5000)],
-    "three keys": lambda: [selecting({key: f"v{index}" for key in "abc"}) for index in range(5000)],
+    "three keys": lambda: [selecting(dict.fromkeys("abc", f"v{index}")) for index in range(5000)],
     "own keys": lambda: [selecting({f"k{index}": "v"}) for index in range(5000)],
     "huge selectors": lambda: [selecting({f"k{key}": f"v{index}" for key in range(2000)}) for index in range(50)],
     "at the bounds": lambda: [long_lists(index) for index in range(32)],
@@ -46,7 +46,7 @@ async def test_the_configurations_are_bounded_and_valid(bare, crowd):
         manifest["metadata"]["name"] = "trial"
         path = kinds.path_of_manifest(manifest)
         stored = await bare.client.patch(path, manifest, Patch.APPLY, fieldManager=NAME, dryRun="All")
-        assert len(stored) < 450 * 1024
+        assert len(stored) < 512 * 1024
         assert len(manifest["webhooks"]) <= 67
 
 

@@ -10,8 +10,8 @@ from gpuquota._api.resize import ResizeRequest
 from gpuquota._cluster.pruning import Definition, PrunedFields
 from gpuquota._engine.engine import Engine
 from gpuquota._engine.model.quotas import covers
-from gpuquota._kube.client import Client
-from gpuquota._kube.informer import Informer
+from gpuquota._kube.client import ApiError, Client
+from gpuquota._kube.informer import Informer, crd_is_missing
 from gpuquota._kube.kinds import ENGINE_KINDS
 from gpuquota._kube.resources import CRDS, NAMESPACES, QUOTAS, Resource
 from gpuquota._kube.work import race
@@ -20,8 +20,10 @@ from gpuquota._kube.work import race
 class Feed:
     def __init__(self, client: Client, engine: Engine) -> None:
         self._client, self._engine = client, engine
+        self.undecodable_changed = asyncio.Event()
         self.informers = {
-            shape: Informer(client, resource, shape, self._on_change) for shape, resource in ENGINE_KINDS.items()
+            shape: Informer(client, resource, shape, self._on_change, on_undecodable=self.undecodable_changed.set)
+            for shape, resource in ENGINE_KINDS.items()
         }
         self.pruned = PrunedFields()
         name = f"metadata.name={QUOTAS.plural}.{QUOTAS.group}"
@@ -52,7 +54,13 @@ class Feed:
 
     async def covered_in_fact(self, pods: Iterable[Pod]) -> list[bool]:
         """Whether an enforcing quota covers each pod, by a fresh read: watches of different kinds are not ordered."""
-        quotas = await self._client.list(QUOTAS.path(), GPUQuota)
+        try:
+            quotas = await self._client.list(QUOTAS.path(), GPUQuota)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            # Not "no quotas": they went with the CRD, and nobody chose to lift them. Waiting pods show this message.
+            raise ApiError(error.status | {"message": crd_is_missing(QUOTAS)}) from error
         specs = [spec for each in quotas if (spec := self.pruned.restore(each).spec).enforcement != "Audit"]
         by_namespace = any(spec.selector and spec.selector_target == "Namespaces" for spec in specs)
         labels: dict[str, dict[str, str]] = {}

@@ -16,6 +16,7 @@ from gpuquota._api.errors import UserError
 from gpuquota._api.meta import Json, KubeStruct
 from gpuquota._api.names import NAME
 from gpuquota._kube.causes import Cause, classify
+from gpuquota._kube.decoding import decode
 from gpuquota._kube.kubeconfig import Credentials, find_cluster
 from gpuquota._kube.resources import path_of_manifest
 
@@ -103,7 +104,7 @@ class Client:
             return await response.read()
 
     async def get(self, path: str, shape: type[_Decoded], *, seconds: float = 30) -> _Decoded:
-        return msgspec.json.decode(await self.request("GET", path, seconds=seconds), type=shape)
+        return decode(await self.request("GET", path, seconds=seconds), shape)
 
     async def find(self, path: str, shape: type[_Decoded], *, seconds: float = 30) -> _Decoded | None:
         try:
@@ -155,7 +156,7 @@ class Client:
         async for page in self.pages(path, query):
             for raw in page.items or ():
                 with suppress(msgspec.ValidationError):
-                    items.append(msgspec.json.decode(raw, type=shape))
+                    items.append(decode(raw, shape))
         return items
 
     async def watch(self, path: str, query: Query, seconds: int) -> AsyncGenerator[bytes]:

@@ -4,13 +4,14 @@ import asyncio
 import random
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import structlog
 
-from gpuquota._api.meta import Json, Object
+from gpuquota._api.meta import Condition, Json, Object
 from gpuquota._kube.client import ApiError, Client, KubeError, Query
+from gpuquota._kube.decoding import decode, readable_part
 from gpuquota._kube.resources import Resource
 
 _Item = TypeVar("_Item", bound=Object)
@@ -18,6 +19,7 @@ _log = structlog.get_logger()
 
 _WATCH_SECONDS = 20
 _DISCOVERY_SECONDS = 5
+_MAX_CAUSE_CHARACTERS = 300
 
 
 class _Event(msgspec.Struct):
@@ -25,7 +27,30 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
+class Undecodable(NamedTuple):
+    """What is known of an object that cannot be read as its shape."""
+
+    item: Object
+    conditions: tuple[Condition, ...]
+    cause: str
+
+
+class _Remains(Object, frozen=True):
+    """A shape that every object has."""
+
+    status: Any = None
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        stored = self.status.get("conditions") if isinstance(self.status, dict) else None
+        return readable_part(stored, tuple[Condition, ...]) or ()
+
+
 _decode_event = msgspec.json.Decoder(_Event).decode
+
+
+def crd_is_missing(resource: Resource) -> str:
+    return f"the {resource.kind} CRD is missing; run `gpuquota install --crds-only`, then apply its objects again"
 
 
 class Informer(Generic[_Item]):
@@ -40,14 +65,19 @@ class Informer(Generic[_Item]):
         *,
         namespace: str = "",
         query: Query | None = None,
+        on_undecodable: Callable[[], None] = lambda: None,
     ) -> None:
         self._client, self._on_change, self._namespace, self._query = client, on_change, namespace, query or {}
         self._wanted = resource
         # The version that this cluster serves.
         self.resource = resource
-        self._decode = msgspec.json.Decoder(shape).decode
+        self._shape, self._decode = shape, msgspec.json.Decoder(shape).decode
         self.items: dict[str, _Item] = {}
-        self.undecodable: set[str] = set()
+        # By uid. `on_undecodable` is called whenever this changes.
+        self.undecodable: dict[str, Undecodable] = {}
+        self._on_undecodable = on_undecodable
+        # Whether the cluster has stopped serving a kind that it must have.
+        self.missing = False
         self._version: str | None = None
         self._listed = asyncio.Event()
         self._round: asyncio.Task[None] | None = None
@@ -114,14 +144,21 @@ class Informer(Generic[_Item]):
             except ApiError as error:
                 if error.code == 404 and self._wanted.optional:
                     continue
+                if error.code == 404 and not self.missing:
+                    self.missing = True
+                    _log.error(crd_is_missing(self._wanted))
                 raise
+            if self.missing:
+                self.missing = False
+                _log.info("the CRD is back", kind=self.resource.kind)
             self._replace(found)
             return page.metadata.resource_version
         self._replace({})
         return None
 
     def _replace(self, found: dict[str, _Item | None]) -> None:
-        self.undecodable &= found.keys()
+        for uid in self.undecodable.keys() - found.keys():
+            self._forget_undecodable(uid)
         # Deletions first: an object may have been recreated under its name.
         for uid in self.items.keys() - found.keys():
             self._on_change(self.items.pop(uid), False)
@@ -132,11 +169,11 @@ class Informer(Generic[_Item]):
 
     def _receive(self, kind: str, raw: msgspec.Raw) -> str:
         if kind == "BOOKMARK":
-            return msgspec.json.decode(raw, type=Object).metadata.resource_version
+            return decode(raw, Object).metadata.resource_version
         item, readable = self._read(raw)
         uid = item.metadata.uid
         if kind == "DELETED":
-            self.undecodable.discard(uid)
+            self._forget_undecodable(uid)
             if old := self.items.pop(uid, None):
                 self._on_change(readable or old, False)
         elif readable:
@@ -148,10 +185,18 @@ class Informer(Generic[_Item]):
         """One strange object must not stop the rest. Its last readable version stays in force."""
         try:
             item = self._decode(raw)
-        except msgspec.ValidationError as error:
-            bare = msgspec.json.decode(raw, type=Object)
-            self.undecodable.add(bare.metadata.uid)
-            _log.error("cannot read object", kind=self.resource.kind, name=bare.key, error=str(error))
-            return bare, None
-        self.undecodable.discard(item.metadata.uid)
+        except msgspec.ValidationError:
+            try:
+                item = decode(raw, self._shape)
+            except msgspec.ValidationError as error:
+                bare, cause = decode(raw, _Remains), str(error)[:_MAX_CAUSE_CHARACTERS]
+                self.undecodable[bare.metadata.uid] = Undecodable(Object(bare.metadata), bare.conditions, cause)
+                self._on_undecodable()
+                _log.error("cannot read object", kind=self.resource.kind, name=bare.key, error=cause)
+                return bare, None
+        self._forget_undecodable(item.metadata.uid)
         return item, item
+
+    def _forget_undecodable(self, uid: str) -> None:
+        if self.undecodable.pop(uid, None):
+            self._on_undecodable()

@@ -71,6 +71,9 @@ class Metrics:
             "1 while the leader cannot write its webhook configurations.",
             registry=registry,
         )
+        self.crd_missing = Gauge(
+            "gpuquota_crd_missing", "1 while the cluster does not serve this kind of ours.", ["kind"], registry=registry
+        )
         self.leader = Gauge("gpuquota_leader", "1 on the replica that decides.", registry=registry)
         self.paused = Gauge("gpuquota_paused", "1 while gating is paused.", registry=registry)
         self.certificate_expiry = Gauge(

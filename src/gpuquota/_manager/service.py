@@ -15,7 +15,7 @@ from aiohttp import web
 from gpuquota._api.config import Config
 from gpuquota._api.core import ConfigMap
 from gpuquota._api.errors import UserError
-from gpuquota._api.names import NAME, NAMESPACE, PAUSE
+from gpuquota._api.names import GROUP, NAME, NAMESPACE, PAUSE
 from gpuquota._cluster.feed import Feed
 from gpuquota._engine.engine import Engine
 from gpuquota._install.admission import Webhooks
@@ -241,6 +241,9 @@ class _Manager:
             self._metrics.paused.set(self._paused.is_set())
             self._metrics.certificate_expiry.set(self._certificate.expires)
             self._metrics.unreadable.set(sum(len(each.undecodable) for each in self._feed.informers.values()))
+            for informer in self._feed.informers.values():
+                if informer.resource.group == GROUP:
+                    self._metrics.crd_missing.labels(informer.resource.kind).set(informer.missing)
             body = await self._metrics.render(self._engine if leading else None)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 

@@ -29,6 +29,7 @@ from gpuquota._manager.writers.quota_status import QuotaStatuses
 from gpuquota._manager.writers.releases import Releases
 from gpuquota._manager.writers.resizes import ResizeWriter
 from gpuquota._manager.writers.retry import until_definite
+from gpuquota._manager.writers.unreadable import UnreadableStatuses
 
 _log = structlog.get_logger()
 
@@ -56,10 +57,11 @@ class Term:
         self._registration = Registration(client, replica.elector, replica.user, self._epoch, replica.webhooks)
         self._releases = Releases(client, engine, replica.feed, self._epoch, recorder, replica.metrics)
         self._explanations = PodConditions(client, engine, replica.denials, recorder, self._releases)
-        self._statuses = QuotaStatuses(client, engine, recorder, self._releases)
+        self._statuses = QuotaStatuses(client, engine, replica.feed, recorder, self._releases)
         self._resizes = ResizeWriter(client, engine, replica.feed, self._epoch, replica.denials, recorder)
         self._evictions = Evictions(client, engine, replica.feed, recorder, replica.metrics)
-        self.checkpoints = BudgetStatuses(client, engine, self._epoch, recorder)
+        self.checkpoints = BudgetStatuses(client, engine, replica.feed, self._epoch, recorder)
+        self._unreadable = UnreadableStatuses(client, replica.feed, self._epoch, self._statuses, self.checkpoints)
         self._tasks = Tasks()
         self.deciding = self.has_decided = False
         self.webhooks_in_force = False
@@ -84,6 +86,7 @@ class Term:
                 self._statuses.run(),
                 self._resizes.work.run(),
                 self.checkpoints.work.run(),
+                self._unreadable.run(),
                 self._recount(),
             )
         finally:

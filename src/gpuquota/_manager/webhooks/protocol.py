@@ -12,6 +12,7 @@ from aiohttp import web
 
 from gpuquota._api.meta import Json, KubeStruct
 from gpuquota._kube.client import KubeError
+from gpuquota._kube.decoding import decode
 from gpuquota._manager.metrics import Metrics
 
 _Decoded = TypeVar("_Decoded")
@@ -35,10 +36,10 @@ class Request(KubeStruct, frozen=True):
     old: msgspec.Raw = msgspec.field(default=_ABSENT, name="oldObject")
 
     def read(self, shape: type[_Decoded]) -> _Decoded:
-        return msgspec.json.decode(self.new, type=shape)
+        return decode(self.new, shape)
 
     def read_old(self, shape: type[_Decoded]) -> _Decoded:
-        return msgspec.json.decode(self.old, type=shape)
+        return decode(self.old, shape)
 
 
 class _Review(KubeStruct, frozen=True):

@@ -4,15 +4,16 @@ import time
 
 from msgspec.structs import replace
 
-from gpuquota._api.budget import BudgetStatus, exact
+from gpuquota._api.budget import BudgetStatus, CostBudget, exact
+from gpuquota._cluster.feed import Feed
 from gpuquota._engine.budgets.budgets import WARNING_PERCENTS
 from gpuquota._engine.engine import Engine
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.patches import operation
 from gpuquota._kube.resources import BUDGETS
 from gpuquota._kube.work import WorkQueue
+from gpuquota._manager.writers.conditions import stamped, unreadable_condition
 from gpuquota._manager.writers.events import Recorder
-from gpuquota._manager.writers.quota_status import stamped
 
 _GATHER_SECONDS = 2
 # A crash can lose this much of the time of pods that are deleted before the next leader starts.
@@ -20,8 +21,9 @@ CHECKPOINT_SECONDS = 15
 
 
 class BudgetStatuses:
-    def __init__(self, client: Client, engine: Engine, epoch: str, recorder: Recorder) -> None:
+    def __init__(self, client: Client, engine: Engine, feed: Feed, epoch: str, recorder: Recorder) -> None:
         self._client, self._engine, self._epoch, self._recorder = client, engine, epoch, recorder
+        self._undecodable = feed.informers[CostBudget].undecodable
         self._written: dict[str, tuple[float, str, BudgetStatus]] = {}
         self.work = WorkQueue("checkpoints", self._write, workers=2)
 
@@ -43,7 +45,11 @@ class BudgetStatuses:
         meta = budget.metadata
         # The cached object may not show our latest write yet.
         last = self._written[key][2] if key in self._written and self._written[key][1] == meta.uid else budget.status
-        status = replace(status, conditions=stamped(status.conditions, last.conditions, meta.generation))
+        conditions = stamped(status.conditions, last.conditions, meta.generation)
+        if found := self._undecodable.get(meta.uid):
+            # The earlier version goes on metering, and its spend must still be saved.
+            conditions = (unreadable_condition(found), *(each for each in conditions if each.type != "Ready"))
+        status = replace(status, conditions=conditions)
         # The figures are absolute, so a write that is repeated bills nothing twice.
         patch = [operation("test", ["metadata", "uid"], meta.uid), operation("add", ["status"], status)]
         try:

@@ -5,8 +5,6 @@ Each step can be repeated, and after any of them the pod points at a claim that 
 
 import hashlib
 
-import msgspec
-
 from gpuquota._api.core import Pod
 from gpuquota._api.dra import POD_CLAIM_NAME
 from gpuquota._api.meta import Json, Object
@@ -14,6 +12,7 @@ from gpuquota._api.names import GATE, NARROWED_CLAIMS
 from gpuquota._charges.steering import narrow_claim
 from gpuquota._engine.decisions import ClaimLost, Narrowing
 from gpuquota._kube.client import ApiError, Client, Patch
+from gpuquota._kube.decoding import decode
 from gpuquota._kube.patches import annotate, operation
 from gpuquota._kube.resources import PODS, Resource
 
@@ -52,7 +51,7 @@ async def swap_claim(client: Client, claims: Resource, pod: Pod, narrowing: Narr
     ]
     reply = await client.patch(PODS.path_of(pod, "status"), patch, Patch.JSON)
     await client.delete(claims.path_of(original))
-    return msgspec.json.decode(reply, type=Pod)
+    return decode(reply, Pod)
 
 
 async def unpin_lost_claim(client: Client, claims: Resource, lost: ClaimLost) -> None:

@@ -4,13 +4,20 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
-from gpuquota._api.meta import timestamp
-from gpuquota._api.quota import GPUQuota
+from gpuquota._api.meta import Object, timestamp
+from gpuquota._api.quota import QuotaStatus
 from gpuquota._kube.client import Client
 from gpuquota._kube.resources import QUOTAS
 from gpuquota._kube.work import WorkQueue
 
 _GATHER_SECONDS = 0.5
+_MOST = 2**63 - 1
+
+
+class _Counted(Object, frozen=True):
+    """A quota without its spec, which may be unreadable."""
+
+    status: QuotaStatus = QuotaStatus()
 
 
 class Denials:
@@ -34,11 +41,11 @@ class Denials:
             await self._write(key)
 
     async def _write(self, key: str) -> None:
-        quota = await self._client.find(QUOTAS.path(*key.split("/")), GPUQuota)
+        quota = await self._client.find(QUOTAS.path(*key.split("/")), _Counted)
         added = self._unwritten[key]
         if quota and added:
             status = {
-                "admissionDenials": (quota.status.admission_denials or 0) + added,
+                "admissionDenials": min((quota.status.admission_denials or 0) + added, _MOST),
                 "lastDenial": timestamp(self._latest[key]),
             }
             precondition = {"resourceVersion": quota.metadata.resource_version}

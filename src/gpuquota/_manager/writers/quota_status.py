@@ -7,12 +7,14 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from gpuquota._api.meta import Condition, Json, Object, find_condition, timestamp
+from gpuquota._api.meta import Condition, Json, Object, find_condition
 from gpuquota._api.quota import GPUQuota, QuotaStatus
+from gpuquota._cluster.feed import Feed
 from gpuquota._engine.engine import Engine
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.resources import QUOTAS
 from gpuquota._kube.work import WorkQueue
+from gpuquota._manager.writers.conditions import stamped
 from gpuquota._manager.writers.events import Recorder
 from gpuquota._manager.writers.releases import Releases
 
@@ -22,17 +24,6 @@ _INTERVAL_SECONDS = 1.0
 # A status costs the API server as much as a release, and in a rush its figures are stale at once.
 _BUSY_INTERVAL_SECONDS = 5.0
 _LONGEST_INTERVAL_SECONDS = 600.0
-
-
-def stamped(conditions: tuple[Condition, ...], stored: tuple[Condition, ...], generation: int) -> tuple[Condition, ...]:
-    """Conditions with their times: one that keeps its status keeps its time."""
-
-    def stamp(condition: Condition) -> Condition:
-        old = find_condition(stored, condition.type)
-        since = old.last_transition_time if old and old.status == condition.status else None
-        return replace(condition, last_transition_time=since or timestamp(time.time()), observed_generation=generation)
-
-    return tuple(map(stamp, conditions))
 
 
 def _announce(recorder: Recorder, subject: Object, new: tuple[Condition, ...], old: tuple[Condition, ...]) -> None:
@@ -52,8 +43,9 @@ class _Written:
 
 
 class QuotaStatuses:
-    def __init__(self, client: Client, engine: Engine, recorder: Recorder, releases: Releases) -> None:
+    def __init__(self, client: Client, engine: Engine, feed: Feed, recorder: Recorder, releases: Releases) -> None:
         self._client, self._engine, self._recorder, self._releases = client, engine, recorder, releases
+        self._undecodable = feed.informers[GPUQuota].undecodable
         self._written: dict[str, _Written] = {}
         self._work = WorkQueue("statuses", self._write, workers=2, before=releases.wait_for_releases)
 
@@ -75,6 +67,8 @@ class QuotaStatuses:
             self._written.pop(key, None)
             return
         source, last = quota.source, self._written.get(key)
+        if source.metadata.uid in self._undecodable:
+            return  # These figures are an earlier version's, and its status says so.
         if last and self._can_wait(last, source):
             self._work.add(key, _INTERVAL_SECONDS)
             return
