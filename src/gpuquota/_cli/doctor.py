@@ -34,15 +34,21 @@ _PAUSED = Finding("installation", "warning", "Gating is paused, so no quota bind
 
 
 class _ClientConfig(KubeStruct, frozen=True):
+    """The CA that the API server trusts for a webhook."""
+
     ca_bundle: bytes = b""
 
 
 class _Webhook(KubeStruct, frozen=True):
+    """One webhook of a stored configuration."""
+
     client_config: _ClientConfig
     object_selector: Json = {}
 
 
 class _Webhooks(Object, frozen=True):
+    """A stored webhook configuration."""
+
     webhooks: tuple[_Webhook, ...] = ()
 
 

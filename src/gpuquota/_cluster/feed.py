@@ -18,6 +18,8 @@ from gpuquota._kube.work import race
 
 
 class Feed:
+    """An informer for each kind that the engine reads, all storing into one engine."""
+
     def __init__(self, client: Client, engine: Engine) -> None:
         self._client, self._engine = client, engine
         self.undecodable_changed = asyncio.Event()

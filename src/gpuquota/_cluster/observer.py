@@ -21,6 +21,8 @@ _REFRESH_SECONDS = 5
 
 
 class Source(NamedTuple):
+    """Where one kind can be listed."""
+
     shape: type[Object]
     resource: Resource
     # Empty for the whole cluster.
@@ -29,6 +31,8 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Observer:
+    """A read-only view of a cluster, as far as the caller may see it."""
+
     client: Client
     config: Config
     sources: tuple[Source, ...]

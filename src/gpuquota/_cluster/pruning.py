@@ -12,6 +12,8 @@ _LLMKUBE_FIELDS = ("gpu_count", "namespace_ref", "selector", "vram_bytes", "min_
 
 
 class Definition(Object, frozen=True):
+    """A CustomResourceDefinition."""
+
     spec: Json = {}
 
     @property
@@ -23,6 +25,8 @@ class Definition(Object, frozen=True):
 
 
 class PrunedFields:
+    """The last whole spec of each quota, from which dropped fields are put back."""
+
     def __init__(self) -> None:
         self.crd_is_foreign = False
         self._last: dict[str, GPUQuota] = {}

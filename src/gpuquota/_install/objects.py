@@ -25,6 +25,8 @@ _READ = ["get", "list", "watch"]
 
 @dataclass(frozen=True)
 class Installation:
+    """The choices that an admin makes when installing."""
+
     image: str = DEFAULT_IMAGE
     # For a manager outside the cluster, which needs no Deployment.
     webhook_url: str | None = None

@@ -7,6 +7,8 @@ from gpuquota._api.errors import UserError
 
 
 class Address(NamedTuple):
+    """A host and a port."""
+
     host: str
     port: int
 

@@ -12,6 +12,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 
 class KeyPair(NamedTuple):
+    """A certificate and its private key."""
+
     certificate: bytes
     key: bytes
 

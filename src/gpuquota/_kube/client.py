@@ -64,6 +64,8 @@ class ApiError(KubeError):
 
 
 class Patch(StrEnum):
+    """The kinds of patch, by content type."""
+
     JSON = "application/json-patch+json"
     MERGE = "application/merge-patch+json"
     STRATEGIC = "application/strategic-merge-patch+json"
@@ -71,16 +73,22 @@ class Patch(StrEnum):
 
 
 class _PageMeta(KubeStruct, frozen=True):
+    """Where a list stands, and how to go on with it."""
+
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
 
 
 class Page(KubeStruct, frozen=True):
+    """One part of a list, with its items not yet decoded."""
+
     metadata: _PageMeta = _PageMeta()
     items: list[msgspec.Raw] | None = None
 
 
 class Client:
+    """Requests and watches against one API server."""
+
     def __init__(self, credentials: Credentials, session: aiohttp.ClientSession) -> None:
         self._credentials, self._session = credentials, session
         self.namespace = credentials.endpoint.namespace

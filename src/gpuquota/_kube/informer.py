@@ -23,6 +23,8 @@ _MAX_CAUSE_CHARACTERS = 300
 
 
 class _Event(msgspec.Struct):
+    """One line of a watch."""
+
     type: str
     object: msgspec.Raw
 

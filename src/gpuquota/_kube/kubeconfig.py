@@ -19,6 +19,8 @@ logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Where an API server is, and how to prove who we are to it."""
+
     url: str
     tls: ssl.SSLContext
     authorization: str | None

@@ -21,16 +21,22 @@ _GIVE_UP_SECONDS = 8
 
 
 class _LeaseSpec(KubeStruct, frozen=True):
+    """Who holds a Lease, and when they last renewed it."""
+
     holder_identity: str = ""
     renew_time: str = ""
     lease_transitions: int = 0
 
 
 class Lease(Object, frozen=True):
+    """The Lease that names the leader."""
+
     spec: _LeaseSpec = _LeaseSpec()
 
 
 class Elector:
+    """One replica's part in the election: it takes, renews and gives up the Lease."""
+
     def __init__(self, client: Client, namespace: str, name: str, identity: str) -> None:
         self._client, self._namespace, self._name, self._identity = client, namespace, name, identity
         self._path = LEASES.path(namespace, name)

@@ -9,6 +9,8 @@ from gpuquota._api.names import GROUP, VERSION
 
 @dataclass(frozen=True)
 class Resource:
+    """One kind, and its paths on the API server."""
+
     kind: str
     plural: str
     group: str = ""

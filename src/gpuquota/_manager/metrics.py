@@ -17,6 +17,8 @@ _SLOW = (1, 2, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 
 
 class _Series(NamedTuple):
+    """One metric, with a row for each set of label values."""
+
     name: str
     help: str
     labels: tuple[str, ...]
@@ -24,6 +26,8 @@ class _Series(NamedTuple):
 
 
 class _Snapshot(NamedTuple):
+    """Figures copied from the engine, so that another thread can render them."""
+
     series: list[_Series]
 
     def collect(self) -> Iterable[Metric]:
@@ -35,6 +39,8 @@ class _Snapshot(NamedTuple):
 
 
 class Metrics:
+    """The metrics of one replica."""
+
     def __init__(self) -> None:
         registry = self._registry = CollectorRegistry()
         ProcessCollector(registry=registry)

@@ -77,6 +77,8 @@ async def _serve(app: web.Application, address: Address, tls: SSLContext | None 
 
 
 class _Manager:
+    """One replica: its watches, its servers, and its terms as leader."""
+
     def __init__(
         self,
         client: Client,

@@ -44,6 +44,8 @@ class DeposedError(Exception):
 
 
 class Probe(NamedTuple):
+    """What a dry run showed to be in force."""
+
     # The epoch of the fence that is in force, if any is.
     epoch: str | None
     # Whether the API server called this revision of the webhooks, and got an answer.
@@ -64,6 +66,8 @@ async def probe(client: Client, revision: str) -> Probe:
 
 
 class Registration:
+    """One term's webhook configurations and policies on the cluster."""
+
     def __init__(self, client: Client, elector: Elector, user: str, epoch: str, wanted: Callable[[], Webhooks]) -> None:
         self._client, self._elector, self._epoch, self._wanted = client, elector, epoch, wanted
         self._user = user

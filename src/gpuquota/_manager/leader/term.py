@@ -50,6 +50,8 @@ class Replica:
 
 
 class Term:
+    """The writers and background work of one leader, from its fence until it steps down."""
+
     def __init__(self, replica: Replica) -> None:
         self._replica, self._engine = replica, replica.engine
         client, engine, recorder = replica.client, replica.engine, replica.recorder

@@ -21,6 +21,8 @@ def _is_mirror(pod: Pod, request: Request) -> bool:
 
 
 class PodWebhooks:
+    """The webhooks for new pods, for claims' allocations and for the probe."""
+
     def __init__(self, engine: Engine, feed: Feed, denials: Denials) -> None:
         self._engine, self._feed, self._denials = engine, feed, denials
 

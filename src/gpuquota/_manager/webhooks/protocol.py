@@ -24,11 +24,15 @@ _ABSENT = msgspec.Raw(b"null")
 
 
 class User(KubeStruct, frozen=True):
+    """Who made a request."""
+
     username: str = ""
     groups: tuple[str, ...] = ()
 
 
 class Request(KubeStruct, frozen=True):
+    """The request in an AdmissionReview, with its objects not yet decoded."""
+
     uid: str
     user_info: User = User()
     dry_run: bool = False
@@ -43,11 +47,15 @@ class Request(KubeStruct, frozen=True):
 
 
 class _Review(KubeStruct, frozen=True):
+    """An AdmissionReview as the API server sends it."""
+
     request: Request
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """A webhook's reply: a patch and warnings, or a refusal."""
+
     patch: Sequence[Json] = ()
     warnings: Sequence[str] = ()
     # A Status, if the request is refused.

@@ -29,6 +29,8 @@ _NO_ANSWER = "The gpuquota leader has not answered yet."
 
 
 class ResizeWebhooks:
+    """The mutating and the validating webhook for `pods/resize`."""
+
     def __init__(
         self, client: Client, user: str, engine: Engine, feed: Feed, denials: Denials, recorder: Recorder
     ) -> None:

@@ -27,6 +27,8 @@ _CHECK_FILES_SECONDS = 1
 
 
 class _Secret(Object, frozen=True):
+    """The Secret that holds the shared CA."""
+
     data: dict[str, bytes] = {}
 
 

@@ -21,6 +21,8 @@ CHECKPOINT_SECONDS = 15
 
 
 class BudgetStatuses:
+    """The writer of budgets' checkpoints and of their warning Events."""
+
     def __init__(self, client: Client, engine: Engine, feed: Feed, epoch: str, recorder: Recorder) -> None:
         self._client, self._engine, self._epoch, self._recorder = client, engine, epoch, recorder
         self._undecodable = feed.informers[CostBudget].undecodable

@@ -21,6 +21,8 @@ class _Counted(Object, frozen=True):
 
 
 class Denials:
+    """The denials that this replica has counted and has yet to write."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._unwritten: Counter[str] = Counter()

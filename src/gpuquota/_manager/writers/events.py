@@ -17,6 +17,8 @@ _MAX_UNSENT = 20_000
 
 
 class Recorder:
+    """Posts Events in the background."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._unsent: asyncio.Queue[tuple[Object, str, str, bool]] = asyncio.Queue(_MAX_UNSENT)

@@ -23,19 +23,27 @@ _MAX_IN_FLIGHT = 8
 
 
 class _DisruptionSpec(KubeStruct, frozen=True):
+    """Which pods a PodDisruptionBudget protects."""
+
     selector: LabelSelector | None = None
 
 
 class _DisruptionStatus(KubeStruct, frozen=True):
+    """How many evictions a PodDisruptionBudget allows now."""
+
     disruptions_allowed: int = 0
 
 
 class _DisruptionBudget(KubeStruct, frozen=True):
+    """A PodDisruptionBudget."""
+
     spec: _DisruptionSpec = _DisruptionSpec()
     status: _DisruptionStatus = _DisruptionStatus()
 
 
 class Evictions:
+    """Evicts the pods that the engine chose, and reports refusals back to it."""
+
     def __init__(self, client: Client, engine: Engine, feed: Feed, recorder: Recorder, metrics: Metrics) -> None:
         self._client, self._engine, self._feed, self._recorder, self._metrics = client, engine, feed, recorder, metrics
         self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)

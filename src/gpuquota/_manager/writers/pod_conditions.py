@@ -31,6 +31,8 @@ class _Told:
 
 
 class PodConditions:
+    """The writer of the condition that says why a pod waits."""
+
     def __init__(
         self, client: Client, engine: Engine, denials: Denials, recorder: Recorder, releases: Releases
     ) -> None:

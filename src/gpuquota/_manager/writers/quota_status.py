@@ -36,6 +36,8 @@ def _announce(recorder: Recorder, subject: Object, new: tuple[Condition, ...], o
 
 @dataclass(slots=True)
 class _Written:
+    """The status that was last written for a quota, and when."""
+
     status: QuotaStatus
     at: float
     # How long to leave the same status alone if someone else overwrites it.
@@ -43,6 +45,8 @@ class _Written:
 
 
 class QuotaStatuses:
+    """The writer of quotas' statuses and of their warning Events."""
+
     def __init__(self, client: Client, engine: Engine, feed: Feed, recorder: Recorder, releases: Releases) -> None:
         self._client, self._engine, self._recorder, self._releases = client, engine, recorder, releases
         self._undecodable = feed.informers[GPUQuota].undecodable

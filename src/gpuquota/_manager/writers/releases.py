@@ -34,6 +34,8 @@ _BUSY_PER_SECOND = 50
 
 
 class Releases:
+    """The releases that are being written."""
+
     def __init__(
         self, client: Client, engine: Engine, feed: Feed, epoch: str, recorder: Recorder, metrics: Metrics
     ) -> None:

@@ -23,6 +23,8 @@ _PASSING = (Cause.NOT_FOUND, Cause.CONFLICT, Cause.FENCED, Cause.DENIED_BY_OUR_W
 
 
 class ResizeWriter:
+    """The writer of ResizeRequests' statuses, and of the resizes that were held."""
+
     def __init__(
         self, client: Client, engine: Engine, feed: Feed, epoch: str, denials: Denials, recorder: Recorder
     ) -> None:
