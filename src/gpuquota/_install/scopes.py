@@ -7,7 +7,7 @@ and past a bound they are widened: more pods then reach the webhook, and never f
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
 
@@ -23,7 +23,8 @@ MAX_SCOPES = 16
 MAX_TESTS = 8
 MAX_BYTES, MAX_AUDIT_BYTES = 128 * 1024, 32 * 1024
 
-_is_key, _is_value = re.compile(LABEL_KEY_PATTERN).fullmatch, re.compile(LABEL_VALUE_PATTERN).fullmatch
+_is_key = lru_cache(maxsize=256)(re.compile(LABEL_KEY_PATTERN).fullmatch)
+_is_value = re.compile(LABEL_VALUE_PATTERN).fullmatch
 
 
 class Scope(msgspec.Struct, frozen=True):
@@ -98,10 +99,13 @@ def _merged(selectors: list[_Selector]) -> list[_Selector]:
     """Joins those that differ only in the values of one `In`, which matches no pod more."""
     merged: list[_Selector] = []
     for alike in _grouped(selectors, frozenset):
+        if len(alike) == 1:
+            merged += alike
+            continue
         tests, group = sorted(alike[0]), alike
         varying = [test for test in tests if any(each[test] != alike[0][test] for each in alike)]
         for test in varying:
-            if test.operator == "In":
+            if test.operator == "In" and len(group) > 1:
                 others = [each for each in varying if each != test]
                 group = _joined(group, partial(_values_of, others))
         merged += _joined(group, partial(_values_of, varying))
