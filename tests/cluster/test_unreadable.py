@@ -15,7 +15,7 @@ from gpuquota._kube.client import ApiError
 from gpuquota._kube.decoding import decode
 from gpuquota._kube.informer import Informer
 from gpuquota._kube.kinds import ENGINE_KINDS
-from gpuquota._kube.resources import BUDGETS, QUOTAS, RESIZE_REQUESTS, path_of_manifest
+from gpuquota._kube.resources import BUDGETS, CLAIMS, QUOTAS, RESIZE_REQUESTS, path_of_manifest
 from gpuquota._sandbox.fleet import node
 from tests.builders import ask, budget, claim, pod, quota
 from tests.cluster.harness import condition, eventually
@@ -145,3 +145,15 @@ async def test_deleted_crds_are_reported_and_all_goes_on_when_they_are_back(clus
     await cluster.enforce(quota(1))
     await cluster.create(pod("next"))
     await cluster.settles({"held"}, {"next": "QuotaExceeded"})
+
+
+async def test_a_deeply_nested_claim_stops_no_replica(cluster):
+    config = [{"opaque": {"driver": "example.com", "parameters": {"x": msgspec.Raw(b"[" * 4000 + b"]" * 4000)}}}]
+    await cluster.client.request("POST", cluster.path(CLAIMS), claim("deep", ask(), config=config))
+    await cluster.enforce(quota(1))
+    await cluster.create(pod("watched"))
+    await cluster.settles({"watched"})
+    async with cluster.manager_down():
+        await cluster.edit(QUOTAS, "quota", spec={"gpuCount": 2})
+    await cluster.create(pod("listed"))
+    await cluster.settles({"watched", "listed"})

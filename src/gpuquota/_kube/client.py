@@ -152,7 +152,7 @@ class Client:
             body = await self.request(
                 "GET", path, query={**(query or {}), "limit": _PAGE_SIZE, **next_page}, seconds=60
             )
-            page = msgspec.json.decode(body, type=Page)
+            page = decode(body, Page)
             yield page
             if not page.metadata.next_page:
                 return

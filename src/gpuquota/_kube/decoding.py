@@ -1,5 +1,6 @@
 """Reads objects that the API server stores but Python cannot take whole, such as one with a date in the year 0."""
 
+import re
 import time
 from contextlib import suppress
 from datetime import timedelta
@@ -14,6 +15,10 @@ from gpuquota._api.quota import QuotaStatus
 
 _Decoded = TypeVar("_Decoded")
 
+# Far below any field that we read.
+_MAX_DEPTH = 200
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}]')
+
 
 def decode(raw: bytes | msgspec.Raw, shape: type[_Decoded]) -> _Decoded:
     """Leaves out what cannot be read of the metadata, and of a status that a namespace's owner may write.
@@ -22,10 +27,14 @@ def decode(raw: bytes | msgspec.Raw, shape: type[_Decoded]) -> _Decoded:
     """
     try:
         return msgspec.json.decode(raw, type=shape)
+    except RecursionError:
+        if (shallow := _shallow(bytes(raw))) == bytes(raw):
+            raise
+        return decode(shallow, shape)
     except msgspec.ValidationError:
         if not (isinstance(shape, type) and issubclass(shape, Object)):
             raise
-    stored = msgspec.json.decode(raw, type=Json)
+    stored = decode(raw, Json)
     stored["metadata"] = _metadata(stored.get("metadata"))
     status = next((_bare(each.type) for each in fields(shape) if each.name == "status"), None)
     if status is BudgetStatus:
@@ -47,6 +56,21 @@ def readable_part(value: object, shape: Any) -> Any:
         with suppress(msgspec.ValidationError):
             return msgspec.convert({name: part for name, part in parts.items() if part is not None}, shape)
     return None
+
+
+def _shallow(raw: bytes) -> bytes:
+    """With null for what lies too deep. A claim's opaque parameters may nest further than Python can recurse."""
+    parts, depth, start = [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(raw):
+        if token[0] in (b"[", b"{"):
+            depth += 1
+            if depth == _MAX_DEPTH:
+                parts += [raw[start : token.start()], b"null"]
+        elif token[0] in (b"]", b"}"):
+            if depth == _MAX_DEPTH:
+                start = token.end()
+            depth -= 1
+    return b"".join([*parts, raw[start:]])
 
 
 def _bare(shape: Any) -> Any:

@@ -48,9 +48,6 @@ class _Remains(Object, frozen=True):
         return readable_part(stored, tuple[Condition, ...]) or ()
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
-
-
 def crd_is_missing(resource: Resource) -> str:
     return f"the {resource.kind} CRD is missing; run `gpuquota install --crds-only`, then apply its objects again"
 
@@ -73,7 +70,7 @@ class Informer(Generic[_Item]):
         self._wanted = resource
         # The version that this cluster serves.
         self.resource = resource
-        self._shape, self._decode = shape, msgspec.json.Decoder(shape).decode
+        self._shape = shape
         self.items: dict[str, _Item] = {}
         # By uid. `on_undecodable` is called whenever this changes.
         self.undecodable: dict[str, Undecodable] = {}
@@ -125,7 +122,7 @@ class Informer(Generic[_Item]):
         query = {**self._query, "resourceVersion": self._version}
         async with aclosing(self._client.watch(self.resource.path(self._namespace), query, _WATCH_SECONDS)) as lines:
             async for line in lines:
-                event = _decode_event(line)
+                event = decode(line, _Event)
                 if event.type == "ERROR":
                     raise ApiError(msgspec.json.decode(event.object, type=Json))
                 self._version = self._receive(event.type, event.object)
@@ -186,16 +183,13 @@ class Informer(Generic[_Item]):
     def _read(self, raw: msgspec.Raw) -> tuple[Object, _Item | None]:
         """One strange object must not stop the rest. Its last readable version stays in force."""
         try:
-            item = self._decode(raw)
-        except msgspec.ValidationError:
-            try:
-                item = decode(raw, self._shape)
-            except msgspec.ValidationError as error:
-                bare, cause = decode(raw, _Remains), str(error)[:_MAX_CAUSE_CHARACTERS]
-                self.undecodable[bare.metadata.uid] = Undecodable(Object(bare.metadata), bare.conditions, cause)
-                self._on_undecodable()
-                _log.error("cannot read object", kind=self.resource.kind, name=bare.key, error=cause)
-                return bare, None
+            item = decode(raw, self._shape)
+        except msgspec.ValidationError as error:
+            bare, cause = decode(raw, _Remains), str(error)[:_MAX_CAUSE_CHARACTERS]
+            self.undecodable[bare.metadata.uid] = Undecodable(Object(bare.metadata), bare.conditions, cause)
+            self._on_undecodable()
+            _log.error("cannot read object", kind=self.resource.kind, name=bare.key, error=cause)
+            return bare, None
         self._forget_undecodable(item.metadata.uid)
         return item, item
 
