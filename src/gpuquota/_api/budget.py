@@ -7,11 +7,15 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
-from gpuquota._api.meta import LabelKey, Object, doc, rule
+from gpuquota._api.meta import LabelKey, Object, advice, doc, rule
 from gpuquota._api.quantity import Quantity
 from gpuquota._api.quota import Conditions, Count, ModelName, OwnStruct, Total, number_or_text
 
-Money: TypeAlias = Annotated[Quantity, number_or_text(r"^[0-9]{1,15}(\.[0-9]{1,12})?$")]
+Money: TypeAlias = Annotated[
+    Quantity,
+    number_or_text(r"^[0-9]{1,15}(\.[0-9]{1,12})?$"),
+    advice("expected a plain number, such as 4.50 for $4.50"),
+]
 Period: TypeAlias = Literal["Daily", "Weekly", "Monthly", "Total"]
 
 

@@ -5,12 +5,16 @@ from typing import Annotated, TypeAlias
 from msgspec import Meta
 
 from gpuquota._api.core import Taint
-from gpuquota._api.meta import LabelKey
+from gpuquota._api.meta import LabelKey, advice
 from gpuquota._api.names import GANG, GANG_SIZE, NAMESPACE
 from gpuquota._api.quantity import MIB, Quantity, whole
 from gpuquota._api.quota import Count, ModelName, OwnStruct, Tier
 
-_NamespaceName: TypeAlias = Annotated[str, Meta(pattern="^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")]
+_NamespaceName: TypeAlias = Annotated[
+    str,
+    Meta(pattern="^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"),
+    advice("must be a name of lower-case letters, digits and dashes"),
+]
 
 DEFAULT_EXEMPT_NAMESPACES = (
     "kube-system",

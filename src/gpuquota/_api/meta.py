@@ -19,8 +19,14 @@ class KubeStruct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True
 
 
 def rule(expression: str, message: str) -> Meta:
-    """A CEL rule for the CRD's schema."""
-    return Meta(extra_json_schema={"x-kubernetes-validations": [{"rule": expression, "message": message}]})
+    """A CEL rule for the CRD's schema. Its message also serves as the field's `advice`."""
+    validations = [{"rule": expression, "message": message}]
+    return Meta(extra_json_schema={"x-kubernetes-validations": validations}, extra={"advice": message})
+
+
+def advice(message: str) -> Meta:
+    """What to say, in place of the pattern, when a value in a file does not match it."""
+    return Meta(extra={"advice": message})
 
 
 def doc(description: str) -> Meta:
@@ -117,7 +123,9 @@ _KEY_LENGTH = r"^([^/]{1,253}/)?[^/]*$"
 LABEL_KEY_PATTERN = f"(?={_KEY_LENGTH}){_KEY_FORM}"
 # The API server's patterns have no lookahead, so a CRD gets the two parts one by one.
 LabelKey: TypeAlias = Annotated[
-    str, Meta(pattern=LABEL_KEY_PATTERN, extra_json_schema={"pattern": _KEY_FORM, "allOf": [{"pattern": _KEY_LENGTH}]})
+    str,
+    Meta(pattern=LABEL_KEY_PATTERN, extra_json_schema={"pattern": _KEY_FORM, "allOf": [{"pattern": _KEY_LENGTH}]}),
+    advice("must be a name such as example.com/name"),
 ]
 
 

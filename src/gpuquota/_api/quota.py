@@ -6,13 +6,15 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
-from gpuquota._api.meta import Condition, KubeStruct, LabelKey, LabelSelector, Object, doc, rule
+from gpuquota._api.meta import Condition, KubeStruct, LabelKey, LabelSelector, Object, advice, doc, rule
 from gpuquota._api.quantity import Quantity, parse
 
 Tier: TypeAlias = Literal["critical", "high", "normal", "low", "batch"]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1, extra_json_schema={"format": "int32"})]
 Total: TypeAlias = Annotated[int, Meta(ge=0, extra_json_schema={"format": "int64"})]
-ModelName: TypeAlias = Annotated[str, Meta(max_length=128, pattern="[A-Za-z0-9]")]
+ModelName: TypeAlias = Annotated[
+    str, Meta(max_length=128, pattern="[A-Za-z0-9]"), advice("must be a name with a Latin letter or digit")
+]
 Conditions: TypeAlias = Annotated[
     tuple[Condition, ...],
     Meta(extra_json_schema={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),

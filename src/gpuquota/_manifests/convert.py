@@ -2,13 +2,13 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar, cast
+from types import NoneType, UnionType
+from typing import Annotated, Any, BinaryIO, Literal, TypeVar, Union, cast, get_args, get_origin
 
 import msgspec
-from msgspec import inspect
 
 from gpuquota._api.core import Container, Resources
 from gpuquota._api.errors import UserError
@@ -23,12 +23,48 @@ FieldPath = Sequence[str | int]
 # Of these we know every field. Of the rest we read only some, and so can spot only a near miss.
 _COMPLETE = (OwnStruct, Hard, LabelSelector, Resources)
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
-_DOLLARS = r"[0-9]{1,15}(\.[0-9]{1,12})?"
-_PATTERN_EXAMPLES = (
-    ("^[A-Z]", "a time zone such as Europe/Berlin"),
-    ("/)?", "a name such as example.com/name"),
-    ("^[a-z0-9]", "a name of lower-case letters, digits and dashes"),
-)
+
+
+class _Expected:
+    """A type annotation taken apart: what a value must be, and what its parts must be."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = bare = annotation
+        extra: dict[str, Any] = {}
+        while True:
+            options = [each for each in get_args(bare) if each is not NoneType]
+            if get_origin(bare) is Annotated:
+                for meta in options[1:]:
+                    extra |= meta.extra or {}
+            elif get_origin(bare) not in (Union, UnionType) or len(options) > 1:
+                break
+            bare = options[0]
+        # The type without its annotations, its parameters and the None of an optional field.
+        self.kind: Any = get_origin(bare) or bare
+        self.choices = list(map(str, options)) if self.kind is Literal else []
+        self.is_quantity = str in options and float in options
+        self.advice: str = extra.get("advice", "")
+        # msgspec cannot put a pattern on a union, so a quantity's is only in its CRD schema.
+        self.pattern: str = extra["schema"]["pattern"] if self.is_quantity and self.advice else ""
+        self.key = _Expected(options[0]) if self.kind is dict else None
+        self.item = _Expected(options[-1 if self.kind is dict else 0]) if self.kind in (dict, tuple) else None
+        self.is_struct = isinstance(self.kind, type) and issubclass(self.kind, msgspec.Struct)
+        fields = msgspec.structs.fields(self.kind) if self.is_struct else ()
+        self.fields = {each.encode_name: _Expected(each.type) for each in fields}
+
+    def parts(self, value: Any) -> Iterator[tuple[str | int, Any, "_Expected"]]:
+        """The step to each field, key or item of a checked value, that part itself, and what it must be."""
+        if self.is_struct and isinstance(value, dict):
+            yield from ((key, item, self.fields[key]) for key, item in value.items())
+        elif self.key and self.item and isinstance(value, dict):
+            for key, item in value.items():
+                yield key, key, self.key
+                yield key, item, self.item
+        elif self.kind is tuple and self.item and isinstance(value, list):
+            yield from ((index, item, self.item) for index, item in enumerate(value))
+
+
+_expected = cache(_Expected)
 
 
 def read_file(path: Path, most_bytes: int) -> bytes:
@@ -59,51 +95,53 @@ def mistake(document: Document, path: FieldPath, problem: str) -> UserError:
 
 def convert(document: Document, shape: type[_Shape], base: FieldPath = ()) -> _Shape:
     """Convert the part of a document that lies at `base`."""
-    part, info = document.value, _type_info(cast(type, shape))
+    part, expected = document.value, _expected(cast(type, shape))
     for step in base:
         part = part[step]
-    part = _checked(document, part, info, tuple(base))
+    part = _checked(document, part, expected, tuple(base))
     try:
         return msgspec.convert(part, shape)
     except msgspec.ValidationError as error:
-        path, value, expected = _locate(str(error), part, shape)
-        raise mistake(document, [*base, *path], _problem(str(error), value, expected)) from None
+        raise _innermost_mistake(document, part, expected, base, error) from None
 
 
-def _checked(document: Document, value: Any, info: inspect.Type, path: tuple[str | int, ...]) -> Any:
+def _checked(document: Document, value: Any, expected: _Expected, path: tuple[str | int, ...]) -> Any:
     """The fields that we read, spelling and quantities checked. To Kubernetes, a key with no value is not set."""
-    if isinstance(info, inspect.StructType) and isinstance(value, dict):
-        fields, result = _fields(info), {}
+    if expected.is_struct and isinstance(value, dict):
+        result = {}
         for key, item in value.items():
-            if key in fields:
-                # Money has a quantity's type, but takes no suffix.
-                if isinstance(item, str) and "usd" in key.lower() and not re.fullmatch(_DOLLARS, item):
-                    raise mistake(document, (*path, key), "expected dollars, such as 4.50")
+            if key in expected.fields:
                 if item is not None:
-                    result[key] = _checked(document, item, fields[key], (*path, key))
-            elif "status" not in path and (problem := _misspelling(key, info.cls)):
+                    result[key] = _checked(document, item, expected.fields[key], (*path, key))
+            elif "status" not in path and (problem := _misspelling(key, expected)):
                 raise mistake(document, (*path, key), problem)
-        if info.cls is Requirement:
+        if expected.kind is Requirement:
             _check_operator(document, str(result.get("operator", "In")), (*path, "operator"))
         return result
-    if isinstance(info, inspect.DictType) and isinstance(value, dict):
-        inner = _bare(info.value_type)
-        if isinstance(inner, inspect.LiteralType | inspect.IntType) and None in value.values():
+    if (inner := expected.item) and expected.kind is dict and isinstance(value, dict):
+        if inner.kind in (Literal, int) and None in value.values():
             raise mistake(document, (*path, next(key for key in value if value[key] is None)), "has no value")
         return {key: _checked(document, item, inner, (*path, key)) for key, item in value.items() if item is not None}
-    if isinstance(info, inspect.VarTupleType) and isinstance(value, list):
-        inner = _bare(info.item_type)
+    if inner and expected.kind is tuple and isinstance(value, list):
         return [_checked(document, item, inner, (*path, index)) for index, item in enumerate(value)]
-    if _is_quantity(info):
-        if not isinstance(value, str | int | float):
-            raise mistake(document, path, "expected one amount, such as 2, 500m or 80Gi")
-        value = value.strip() if isinstance(value, str) else value
-        try:
-            negative = parse(str(value)) < 0
-        except ValueError as error:
-            raise mistake(document, path, str(error)) from None
-        if negative:
-            raise mistake(document, path, "must not be negative")
+    if expected.is_quantity:
+        return _checked_quantity(document, value, expected, path)
+    return value
+
+
+def _checked_quantity(document: Document, value: Any, expected: _Expected, path: FieldPath) -> Any:
+    if not isinstance(value, str | int | float):
+        raise mistake(document, path, expected.advice or "expected one amount, such as 2, 500m or 80Gi")
+    if isinstance(value, str):
+        if expected.pattern and not re.fullmatch(expected.pattern, value):
+            raise mistake(document, path, expected.advice)
+        value = value.strip()
+    try:
+        negative = parse(str(value)) < 0
+    except ValueError as error:
+        raise mistake(document, path, expected.advice or str(error)) from None
+    if negative:
+        raise mistake(document, path, "must not be negative")
     return value
 
 
@@ -114,9 +152,8 @@ def _check_operator(document: Document, operator: str, path: FieldPath) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _misspelling(key: str, shape: type) -> str | None:
-    info = _type_info(shape)
-    names = _fields(info)
+def _misspelling(key: str, expected: _Expected) -> str | None:
+    shape, names = expected.kind, expected.fields
     # An object's own top level also holds apiVersion and kind.
     if issubclass(shape, _COMPLETE) and "metadata" not in names:
         misplaced = "; put it under limits" if shape is Resources and "/" in key else ""
@@ -135,84 +172,31 @@ def _is_slip(typed: str, meant: str) -> bool:
     return len(typed) + len(meant) - 2 * shared <= 2
 
 
-def _locate(error: str, root: Any, shape: type) -> tuple[FieldPath, Any, inspect.Type]:
-    """The path, value and expected type that an error of msgspec is about."""
-    location = error.partition(" - at ")[2]
-    path: list[str | int] = []
-    value, info = root, _type_info(shape)
-    steps = re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", location) + [("", "...")] * location.startswith("`key`")
-    for name, index in steps:
-        step = name or (_failing_key(error, value, root, shape) if index == "..." else int(index))
-        path.append(step)
-        value = value[step]
-        if isinstance(info, inspect.VarTupleType | inspect.DictType):
-            info = _bare(info.item_type if isinstance(info, inspect.VarTupleType) else info.value_type)
-        else:
-            info = _fields(info).get(name, inspect.AnyType())
-    return path, value, info
-
-
-def _failing_key(error: str, mapping: dict[str, Any], root: Any, shape: type) -> str:
-    """msgspec does not name a mapping's key, so halve the mapping until only the culprit is left."""
-    while len(mapping) > 1:
-        rest = {key: mapping.pop(key) for key in list(mapping)[len(mapping) // 2 :]}
+def _innermost_mistake(
+    document: Document, value: Any, expected: _Expected, path: FieldPath, error: msgspec.ValidationError
+) -> UserError:
+    """msgspec does not name a mapping's key, so follow whichever part fails on its own."""
+    for step, part, inner in expected.parts(value):
         try:
-            msgspec.convert(root, shape)
-        except msgspec.ValidationError as again:
-            if str(again) == error:
-                continue
-        mapping.clear()
-        mapping.update(rest)
-    return next(iter(mapping))
+            msgspec.convert(part, inner.annotation)
+        except msgspec.ValidationError as inner_error:
+            return _innermost_mistake(document, part, inner, (*path, step), inner_error)
+    return mistake(document, path, _problem(str(error), value, expected))
 
 
-def _problem(error: str, value: Any, expected: inspect.Type) -> str:
-    problem = error.partition(" - at ")[0]
-    if isinstance(expected, inspect.LiteralType):
-        choices = list(map(str, expected.values))
+def _problem(problem: str, value: Any, expected: _Expected) -> str:
+    if choices := expected.choices:
         return f"must be one of {', '.join(choices)}{suggestion(str(value), choices) if isinstance(value, str) else ''}"
     if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
         return f"{missing[1]} is missing"
-    if "matching regex" in problem:
-        return "must be " + next(
-            (text for mark, text in _PATTERN_EXAMPLES if mark in problem), "a name with a Latin letter or digit"
-        )
+    if "matching regex" in problem and expected.advice:
+        return expected.advice
     problem = problem[0].lower() + problem[1:].replace("`", "").replace(" | null", "")
-    if isinstance(expected, inspect.StrType) and isinstance(value, int | float):
+    if expected.kind is str and isinstance(value, int | float):
         return f"{problem}; put it in quotes"
-    if isinstance(expected, inspect.IntType | inspect.BoolType) and isinstance(value, str):
+    if expected.kind in (int, bool) and isinstance(value, str):
         if re.fullmatch(r"\d+|true|false", value):
             return f"{problem}; take away the quotes"
         if re.fullmatch(r"\d{1,9}[KMGT]i?", value):
             return f"{problem}; write {parse(value.replace('K', 'k').replace('ki', 'Ki'))} for {value}"
     return problem
-
-
-@cache
-def _type_info(shape: type) -> inspect.Type:
-    return inspect.type_info(shape)
-
-
-def _is_quantity(info: inspect.Type) -> bool:
-    return isinstance(info, inspect.UnionType) and {inspect.StrType, inspect.FloatType} <= set(map(type, info.types))
-
-
-def _bare(info: inspect.Type) -> inspect.Type:
-    """A type without its annotations, and without the None of an optional field."""
-    if isinstance(info, inspect.Metadata):
-        return _bare(info.type)
-    if isinstance(info, inspect.UnionType):
-        options = [each for each in info.types if not isinstance(each, inspect.NoneType)]
-        return _bare(options[0]) if len(options) == 1 else info
-    return info
-
-
-def _fields(info: inspect.Type) -> dict[str, inspect.Type]:
-    return _fields_of(info.cls) if isinstance(info, inspect.StructType) else {}
-
-
-@cache
-def _fields_of(shape: type) -> dict[str, inspect.Type]:
-    info = _type_info(shape)
-    assert isinstance(info, inspect.StructType)
-    return {each.encode_name: _bare(each.type) for each in info.fields}
