@@ -127,6 +127,50 @@ def test_a_mistake_names_its_file_line_and_field(gpuquota, right, wrong, complai
     assert re.fullmatch(f"gpuquota: in.yaml:{complaint}.*", result.err), result.err
 
 
+DATED = {
+    "metadata.creationTimestamp": lambda time: budget(5) | {"metadata": {"name": "b", "creationTimestamp": time}},
+    "metadata.deletionTimestamp": lambda time: pod("p") | {"metadata": {"name": "p", "uid": "u", "deletionTimestamp": time}},
+    "status.billedUntil": lambda time: budget(5) | {"status": {"billedUntil": time}},
+    "status.history[0].end": lambda time: budget(5) | {"status": {"history": [{"start": "2025-01-01T00:00:00Z", "end": time}]}},
+    "status.startTime": lambda time: workload("Job", "j", pod("p"), activeDeadlineSeconds=60) | {"status": {"startTime": time}},
+    "status.conditions[0].lastTransitionTime": lambda time: pod("p") | {"status": {"conditions": [{"lastTransitionTime": time}]}},
+    "status.containerStatuses[0].state.terminated.finishedAt": lambda time: pod("p") | {"status": {"containerStatuses": [{"state": {"terminated": {"finishedAt": time}}}]}},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("field", DATED)
+@pytest.mark.parametrize("year", ["0001", "1969", "3000", "9999"])
+def test_a_date_out_of_range_names_its_file_line_and_field(gpuquota, field, year):
+    text = yaml.safe_dump(DATED[field](f"{year}-12-31T23:59:59Z"))
+    line = text[: text.index(year)].count("\n") + 1
+    advice = "must be a time such as 2025-01-31T09:00:00Z, in the years 1970 to 2999"
+    assert gpuquota("plan", "-f", "-", stdin=text.encode()).err == f"gpuquota: stdin:{line}: {field}: {advice}"
+
+
+@pytest.mark.parametrize("field", DATED)
+@pytest.mark.parametrize("time", ["1970-01-01T00:00:00+14:00", "2999-12-31T23:59:59-12:00"])
+def test_the_first_and_the_last_date_give_a_plan(gpuquota, field, time):
+    documents = [quota(1, namespaceRef="default", costBudgetRef="b"), pod("new"), DATED[field](time)]
+    result = gpuquota("plan", "-f", "-", stdin=yaml.safe_dump_all(documents).encode())
+    assert result.code == 0, result.err
+
+
+@pytest.mark.parametrize(
+    ("item", "complaint"),
+    [
+        (budget("$5"), "spec.limitUSD: expected a plain number, such as 4.50 for $4.50"),
+        (budget(gpuRates=[{"usdPerHour": "5k"}]), "spec.gpuRates[0].usdPerHour: expected a plain number"),
+        (budget(timeZone="+01:00"), "spec.timeZone: must be a time zone such as Europe/Berlin"),
+        (budget(groupByLabel="cost centre"), "spec.groupByLabel: must be a name such as example.com/name"),
+        (budget(gpuRates=[{"usdPerHour": 1, "model": "*"}]), "model: must be a name with a Latin letter or digit"),
+        (DATED["status.billedUntil"]("10000-01-01T00:00:00Z"), "status.billedUntil: must be a time such as"),
+        (DATED["status.billedUntil"]("31.01.2025"), "status.billedUntil: must be a time such as"),
+    ],
+)
+def test_a_value_of_the_wrong_form_gets_an_example(gpuquota, item, complaint):
+    assert complaint in gpuquota("plan", "-f", "-", stdin=json.dumps(item).encode()).err
+
+
 def test_a_mistake_in_a_json_list_has_its_line_too(gpuquota):
     text = json.dumps(LIST, indent="\t").replace('"replicas"', '"replica"')
     line = text[: text.index('"replica"')].count("\n") + 1

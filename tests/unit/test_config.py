@@ -29,6 +29,12 @@ def test_ordinary_ways_of_saving(data):
         ("cards:\n- model: a\n  vram: 80", r"c.yaml:2: cards\[0\]: .*give a unit"),
         ("cards:\n- model: a\n  vram: 80GB", "not a quantity"),
         ("priorityTiers: {gold: top}", "must be one of"),
+        ("priorityTiers:\n  a: high\n  b: top\n  c: low", r"c.yaml:3: priorityTiers\.b: must be one of"),
+        ("exemptNamespaces: [a, B]", r"exemptNamespaces\[1\]: must be a name of lower-case letters"),
+        (
+            "nodePools:\n- name: a\n  resources: {a/b: 1}\n  labels:\n    ok: x\n    not ok: x",
+            r"c.yaml:6: nodePools\[0\].labels.not ok: must be a name such as example.com/name",
+        ),
         ("deadNodeSeconds: -1", "deadNodeSeconds: expected int >= 0"),
         ("failOpen: true\nfailOpen: false", "set twice"),
         ('resources: [{name: "a/b\') || true"}]', r"resources\[0\].name"),

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import cache, lru_cache
 from pathlib import Path
 from types import NoneType, UnionType
@@ -10,7 +11,7 @@ from typing import Annotated, Any, BinaryIO, Literal, TypeVar, Union, cast, get_
 
 import msgspec
 
-from gpuquota._api.core import Container, Resources
+from gpuquota._api.core import Container, PodCondition, Resources, Termination
 from gpuquota._api.errors import UserError
 from gpuquota._api.meta import LabelSelector, Requirement
 from gpuquota._api.quantity import parse
@@ -23,6 +24,11 @@ FieldPath = Sequence[str | int]
 # Of these we know every field. Of the rest we read only some, and so can spot only a near miss.
 _COMPLETE = (OwnStruct, Hard, LabelSelector, Resources)
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
+# Far enough inside Python's own range that any period, zone or deadline can be added.
+_YEARS = range(1970, 3000)
+_TIME_ADVICE = f"must be a time such as 2025-01-31T09:00:00Z, in the years {_YEARS[0]} to {_YEARS[-1]}"
+# A pod's status keeps these as text, so that no date makes a live pod unreadable.
+_TIMES_AS_TEXT = {(PodCondition, "lastTransitionTime"), (Termination, "finishedAt")}
 
 
 class _Expected:
@@ -106,13 +112,16 @@ def convert(document: Document, shape: type[_Shape], base: FieldPath = ()) -> _S
 
 
 def _checked(document: Document, value: Any, expected: _Expected, path: tuple[str | int, ...]) -> Any:
-    """The fields that we read, spelling and quantities checked. To Kubernetes, a key with no value is not set."""
+    """The fields that we read, with spelling, amounts and years checked. To Kubernetes, a null is not set."""
     if expected.is_struct and isinstance(value, dict):
         result = {}
         for key, item in value.items():
             if key in expected.fields:
+                field = expected.fields[key]
+                if isinstance(item, str) and (field.kind is datetime or (expected.kind, key) in _TIMES_AS_TEXT):
+                    _check_year(document, item, (*path, key))
                 if item is not None:
-                    result[key] = _checked(document, item, expected.fields[key], (*path, key))
+                    result[key] = _checked(document, item, field, (*path, key))
             elif "status" not in path and (problem := _misspelling(key, expected)):
                 raise mistake(document, (*path, key), problem)
         if expected.kind is Requirement:
@@ -143,6 +152,11 @@ def _checked_quantity(document: Document, value: Any, expected: _Expected, path:
     if negative:
         raise mistake(document, path, "must not be negative")
     return value
+
+
+def _check_year(document: Document, time: str, path: FieldPath) -> None:
+    if (year := re.match("[0-9]{4}", time)) and int(year[0]) not in _YEARS:
+        raise mistake(document, path, _TIME_ADVICE)
 
 
 def _check_operator(document: Document, operator: str, path: FieldPath) -> None:
@@ -187,6 +201,8 @@ def _innermost_mistake(
 def _problem(problem: str, value: Any, expected: _Expected) -> str:
     if choices := expected.choices:
         return f"must be one of {', '.join(choices)}{suggestion(str(value), choices) if isinstance(value, str) else ''}"
+    if expected.kind is datetime:
+        return _TIME_ADVICE
     if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
         return f"{missing[1]} is missing"
     if "matching regex" in problem and expected.advice:
