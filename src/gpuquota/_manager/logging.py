@@ -1,26 +1,24 @@
+"""One JSON object a line on standard error, from us and from libraries."""
+
 import logging
 import sys
 
 import msgspec
 import structlog
-
-
-class _Forward(logging.Handler):
-    """Libraries log through the standard module. Their lines must be JSON too."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        structlog.get_logger().warning(record.getMessage(), logger=record.name, exc_info=record.exc_info)
+from structlog.processors import JSONRenderer, TimeStamper, add_log_level, format_exc_info
+from structlog.stdlib import ProcessorFormatter, add_logger_name
+from structlog.typing import Processor
 
 
 def log_as_json() -> None:
+    common: list[Processor] = [add_log_level, TimeStamper(fmt="iso", key="time"), format_exc_info]
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso", key="time"),
-            structlog.processors.format_exc_info,
-            structlog.processors.JSONRenderer(lambda event, **_: msgspec.json.encode(event, enc_hook=str)),
-        ],
+        processors=[*common, JSONRenderer(lambda event, **_: msgspec.json.encode(event, enc_hook=str))],
         logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
         cache_logger_on_first_use=True,
     )
-    logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
+    # Libraries log through the standard module.
+    handler = logging.StreamHandler()
+    formatter = ProcessorFormatter(JSONRenderer(separators=(",", ":")), foreign_pre_chain=[add_logger_name, *common])
+    handler.setFormatter(formatter)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
