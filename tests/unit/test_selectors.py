@@ -21,6 +21,8 @@ OWN, MEMORY = "device.attributes['d.io']", "device.capacity['d.io'].memory"
         f"{MEMORY}.add(1).asInteger() == 85899345921 && !quantity('1m').isInteger()",
         f"{OWN}.version.isLessThan(semver('1.2.3')) && {OWN}.version.isLessThan(semver('1.2.3-rc.10'))",
         "semver('v1.02', true) == semver('1.2.0') && !isSemver('1.2') && !isQuantity('1K')",
+        f"{OWN}.version == semver('1.2.3-rc.2') && {OWN}.version.minor() == 2 && {OWN}.version.patch() == 3",
+        "!isSemver('1.2.3-01') && !isSemver('1.2.3+a..b') && !isSemver('v1.2.3')",
         f"{OWN}.modes.includes('b') && device.attributes['x.io'].n.includes(0)",
         "!has(device.attributes['absent.io'].n) && !('absent.io' in device.attributes['d.io'])",
         "!device.allowMultipleAllocations",

@@ -13,13 +13,11 @@ from typing import Any
 import msgspec
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
+from semver import Version
 
 from gpuquota._api.dra import Attribute, SliceDevice
 from gpuquota._api.quantity import parse
 
-_SEMVER = re.compile(
-    r"(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-([0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*))?(?:\+[0-9A-Za-z.-]+)?"
-)
 _STRING_LITERAL = re.compile(r"""(?=['"]([\w.-]+)['"])""")
 
 
@@ -48,17 +46,14 @@ def _as_integer(value: bytes) -> int:
 def _semver(text: str, normalize: bool = False) -> bytes:
     if normalize and (loose := re.fullmatch(r"v?(\d+)(?:\.(\d+))?(?:\.(\d+)([-+].*)?)?", text)):
         text = ".".join(str(int(part or 0)) for part in loose.groups()[:3]) + (loose[4] or "")
-    if not _SEMVER.fullmatch(text):
-        raise ValueError(f"{text!r} is not a semantic version")
-    return b"v" + text.partition("+")[0].encode()
+    # Build metadata has no part in equality.
+    return f"v{Version.parse(text).replace(build=None)}".encode()
 
 
-def _version(value: bytes) -> tuple[Any, ...]:
-    match = _SEMVER.fullmatch(value[1:].decode()) if value.startswith(b"v") else None
-    if match is None:
+def _version(value: bytes) -> Version:
+    if not value.startswith(b"v"):
         raise ValueError("not a semantic version")
-    tags = [(0, int(tag), "") if tag.isdigit() else (1, 0, tag) for tag in (match[4] or "").split(".")]
-    return int(match[1]), int(match[2]), int(match[3]), match[4] is None, tags
+    return Version.parse(value[1:].decode())
 
 
 def _compare(left: bytes, right: bytes) -> int:
@@ -96,9 +91,9 @@ def _environment() -> cel.Env:
         ("isInteger", True, flag, lambda a: _amount(a).denominator == 1, [opaque]),
         ("asInteger", True, integer, _as_integer, [opaque]),
         ("asApproximateFloat", True, kind.DOUBLE, lambda a: float(_amount(a)), [opaque]),
-        ("major", True, integer, lambda a: _version(a)[0], [opaque]),
-        ("minor", True, integer, lambda a: _version(a)[1], [opaque]),
-        ("patch", True, integer, lambda a: _version(a)[2], [opaque]),
+        ("major", True, integer, lambda a: _version(a).major, [opaque]),
+        ("minor", True, integer, lambda a: _version(a).minor, [opaque]),
+        ("patch", True, integer, lambda a: _version(a).patch, [opaque]),
         ("includes", True, flag, lambda a, b: b in a if isinstance(a, list) else a == b, [kind.DYN, kind.DYN]),
         ("sets.contains", False, flag, lambda a, b: all(item in a for item in b), [items, items]),
         ("sets.intersects", False, flag, lambda a, b: any(item in a for item in b), [items, items]),

@@ -34,7 +34,6 @@ _CLOUD_LABELS = {
     "karpenter.azure.com/sku-gpu-name": "",
 }
 _NVIDIA_PRODUCT = "nvidia.com/gpu.product"
-_NVIDIA_MEMORY = "nvidia.com/gpu.memory"
 _AMD_PRODUCTS = ("amd.com/gpu.product-name", "beta.amd.com/gpu.product-name")
 _AMD_VRAM = re.compile(r"(?:beta\.)?amd\.com/gpu\.vram(?:\.(\d+)G)?")
 _AMD_PARTITION = "amd.com/compute-memory-partition"
