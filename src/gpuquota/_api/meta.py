@@ -15,7 +15,7 @@ Labels: TypeAlias = Mapping[str, str]
 
 
 class KubeStruct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
-    pass
+    """The base of every shape: immutable, with camelCase field names."""
 
 
 def rule(expression: str, message: str) -> Meta:
@@ -39,6 +39,8 @@ def timestamp(seconds: float) -> datetime:
 
 
 class OwnerReference(KubeStruct, frozen=True):
+    """An entry of `metadata.ownerReferences`."""
+
     kind: str = ""
     name: str = ""
     uid: str = ""
@@ -46,6 +48,8 @@ class OwnerReference(KubeStruct, frozen=True):
 
 
 class ObjectMeta(KubeStruct, frozen=True):
+    """The fields that we read of an object's `metadata`."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -67,6 +71,8 @@ class ObjectMeta(KubeStruct, frozen=True):
 
 
 class Object(KubeStruct, frozen=True):
+    """Any Kubernetes object."""
+
     metadata: ObjectMeta = ObjectMeta()
 
     @property
@@ -76,6 +82,8 @@ class Object(KubeStruct, frozen=True):
 
 
 class Condition(KubeStruct, frozen=True):
+    """An entry of `status.conditions`."""
+
     type: Annotated[str, doc("What the condition is about.")]
     status: Annotated[str, doc("True, False or Unknown.")]
     reason: Annotated[str, doc("The cause, in one word.")] = ""
@@ -130,6 +138,8 @@ LabelKey: TypeAlias = Annotated[
 
 
 class _ExpressionSchema(KubeStruct, frozen=True):
+    """What the CRD allows as an entry of `matchExpressions`."""
+
     key: Annotated[LabelKey, doc("The label to test.")]
     operator: Annotated[Literal["In", "NotIn", "Exists", "DoesNotExist"], doc("How to test it.")]
     values: Annotated[tuple[str, ...], doc("Values for In and NotIn; empty for the other operators.")] = ()
@@ -147,6 +157,8 @@ _Expression: TypeAlias = Annotated[
 
 
 class LabelSelector(KubeStruct, frozen=True):
+    """Tests of an object's labels that must all pass."""
+
     match_labels: Annotated[dict[str, str], doc("Labels that must all have these values.")] = {}
     match_expressions: Annotated[tuple[_Expression, ...], Meta(max_length=256), doc("Tests that must all pass.")] = ()
 

@@ -29,19 +29,25 @@ def camel_with_acronyms(field: str) -> str:
 
 
 class OwnStruct(KubeStruct, frozen=True, rename=camel_with_acronyms):
-    pass
+    """The base of our own shapes, whose field names spell acronyms in capitals, as in usedGPUCount."""
 
 
 class ModelCap(OwnStruct, frozen=True):
+    """A cap on the GPUs of one model."""
+
     model: Annotated[ModelName, doc("Whole words of the product name, in any case: A10 is not A100.")]
     gpu_count: Annotated[Count, doc("The most GPUs of this model.")]
 
 
 class NamespaceCap(OwnStruct, frozen=True):
+    """A cap on each namespace that a quota covers."""
+
     gpu_count: Annotated[Count, doc("The most GPUs for each namespace.")]
 
 
 class LabelCap(OwnStruct, frozen=True):
+    """A cap on each value of a pod label."""
+
     key: Annotated[LabelKey, doc("A pod label. Pods without it share one cap.")]
     gpu_count: Annotated[Count, doc("The most GPUs for each of its values.")]
 
@@ -59,6 +65,8 @@ _Cap: TypeAlias = Annotated[
 
 
 class Hard(KubeStruct, frozen=True, rename=lambda field: field.replace("_", ".")):
+    """Caps on CPU and memory, named as in a ResourceQuota."""
+
     requests_cpu: Annotated[_Cap | None, doc("The most CPU that pods may request.")] = None
     requests_memory: Annotated[_Cap | None, doc("The most memory that pods may request.")] = None
     limits_cpu: Annotated[_Cap | None, doc("The most that CPU limits may add up to.")] = None
@@ -82,6 +90,8 @@ class Hard(KubeStruct, frozen=True, rename=lambda field: field.replace("_", ".")
 
 
 class QuotaSpec(OwnStruct, frozen=True):
+    """Which pods a GPUQuota covers, and their limits."""
+
     gpu_count: Annotated[Count, doc("The most GPUs that covered pods may hold. 0 allows none.")]
     namespace_ref: Annotated[str | None, doc("The one namespace covered. Set this or selector.")] = None
     selector: Annotated[
@@ -124,6 +134,8 @@ class QuotaSpec(OwnStruct, frozen=True):
 
 
 class QuotaStatus(OwnStruct, frozen=True):
+    """What the pods under a GPUQuota use, as the leader last wrote it."""
+
     used_gpu_count: Annotated[Count | None, doc("GPUs held or reserved now, rounded up.")] = None
     used_vram_bytes: Annotated[Total | None, doc("GPU memory held or reserved now, in bytes.")] = None
     admission_denials: Annotated[Total | None, doc("Refused creations, plus pods that had to wait for this quota.")] = (

@@ -29,6 +29,8 @@ _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 class PriorityClass(Object, frozen=True):
+    """The fields that we read of a PriorityClass, which only a plan needs."""
+
     value: int = 0
     global_default: bool = False
 
@@ -50,6 +52,8 @@ _CLUSTER_SCOPED = {"Namespace", "Node", "DeviceClass", "ResourceSlice", "DeviceT
 
 @dataclass
 class Manifests:
+    """The objects read from files so far, and what was skipped."""
+
     namespace: str
     objects: list[Object] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)

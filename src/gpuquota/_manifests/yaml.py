@@ -30,6 +30,8 @@ _SLIPS = (
 
 @dataclass(frozen=True)
 class Document:
+    """One YAML or JSON document, with the line of each of its values."""
+
     value: Any
     source: str
     line: int
@@ -83,6 +85,8 @@ def _cause(text: str, line: int) -> str:
 
 def dump_documents(documents: Sequence[object]) -> str:
     class Plain(yaml.SafeDumper):
+        """A dumper that writes a repeated value out in full."""
+
         def ignore_aliases(self, data: Any) -> bool:
             return True
 
@@ -111,6 +115,8 @@ def _json_documents(text: str, source: str) -> list[Document] | None:
 
 @dataclass(frozen=True)
 class _JsonDocument(Document):
+    """A document from the JSON parser, with its text kept for finding lines."""
+
     text: str
 
     def where(self, path: Sequence[str | int] = ()) -> str:
