@@ -16,8 +16,8 @@ from gpuquota._api.config import Config
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import GATE, RESERVATION
 from gpuquota._charges.reservation import encode_reservation
-from gpuquota._engine.decisions import Release
-from gpuquota._engine.engine import Engine
+from gpuquota._engine import Release
+from gpuquota._engine import Engine
 from gpuquota._manager.service import calm_the_collector
 from gpuquota._sandbox.fleet import A100, H100, L4, plugin_node
 from tests.builders import GI, namespace, pod, quota

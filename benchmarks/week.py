@@ -8,7 +8,7 @@ import random
 import statistics
 from itertools import count
 
-from gpuquota._engine.decisions import Eviction, Release
+from gpuquota._engine import Eviction, Release
 from gpuquota._sandbox.fleet import H100, plugin_node
 from tests.builders import namespace, pod, quota
 from tests.world import START, World

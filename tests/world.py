@@ -1,4 +1,4 @@
-"""The engine on a virtual clock, with its decisions carried out on plain manifests."""
+"""A simulation that tests drive with plain manifests, by name."""
 
 from copy import deepcopy
 from itertools import count
@@ -8,17 +8,16 @@ import msgspec
 from gpuquota._api.config import Config
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import timestamp
-from gpuquota._api.names import API_VERSION, GANG_RELEASE, GATE, RESERVATION
-from gpuquota._charges.reservation import encode_reservation
-from gpuquota._engine.admission.resizes import RESIZE_PREFIX
-from gpuquota._engine.decisions import Eviction, Release
-from gpuquota._engine.engine import Engine
+from gpuquota._api.names import API_VERSION, ARRIVAL, GATE
+from gpuquota._engine import Eviction, Release, ReleaseFailed
 from gpuquota._kube.kinds import ENGINE_KINDS
+from gpuquota._simulation.simulation import Simulation
 from tests.builders import manifest as make
 from tests.builders import namespace
 
 SHAPES = {resource.kind: shape for shape, resource in ENGINE_KINDS.items()}
 CLUSTER_SCOPED = {"Namespace", "Node", "ResourceSlice", "DeviceClass", "DeviceTaintRule"}
+WRITTEN = {"schedulingGates", "affinity", "nodeSelector"}
 START = 1_798_000_000.0
 
 
@@ -29,16 +28,40 @@ def typed(manifest):
 class World:
     def __init__(self, *manifests, now=START, **config):
         self.config = msgspec.convert(config, Config)
-        self.engine = Engine(self.config)
-        self.now = now
+        self.simulation = Simulation(self.config, now)
+        self.simulation.on_write = self._mirror
         self.objects = {}
         self.releases = {}
         self.decisions = []
         self.evicted = []
-        # Pods that a disruption budget protects.
-        self.protected = set()
         self._uids = count(1)
         self.add(namespace("team"), *manifests)
+
+    @property
+    def now(self):
+        return self.simulation.now
+
+    @now.setter
+    def now(self, moment):
+        self.simulation.now = moment
+
+    def read(self):
+        return self.simulation.read()
+
+    def protect(self, *names):
+        """Only these pods are under a disruption budget."""
+        self.simulation.protected = set(map(self.uid, names))
+
+    def _mirror(self, item):
+        manifest, written = (
+            self.objects[type(item).__name__, item.metadata.name],
+            msgspec.json.decode(msgspec.json.encode(item)),
+        )
+        manifest["metadata"] |= written["metadata"]
+        if isinstance(item, Pod):
+            manifest["spec"] |= {"schedulingGates": []} | {k: v for k, v in written["spec"].items() if k in WRITTEN}
+        else:
+            manifest["spec"] = written["spec"]
 
     def add(self, *manifests, gate=True):
         for manifest in map(deepcopy, manifests):
@@ -50,8 +73,12 @@ class World:
             if kind == "Pod" and gate:
                 manifest["spec"].setdefault("schedulingGates", []).append({"name": GATE})
             old = self.objects.get((kind, metadata["name"]))
+            serial = next(self._uids)
+            if kind in ("Pod", "ResizeRequest"):
+                arrival = old["metadata"]["annotations"][ARRIVAL] if old else str(serial)
+                metadata.setdefault("annotations", {})[ARRIVAL] = arrival
             metadata |= {
-                "uid": old["metadata"]["uid"] if old else f"uid-{next(self._uids)}",
+                "uid": old["metadata"]["uid"] if old else f"uid-{serial}",
                 "creationTimestamp": old["metadata"]["creationTimestamp"] if old else timestamp(self.now),
                 "generation": 1,
             }
@@ -60,7 +87,7 @@ class World:
 
     def store(self, manifest):
         self.objects[manifest["kind"], manifest["metadata"]["name"]] = manifest
-        self.engine.store(typed(manifest))
+        self.simulation.apply(typed(manifest))
 
     def edit(self, kind, name, **sections):
         manifest = self.objects[kind, name]
@@ -71,63 +98,52 @@ class World:
 
     def delete(self, *names, kind="Pod"):
         for name in names:
-            self.engine.discard(typed(self.objects.pop((kind, name))))
+            self.simulation.delete(typed(self.objects.pop((kind, name))))
         self.step()
 
     def advance(self, seconds):
         """Time passes, and the engine is called only when it asked to be."""
-        end = self.now + seconds
-        while (deadline := self.engine.deadline) is not None and deadline <= end:
-            self.now = max(self.now, deadline)
-            self.step()
-        self.now = end
+        self._note(self.simulation.run_until(self.now + seconds))
 
     def step(self):
-        while decisions := self.engine.decide(self.now):
-            self.decisions += decisions
-            for decision in decisions:
-                self.carry_out(decision)
-        for fault in self.engine.faults.values():
-            raise fault
+        self.simulation.wake_at = self.now
+        self._note(self.simulation.settle())
 
     def decide(self):
         """One step, whose decisions the test carries out, or not."""
-        return self.engine.decide(self.now)
-
-    def fail(self, release, message=None):
-        self.engine.roll_back(release, self.now, message)
-
-    def follow(self):
-        self.engine.observe(self.now)
-
-    def lead(self):
-        self.engine.take_over(self.now)
-        self.step()
-
-    def grant_allows(self, grant, name, size):
-        return self.engine.resizes.allows(grant, typed(self.objects["Pod", name]), size, self.now)
+        return self.simulation.step().decisions
 
     def carry_out(self, decision):
-        if isinstance(decision, Release):
-            manifest = self.objects["Pod", decision.pod.metadata.name]
-            self.releases[decision.pod.metadata.name] = decision
-            gates = manifest["spec"].get("schedulingGates", [])
-            manifest["spec"]["schedulingGates"] = [gate for gate in gates if gate["name"] != GATE]
-            record = encode_reservation(decision.pod, decision.reservation)
-            manifest["metadata"].setdefault("annotations", {})[RESERVATION] = record
-            if decision.gang_mark:
-                manifest["metadata"]["annotations"][GANG_RELEASE] = decision.gang_mark
-            self.store(manifest)
+        self._note([decision] if self.simulation.carry_out(decision) else [])
 
-        elif isinstance(decision, Eviction):
-            if blockers := [pod for pod in decision.pods if pod.metadata.name in self.protected]:
-                self.engine.eviction_refused(decision, blockers, self.now)
-                return
-            for pod in decision.pods:
-                manifest = self.objects["Pod", pod.metadata.name]
-                manifest["metadata"]["deletionTimestamp"] = timestamp(self.now + 30)
-                self.evicted.append(pod.metadata.name)
-                self.store(manifest)
+    def _note(self, decisions):
+        for decision in decisions:
+            self.decisions.append(decision)
+            if isinstance(decision, Release):
+                self.releases[decision.pod.metadata.name] = decision
+            elif isinstance(decision, Eviction):
+                self.evicted += (pod.metadata.name for pod in decision.pods)
+        while self.simulation.faults:
+            raise self.simulation.faults.popitem()[1]
+
+    def fail(self, release, message=None):
+        self.simulation.report(ReleaseFailed(release, message))
+
+    def follow(self):
+        self.simulation.engine.follow()
+        self.step()
+
+    def lead(self):
+        self.simulation.lead()
+        self.step()
+
+    def recount(self):
+        """How many charges were wrong."""
+        self.simulation.engine.recount()
+        return self.simulation.step().drift
+
+    def grant_allows(self, grant, name, size):
+        return self.read().grant_allows(grant, typed(self.objects["Pod", name]), size)
 
     def ask_resize(self, name, cpu):
         """What the webhook stores for a resize that it holds."""
@@ -138,10 +154,10 @@ class World:
         self.add(make(API_VERSION, "ResizeRequest", name, ns, spec=spec, status=status))
 
     def grant(self, name):
-        return self.engine.accounts.grant(typed(self.objects["Pod", name]))
+        return self.read().resize_state(typed(self.objects["Pod", name])).grant
 
-    def resize_verdict(self, name):
-        return self.engine.verdict(RESIZE_PREFIX + self.uid(name))
+    def resize_reason(self, name):
+        return self.read().resize_state(typed(self.objects["Pod", name])).wait
 
     def resize(self, name, cpu):
         """A resize lands in the pod's spec."""
@@ -164,17 +180,15 @@ class World:
     def checkpoint(self, name="budget"):
         """Store a budget's status, and return it."""
         manifest = self.objects["CostBudget", name]
-        self.engine.settle(self.now)
-        _, status = self.engine.budgets.checkpoint(f"{manifest['metadata']['namespace']}/{name}", self.now)
+        self.step()
+        status = self.read().budget_status(typed(manifest))
         manifest["status"] = msgspec.to_builtins(status)
         self.store(manifest)
         return status
 
     def restart(self):
-        self.engine = Engine(self.config)
-        for manifest in self.objects.values():
-            self.engine.store(typed(manifest))
-        self.engine.take_over(self.now)
+        self.simulation.objects = {each["metadata"]["uid"]: typed(each) for each in self.objects.values()}
+        self.simulation.restart()
         self.step()
 
     def bind(self, name, node):
@@ -207,12 +221,12 @@ class World:
     def started(self):
         return {pod.metadata.name for pod in self.pods() if not pod.gated}
 
-    def verdict(self, name):
-        return self.engine.verdict(self.uid(name))
+    def wait_reason(self, name):
+        return self.read().wait_reason(self.uid(name))
 
     def status(self, name="quota"):
-        self.engine.settle(self.now)
-        return self.engine.status(f"{self.objects['GPUQuota', name]['metadata']['namespace']}/{name}")
+        reader, ns = self.read(), self.objects["GPUQuota", name]["metadata"]["namespace"]
+        return reader.quota_status(reader.cluster.quotas.by_key[f"{ns}/{name}"])
 
     def used(self, name="quota"):
         status = self.status(name)
@@ -228,11 +242,11 @@ class World:
         terms = [pin.every_term] if pin.every_term else pin.terms
         return {
             host.name
-            for host in self.engine.state.fleet.hosts.values()
+            for host in self.read().cluster.fleet.hosts.values()
             if pin.node_selector.items() <= host.labels.items()
             and (not terms or any(term.matches(host.name, host.labels) for term in terms))
         }
 
     def preview(self, manifest):
         manifest["metadata"].setdefault("namespace", "team")
-        return self.engine.preview(typed(manifest), self.now)
+        return self.read().preview(typed(manifest))

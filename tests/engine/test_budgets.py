@@ -70,7 +70,7 @@ def test_an_unpriced_gpu_is_avoided_under_a_limit_and_reported_without_one():
     priced = [{"model": "L4", "usdPerHour": 1}]
     world = metered(100, gpuRates=priced)
     world.add(pod("any"), pod("h100", nodeSelector=ON_H100))
-    assert (world.pinned_to("any"), "add a rate" in world.verdict("h100").message) == ({"l4"}, True)
+    assert (world.pinned_to("any"), "add a rate" in world.wait_reason("h100").message) == ({"l4"}, True)
 
     world = metered(gpuRates=priced)
     start(world, "p")
@@ -87,7 +87,7 @@ def test_exhaustion_holds_pods_until_the_period_turns():
     assert world.checkpoint().warned_percent == 80
     world.advance(HOUR / 2)
     world.add(pod("second"))
-    assert "$10.00 of $10.00" in world.verdict("second").message
+    assert "$10.00 of $10.00" in world.wait_reason("second").message
     world.advance(21.5 * HOUR)
     status = world.checkpoint()
     assert (world.started, status.warned_percent, status.history[0].spent_usd) == ({"first", "second"}, 0, "96.00")
@@ -95,7 +95,10 @@ def test_exhaustion_holds_pods_until_the_period_turns():
 
 def test_a_missing_budget_holds_pods_and_audit_never_does():
     world = World(*mixed_fleet(), quota(1, costBudgetRef="budget"), pod("p"))
-    assert (world.verdict("p").reason, "does not exist" in world.warnings()["BudgetBlocked"]) == ("BudgetMissing", True)
+    assert (world.wait_reason("p").reason, "does not exist" in world.warnings()["BudgetBlocked"]) == (
+        "BudgetMissing",
+        True,
+    )
     world.edit("GPUQuota", "quota", spec={"enforcement": "Audit"})
     assert world.releases["p"].audit.reason == "BudgetMissing"
 
@@ -104,10 +107,10 @@ def test_evict_ends_gpu_pods_and_tries_protected_ones_again():
     world = metered(8, whenExhausted="Evict")
     for name, gpus in (("a", 1), ("b", 1), ("cpu", 0)):
         start(world, name, gpus=gpus)
-    world.protected = {"b"}
+    world.protect("b")
     world.advance(HOUR)
     assert world.evicted == ["a"]
-    world.protected = set()
+    world.protect()
     world.advance(10)
     assert world.evicted == ["a", "b"]
 

@@ -40,7 +40,7 @@ def test_a_missing_limit_is_unknown_only_under_a_cap_on_limits():
         pod("whole", 0, resources={"limits": {"memory": "1Gi"}}),
     )
     assert world.started == {"whole"}
-    assert "no memory limit" in world.verdict("none").message
+    assert "no memory limit" in world.wait_reason("none").message
 
 
 def test_other_fields_leave_a_cpu_only_pod_alone():
@@ -91,14 +91,14 @@ def running(**cores):
 
 def preview(world, name, cores):
     old = typed(world.objects["Pod", name])
-    return world.engine.resizes.preview(old, PodSize.of(typed(cpu_pod(name, cores))), world.now)
+    return world.read().preview_resize(old, PodSize.of(typed(cpu_pod(name, cores))))
 
 
 def test_of_two_that_grow_at_once_one_is_granted():
     world = running(a=4, b=4)
     world.ask_resize("a", 6)
     world.ask_resize("b", 6)
-    assert (bool(world.grant("a")), world.resize_verdict("b").reason, cpu(world)) == (True, "QuotaExceeded", "10")
+    assert (bool(world.grant("a")), world.resize_reason("b").reason, cpu(world)) == (True, "QuotaExceeded", "10")
     world.resize("a", 6)
     assert (world.grant("a"), cpu(world)) == (None, "10")
 
@@ -155,7 +155,7 @@ def test_an_exhausted_budget_holds_a_gpu_pods_growth():
     assert not preview(world, "p", 2).needs_room
     world.advance(3600)
     world.ask_resize("p", 2)
-    assert (world.resize_verdict("p").reason, preview(world, "p", "500m").needs_room) == ("BudgetExhausted", False)
+    assert (world.resize_reason("p").reason, preview(world, "p", "500m").needs_room) == ("BudgetExhausted", False)
     world.edit("CostBudget", "budget", spec={"limitUSD": 2})
     assert world.grant("p")
 
@@ -167,4 +167,4 @@ def test_an_exhausted_budget_holds_a_gpu_pods_growth():
 def test_a_held_resize_says_whether_waiting_can_help(cores, reason, words):
     world = World(quota(0, hard=HARD), cpu_pod("a", 4), cpu_pod("b", 4))
     world.ask_resize("a", cores)
-    assert (world.resize_verdict("a").reason, words in world.resize_verdict("a").message) == (reason, True)
+    assert (world.resize_reason("a").reason, words in world.resize_reason("a").message) == (reason, True)

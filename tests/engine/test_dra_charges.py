@@ -24,7 +24,7 @@ ANY = device_class("any", "true")
 
 def charge_of(hardware, *requests, spec=ROOMY, **config):
     world = World(nvidia_class(), ANY, *hardware, spec, claim("c", *requests), claim_pod("p", claim="c"), **config)
-    return world.used() if world.started else world.verdict("p").reason
+    return world.used() if world.started else world.wait_reason("p").reason
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_the_real_claim_sets_the_charge_not_the_template():
     small = manifest("resource.k8s.io/v1", "ResourceClaimTemplate", "t", spec={"spec": claim("c", ask())["spec"]})
     world = World(nvidia_class(), *dra_node("n", *[L4] * 8), quota(2), small, claim_pod("p", template="t"))
     world.generate_claim("p", claim("c", ask(count=8)))
-    assert world.verdict("p").reason == "NeverFits"
+    assert world.wait_reason("p").reason == "NeverFits"
 
 
 def test_a_shared_claim_counts_once_in_each_quota_and_then_by_its_own_labels():
@@ -218,7 +218,7 @@ def test_the_backstop_passes_what_was_reserved_and_nothing_larger():
             "allocation": {"devices": {"results": [{"driver": driver, "pool": "n", "device": device}]}},
             "reservedFor": [{"resource": "pods", "uid": world.uid("p")}],
         }
-        return world.engine.check_allocation(typed(world.objects["ResourceClaim", "c"] | {"status": status}), world.now)
+        return world.read().check_allocation(typed(world.objects["ResourceClaim", "c"] | {"status": status}))
 
     assert (check("gpu-0"), check("nic", "nic.io")) == (None, None)
     assert "need 80Gi of vramBytes" in check("gpu-1")
@@ -255,4 +255,4 @@ def test_an_empty_claim_recreated_with_devices_gets_no_room_for_free():
     world = World(nvidia_class(), *dra_node("n", *[L4] * 8), quota(1), claim("c"), claim_pod("p", claim="c"))
     world.delete("c", kind="ResourceClaim")
     world.add(claim("c", ask(count=8)))
-    assert (world.used()[0], world.verdict("p").reason) == ("0", "NeverFits")
+    assert (world.used()[0], world.wait_reason("p").reason) == ("0", "NeverFits")

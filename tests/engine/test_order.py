@@ -1,13 +1,11 @@
-import random
-
 import pytest
 
-from gpuquota._engine.decisions import Release
-from gpuquota._engine.fitting.diagnosis import Blockage
-from gpuquota._engine.model.limits import pod_holder
+from gpuquota._engine import Release
+from gpuquota._engine.model.ids import PodId
+from gpuquota._engine.queue.queue import Queue
 from gpuquota._sandbox.fleet import H100, nvidia_class
 from tests.builders import GI, ON_H100, ON_L4, ask, claim, claim_pod, cpu_pod, dra_node, mixed_fleet, pod, quota, server
-from tests.world import World
+from tests.world import World, typed
 
 
 def prioritized(name, priority, gpus=1):
@@ -53,16 +51,6 @@ def test_waiting_for_an_h100_does_not_stop_other_cards():
     assert "h100" not in world.pinned_to("any")
 
 
-def test_a_limit_once_lacked_stays_held():
-    team = {"team": "a"}
-    world = World(
-        *mixed_fleet(), quota(2, "pool", backfillSeconds=0), quota(1, selector={"matchLabels": team}, backfillSeconds=0)
-    )
-    world.add(pod("theirs"), pod("mine", labels=team), pod("blocked", labels=team), pod("later"))
-    world.delete("theirs")
-    assert world.verdict("later").reason == "HeldBack"
-
-
 @pytest.mark.parametrize(("ignored", "started"), [([], "b"), (["example.com/last"], "a")])
 def test_a_foreign_gate(ignored, started):
     held = pod("a", schedulingGates=[{"name": "example.com/last"}])
@@ -106,15 +94,15 @@ def test_a_failed_release_steps_aside_and_is_tried_again():
     world = World(*mixed_fleet(), quota(0), pod("a"), pod("b"))
     world.objects["GPUQuota", "quota"]["spec"]["gpuCount"] = 1
     world.store(world.objects["GPUQuota", "quota"])
-    (first,) = world.engine.decide(world.now)
-    world.engine.roll_back(first, world.now)
-    (again,) = world.engine.decide(world.now)
+    (first,) = world.decide()
+    world.fail(first)
+    (again,) = world.decide()
     assert isinstance(again, Release)
     assert again.pod.metadata.name == "a"
 
-    world.engine.roll_back(again, world.now, "a policy said no")
+    world.fail(again, "a policy said no")
     world.step()
-    assert (world.started, "a policy said no" in world.verdict("a").message) == ({"b"}, True)
+    assert (world.started, "a policy said no" in world.wait_reason("a").message) == ({"b"}, True)
     world.delete("b")
     world.advance(5)
     assert world.started == {"a"}
@@ -122,10 +110,9 @@ def test_a_failed_release_steps_aside_and_is_tried_again():
 
 def test_freeing_a_gpu_does_not_touch_the_other_waiting_pods():
     world = World(*mixed_fleet(), quota(1), *(pod(f"pod-{index}") for index in range(50)))
-    world.engine.take_explained()
-    gone = world.uid("pod-0")
-    world.delete("pod-0")
-    assert set(world.engine.take_explained()) <= {gone, world.uid("pod-1")}
+    gone = world.objects.pop(("Pod", "pod-0"))
+    world.simulation.delete(typed(gone))
+    assert world.simulation.step().statuses.pods <= {gone["metadata"]["uid"], world.uid("pod-1")}
 
 
 @pytest.mark.parametrize("kind", ["plugin", "claim", "resize", "a cap each"])
@@ -150,34 +137,13 @@ def test_freed_room_is_offered_to_the_first_of_many(kind, monkeypatch):
                 )
             )
 
-    looks, still_stands = [], Blockage.still_stands
-    monkeypatch.setattr(Blockage, "still_stands", lambda self: looks.append(self) or still_stands(self))
+    looks, choices = [], Queue.choices
+    monkeypatch.setattr(Queue, "choices", lambda *arguments: looks.append(arguments) or choices(*arguments))
     world.delete(names[0])
     assert [name for name in names[1:] if (world.grant(name) if kind == "resize" else name in world.started)] == [
         "pod-1"
     ]
     assert 0 < len(looks) <= 2
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_parking_changes_no_decision(seed):
-    caps = {
-        "vramBytes": (400 if seed % 2 else 0) * GI,
-        "perLabel": {"key": "user", "gpuCount": 3},
-        "backfillSeconds": 4,
-    }
-    rng, worlds = random.Random(seed), [World(*mixed_fleet(), quota(6, **caps)) for _ in range(2)]
-    worlds[1].engine.queue._park = lambda lane: None
-    for index in range(150):
-        names = sorted(worlds[0].started if rng.random() < 0.8 else (each.metadata.name for each in worlds[0].pods()))
-        gone = rng.choice(names) if names and rng.random() < 0.45 else None
-        new = rng.choice([pod, server])(f"pod-{index}", rng.randint(1, 3))
-        new["metadata"].setdefault("labels", {})["user"] = str(rng.randrange(8))
-        new["spec"] |= {"priorityClassName": "class", "priority": rng.randrange(2)}
-        for world in worlds:
-            world.delete(gone) if gone else world.add(new)
-            world.advance(2)
-        assert worlds[0].started == worlds[1].started
 
 
 def test_a_waiting_pod_starts_with_another_that_names_its_claim():
@@ -195,13 +161,14 @@ def test_a_pod_that_cannot_be_read_waits_alone():
     world = World(*mixed_fleet(), quota(2))
     with pytest.raises(ValueError, match="not a quantity"):
         world.add(pod("strange", "many"), pod("plain"))
-    assert (world.started, "cannot read" in world.verdict("strange").message) == ({"plain"}, True)
+    assert (world.started, "cannot read" in world.wait_reason("strange").message) == ({"plain"}, True)
 
 
 def test_a_recount_finds_and_heals_drift():
     world = World(*mixed_fleet(), quota(2), pod("a"))
-    world.engine.ledger.hold(pod_holder(world.uid("a")), {})
-    assert (sum(world.engine.recount(lambda: world.now)), world.used()[0]) == (1, "1")
+    world.simulation.engine._parts.ledger.hold(PodId(world.uid("a")), {})
+    assert world.recount() == 1
+    assert world.used()[0] == "1"
 
 
 def test_a_replacement_goes_ahead_only_with_the_room_that_its_predecessor_had():

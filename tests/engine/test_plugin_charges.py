@@ -48,7 +48,7 @@ def test_hami_shares_are_sized_from_gpu_nodes_only(gpus, limits, used):
 
 def test_hami_memory_is_multiplied_by_the_device_count():
     world = World(*mixed_fleet(), quota(8, vramBytes=12 * GI), pod("p", 2, limits={MEMORY: 8192}))
-    assert "needs 16Gi" in world.verdict("p").message
+    assert "needs 16Gi" in world.wait_reason("p").message
 
 
 @pytest.mark.parametrize(("counting", "started"), [("Devices", 1), ("Fractions", 3)])
@@ -89,7 +89,7 @@ def test_nodes_that_a_pod_cannot_use_are_not_options():
     world = World(
         tainted, plugin_node("tiny", L4, 1), plugin_node("h100", H100, 8), quota(8, vramBytes=100 * GI), pod("p", 2)
     )
-    assert world.verdict("p").reason == "NeverFits"
+    assert world.wait_reason("p").reason == "NeverFits"
 
 
 POOL = {"name": "t4", "labels": {GKE: "nvidia-tesla-t4"}, "resources": {GPU: 4}}
@@ -114,14 +114,14 @@ POOL = {"name": "t4", "labels": {GKE: "nvidia-tesla-t4"}, "resources": {GPU: 4}}
 )  # fmt: skip
 def test_empty_and_partly_known_fleets(fleet, spec, placement, config, outcome):
     world = World(*fleet, quota(4, **spec), pod("p", **placement), **config)
-    assert (world.used()[1] if world.started else world.verdict("p").reason) == outcome
+    assert (world.used()[1] if world.started else world.wait_reason("p").reason) == outcome
 
 
 def test_a_running_pod_of_unknown_size_is_not_taken_as_zero():
     world = World(node("blank", resources={GPU: 8}), plugin_node("l4", L4, 1), quota(4, vramBytes=90 * GI))
     world.add(pod("old", nodeName="blank"), gate=False)
     world.add(pod("new"))
-    assert "pod team/old" in world.verdict("new").message
+    assert "pod team/old" in world.wait_reason("new").message
     assert "UsageUnknown" in world.warnings()
     world.edit("Node", "blank", metadata={"labels": ON_L4})
     assert world.started == {"old", "new"}

@@ -1,7 +1,7 @@
 import pytest
 
 from gpuquota._api.names import GANG, GANG_SIZE
-from gpuquota._engine.decisions import Preview
+from gpuquota._engine import Preview
 from gpuquota._sandbox.fleet import H100, L4, nvidia_class
 from tests.builders import (
     GI,
@@ -35,11 +35,11 @@ def test_interleaved_gangs_start_one_at_a_time():
     for first, second in zip(a[:3], b, strict=False):
         world.add(first)
         world.add(second)
-    assert "lacks 1" in world.verdict("a-0").message
+    assert "lacks 1" in world.wait_reason("a-0").message
     world.add(pod("alone"))
     world.add(a[3], b[3])
     assert world.started == names(a) | {"alone"}
-    assert "gang of 4 needs 4" in world.verdict("b-3").message
+    assert "gang of 4 needs 4" in world.wait_reason("b-3").message
     world.delete("a-0", "a-1", "a-2")
     assert world.started == names(b) | {"a-3", "alone"}
 
@@ -47,7 +47,7 @@ def test_interleaved_gangs_start_one_at_a_time():
 def test_cpu_only_members_count_and_wait_too():
     launcher = pod("launcher", 0, labels={GANG: "g"})
     world = World(*mixed_fleet(), quota(1), launcher, *gang("g", 3, members=2))
-    assert world.verdict("launcher").reason == "NeverFits"
+    assert world.wait_reason("launcher").reason == "NeverFits"
     world.edit("GPUQuota", "quota", spec={"gpuCount": 2})
     assert len(world.started) == 3
 
@@ -60,7 +60,7 @@ def test_a_gang_takes_smaller_cards_if_only_those_fit():
 @pytest.mark.parametrize("size", ["", "many", "0", "9" * 5000], ids=lambda text: text[:9])
 def test_a_bad_size_is_explained(size):
     world = World(quota(4), pod("p", labels={GANG: "g"}, annotations={GANG_SIZE: size}))
-    assert GANG_SIZE in world.verdict("p").message
+    assert GANG_SIZE in world.wait_reason("p").message
 
 
 def test_pod_groups_and_configured_labels_form_gangs():
@@ -70,7 +70,7 @@ def test_pod_groups_and_configured_labels_form_gangs():
         pod("lws-0", labels={"lws/group": "x"}, annotations={"lws/size": "2"}),
         pod("pg-0", schedulingGroup={"podGroupName": "pg"}),
     )
-    assert "does not exist" in world.verdict("pg-0").message
+    assert "does not exist" in world.wait_reason("pg-0").message
     world.add(
         manifest("scheduling.k8s.io/v1beta1", "PodGroup", "pg", spec={"schedulingPolicy": {"gang": {"minCount": 2}}})
     )
@@ -95,16 +95,16 @@ def test_a_replacement_needs_no_new_gang_but_a_restarted_job_does():
     assert "again-0" in world.started
     world.delete("g-2", "again-0")
     world.add(*again[:2])
-    assert world.verdict("again-0").reason == "GangIncomplete"
+    assert world.wait_reason("again-0").reason == "GangIncomplete"
     world.add(again[2], pod("other", 2))
-    assert (world.used()[0], world.verdict("other").reason) == ("3", "QuotaExceeded")
+    assert (world.used()[0], world.wait_reason("other").reason) == ("3", "QuotaExceeded")
 
 
 def test_a_release_cut_short_is_finished_first():
     world = World(*mixed_fleet(), quota(0), *gang("g", 4))
     world.objects["GPUQuota", "quota"]["spec"]["gpuCount"] = 4
     world.store(world.objects["GPUQuota", "quota"])
-    world.carry_out(world.engine.decide(world.now)[0])
+    world.carry_out(world.decide()[0])
     urgent = pod(
         "urgent",
         ns="team",
@@ -133,7 +133,7 @@ def test_caps_for_each_namespace_and_label_value():
         "bare-1": "perNamespace[team]",
         "third-bare": "perLabel[no user]",
     }.items():
-        assert full in world.verdict(name).message
+        assert full in world.wait_reason(name).message
 
 
 def pool(gpus, **guarantees):
@@ -200,7 +200,7 @@ def test_nothing_is_evicted(holders, claimant):
     world = pool(4, a=2, b=2)
     run(world, *holders, claimant)
     world.advance(60)
-    assert (world.evicted, world.verdict("p").reason) == ([], "QuotaExceeded")
+    assert (world.evicted, world.wait_reason("p").reason) == ([], "QuotaExceeded")
 
 
 def test_no_more_than_needed_and_partial_borrowers_last():
@@ -227,10 +227,10 @@ def test_a_gang_is_evicted_whole():
 def test_a_protected_borrower_is_passed_over_and_tried_again():
     world = pool(3, a=1, b=2)
     run(world, *team_pods("a", 3))
-    world.protected = {"a-0", "a-1", "a-2"}
+    world.protect("a-0", "a-1", "a-2")
     run(world, pod("p", ns="b"))
     assert world.evicted == []
-    world.protected = {"a-2"}
+    world.protect("a-2")
     world.advance(20)
     assert world.evicted == ["a-1"]
 
@@ -244,7 +244,7 @@ def test_a_borrower_never_holds_back_a_guaranteed_pod():
 @pytest.mark.parametrize(("preemption", "evicted"), [("Never", []), ("LowerPriority", ["low"])])
 def test_preemption_by_priority(preemption, evicted):
     world = World(*mixed_fleet(), quota(2, preemption=preemption))
-    run(world, pod("low", priority=1, priorityClassName="low"), pod("equal"), pod("p"), pod("q"))
+    run(world, low("low"), pod("equal"), pod("p"), pod("q"))
     assert world.evicted == evicted
 
 
@@ -335,7 +335,7 @@ def test_borrowed_room_is_not_kept_from_a_guaranteed_pod():
     world.delete("a-0", "a-1", "a-2")
     world.add(*team_pods("b", 3))
     assert (world.started, world.evicted) == ({"a-3", "b-0", "b-1"}, [])
-    assert world.verdict("b-2").reason == "RoomKept"
+    assert world.wait_reason("b-2").reason == "RoomKept"
 
 
 @pytest.mark.parametrize(("enforcement", "outcome"), [("Queue", "wait"), ("Reject", "refusal")])

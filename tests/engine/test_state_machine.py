@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from gpuquota._api.names import GANG
-from gpuquota._engine.decisions import Eviction, Release
+from gpuquota._engine import Eviction, Release
 from tests.builders import GI, gang, mixed_fleet, namespace, pod, quota
 from tests.world import World
 
@@ -224,7 +224,7 @@ class Machine(RuleBasedStateMachine):
         started = world.started
         waiting = {name: each for name, each in world.manifests().items() if name not in started}
         for name, each in waiting.items():
-            reason = world.verdict(name).reason
+            reason = world.wait_reason(name).reason
             fits = any(
                 all(
                     not need or totals[scope][limit] + need <= world.caps(scope)[limit]

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypeAlias
 from msgspec import Meta
 
 from gpuquota._api.meta import LabelKey, Object, advice, doc, rule
-from gpuquota._api.quantity import Quantity
+from gpuquota._api.quantity import Quantity, parse
 from gpuquota._api.quota import Conditions, Count, ModelName, OwnStruct, Total, number_or_text
 
 Money: TypeAlias = Annotated[
@@ -18,15 +18,18 @@ Money: TypeAlias = Annotated[
 ]
 Period: TypeAlias = Literal["Daily", "Weekly", "Monthly", "Total"]
 
+_MONEY_STEP = Fraction(1, 10**12)
+_MAX_MONEY = 10**15
+
 
 def exact(amount: Quantity) -> Fraction:
-    """Through text, so that 0.1 is a tenth and not the nearest float."""
-    return Fraction(str(amount))
+    """Through text, so that 0.1 is a tenth. A stored amount outside the bounds is read as the nearest inside them."""
+    return min(max(math.ceil(parse(amount) / _MONEY_STEP), 0) * _MONEY_STEP, Fraction(_MAX_MONEY))
 
 
 def decimal_text(amount: Fraction | int, places: int) -> str:
-    """Rounded down to this many places, and showing at least two."""
-    digits = str(math.floor(amount * 10**places)).zfill(places + 1)
+    """Rounded down to this many places, and showing at least two. It never has more digits than the CRD takes."""
+    digits = str(min(math.floor(amount * 10**places), _MAX_MONEY * 10**places - 1)).zfill(places + 1)
     return f"{digits[:-places]}.{digits[-places:].rstrip('0').ljust(2, '0')}"
 
 

@@ -97,6 +97,7 @@ class Config(_Setting, frozen=True):
     node_pools: tuple[NodePool, ...] = ()
     hami_memory_factor: Annotated[int, Meta(ge=1)] = 1
     priority_tiers: dict[str, Tier] = {}
+    classless_priority: Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)] = 10_000
     ignored_gates: tuple[LabelKey, ...] = ()
     dead_node_seconds: Count = 300
     replacement_seconds: Count = 5

@@ -221,6 +221,29 @@ class Pod(Object, frozen=True):
         return MIRROR in self.metadata.annotations
 
     @property
+    def workload(self) -> tuple[str, str]:
+        """The kind and name by which people know it: a Deployment rather than its ReplicaSet."""
+        owner, revision = self.metadata.controller, self.metadata.labels.get("pod-template-hash")
+        if owner is None:
+            return "Pod", self.metadata.name
+        if owner.kind == "ReplicaSet" and revision:
+            return "Deployment", owner.name.removesuffix(f"-{revision}")
+        return owner.kind, owner.name
+
+    @property
+    def bound_at(self) -> float:
+        """Timestamps are rounded down to the second, so this rounds up: a doubt is settled for the payer."""
+        scheduled = self.condition("PodScheduled")
+        since = seconds_of(scheduled.last_transition_time) if scheduled and scheduled.status == "True" else None
+        return (since or self.metadata.created) + 1
+
+    @property
+    def finished_at(self) -> float:
+        statuses = (*self.status.container_statuses, *self.status.init_container_statuses)
+        ends = (each.state.terminated.finished_at for each in statuses if each.state.terminated)
+        return max(filter(None, map(seconds_of, ends)), default=0.0)
+
+    @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 

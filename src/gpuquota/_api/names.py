@@ -18,7 +18,11 @@ RESERVATION = f"{GROUP}/quota-reservation"
 WAITED_FOR = f"{GROUP}/quota-waited-for"
 NARROWED_CLAIMS = f"{GROUP}/quota-narrowed-claims"
 GANG_RELEASE = f"{GROUP}/quota-gang-release"
-GUARDED_ANNOTATIONS = (RESERVATION, WAITED_FOR, NARROWED_CLAIMS, GANG_RELEASE)
+BOUND_CHARGE = f"{GROUP}/quota-bound-charge"
+EVICTED_OTHERS = f"{GROUP}/quota-evicted-others"
+GUARDED_ANNOTATIONS = (RESERVATION, WAITED_FOR, NARROWED_CLAIMS, GANG_RELEASE, BOUND_CHARGE, EVICTED_OTHERS)
+# Microseconds since the epoch. It only orders objects that were created in the same second, so it needs no guard.
+ARRIVAL = f"{GROUP}/quota-arrival"
 # Set and dropped within one resize request.
 RESIZE_REVIEWED = f"{GROUP}/resize-reviewed"
 

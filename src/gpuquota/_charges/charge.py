@@ -47,6 +47,17 @@ class Compute(msgspec.Struct, frozen=True, gc=False):
     def plus_requests(self, cpu: int, memory: int) -> "Compute":
         return Compute(self.requests_cpu + cpu, self.requests_memory + memory, self.limits_cpu, self.limits_memory)
 
+    def at_least(self, other: "Compute") -> "Compute":
+        def larger(first: int | None, second: int | None) -> int | None:
+            return None if first is None or second is None else max(first, second)
+
+        return Compute(
+            max(self.requests_cpu, other.requests_cpu),
+            max(self.requests_memory, other.requests_memory),
+            larger(self.limits_cpu, other.limits_cpu),
+            larger(self.limits_memory, other.limits_memory),
+        )
+
 
 class Charge(msgspec.Struct, frozen=True, gc=False):
     gpus: tuple[GpuUse, ...] = ()

@@ -1,16 +1,18 @@
-"""The reservation that a release records on its pod, so that any later manager charges the same.
+"""The charges that we record on pods, so that any later manager charges the same.
 
-It is a stored format: a later release must go on reading every version written here.
+These are stored formats: a later release must go on reading every version written here.
 """
 
+from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
 
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import KubeStruct
-from gpuquota._api.names import RESERVATION
+from gpuquota._api.names import BOUND_CHARGE, RESERVATION
 from gpuquota._api.quantity import simplify
 from gpuquota._charges.charge import Charge, ChargeRange, Compute, GpuUse
 
@@ -20,7 +22,18 @@ _VERSION = 1
 Reservation = dict[str, ChargeRange]
 
 
+class BoundCharge(NamedTuple):
+    """What a bound pod holds, where the objects no longer tell."""
+
+    # Its device plugins' GPUs, as its node's labels described them.
+    devices: Charge | None = None
+    # The largest size that its containers may still start at.
+    compute: Compute | None = None
+
+
 class _StoredUse(KubeStruct, frozen=True):
+    """A GpuUse, with its share of cards as exact text."""
+
     model: str | None = None
     devices: int | None = None
     cards: str | None = None
@@ -28,27 +41,69 @@ class _StoredUse(KubeStruct, frozen=True):
 
 
 class _StoredCharge(KubeStruct, frozen=True):
+    """A Charge, without its note."""
+
     gpus: tuple[_StoredUse, ...] = ()
     milli_cpu: int = 0
     memory_bytes: int = 0
 
 
-class _Stored(KubeStruct, frozen=True):
+class _Record(KubeStruct, frozen=True):
+    """What each of the annotations begins with."""
+
     version: int
     # A manifest cannot know its pod's uid, so a record copied or forged at creation is ignored.
     pod_uid: str
+
+
+class _Stored(_Record, frozen=True):
+    """The quota-reservation annotation."""
+
     reserved: msgspec.Raw
 
 
-def encode_reservation(pod: Pod, reservation: Reservation) -> str:
-    def store(charge: Charge) -> _StoredCharge:
-        gpus = tuple(
-            _StoredUse(use.model, use.devices, None if use.cards is None else str(use.cards), use.vram)
-            for use in charge.gpus
-        )
-        return _StoredCharge(gpus, charge.compute.requests_cpu, charge.compute.requests_memory)
+class _StoredBoundCharge(_Record, frozen=True):
+    """The quota-bound-charge annotation."""
 
-    reserved = {entry: [list(map(store, part)) for part in bound] for entry, bound in reservation.items()}
+    devices: _StoredCharge | None = None
+    # Requests of CPU in thousandths and of memory in bytes, and then their limits.
+    compute: tuple[int, int, int | None, int | None] | None = None
+
+
+def _store(charge: Charge) -> _StoredCharge:
+    gpus = tuple(
+        _StoredUse(use.model, use.devices, None if use.cards is None else str(use.cards), use.vram)
+        for use in charge.gpus
+    )
+    return _StoredCharge(gpus, charge.compute.requests_cpu, charge.compute.requests_memory)
+
+
+def _load(stored: _StoredCharge) -> Charge:
+    gpus = tuple(
+        GpuUse(use.model, use.devices, simplify(Fraction(use.cards)) if use.cards else None, use.vram_bytes)
+        for use in stored.gpus
+    )
+    return Charge(gpus, Compute(stored.milli_cpu, stored.memory_bytes))
+
+
+def encode_bound_charge(pod: Pod, charge: BoundCharge) -> str:
+    compute = msgspec.structs.astuple(charge.compute) if charge.compute else None
+    stored = _StoredBoundCharge(_VERSION, pod.metadata.uid, _store(charge.devices) if charge.devices else None, compute)
+    return msgspec.json.encode(stored).decode()
+
+
+def read_bound_charge(pod: Pod) -> BoundCharge:
+    if text := pod.metadata.annotations.get(BOUND_CHARGE):
+        with suppress(ValueError, ZeroDivisionError):
+            stored = msgspec.json.decode(text, type=_StoredBoundCharge)
+            if (stored.version, stored.pod_uid) == (_VERSION, pod.metadata.uid):
+                compute = Compute(*stored.compute) if stored.compute else None
+                return BoundCharge(_load(stored.devices) if stored.devices else None, compute)
+    return BoundCharge()
+
+
+def encode_reservation(pod: Pod, reservation: Reservation) -> str:
+    reserved = {entry: [list(map(_store, part)) for part in charges] for entry, charges in reservation.items()}
     stored = _Stored(_VERSION, pod.metadata.uid, msgspec.Raw(msgspec.json.encode(reserved)))
     return msgspec.json.encode(stored).decode()
 
@@ -83,12 +138,5 @@ def merged(old: Reservation, new: Reservation) -> Reservation:
 
 @lru_cache(maxsize=1024)
 def _decode(text: bytes) -> Reservation:
-    def load(stored: _StoredCharge) -> Charge:
-        gpus = tuple(
-            GpuUse(use.model, use.devices, simplify(Fraction(use.cards)) if use.cards else None, use.vram_bytes)
-            for use in stored.gpus
-        )
-        return Charge(gpus, Compute(stored.milli_cpu, stored.memory_bytes))
-
     reserved = msgspec.json.decode(text, type=dict[str, list[list[_StoredCharge]]])
-    return {entry: tuple(tuple(map(load, part)) for part in bound) for entry, bound in reserved.items()}
+    return {entry: tuple(tuple(map(_load, part)) for part in bound) for entry, bound in reserved.items()}

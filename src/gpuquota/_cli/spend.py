@@ -10,7 +10,7 @@ from fractions import Fraction
 from gpuquota._api.budget import CostBudget, SpendLine, decimal_text, exact
 from gpuquota._api.errors import UserError
 from gpuquota._api.meta import Json
-from gpuquota._engine.budgets.periods import zone_of
+from gpuquota._engine import zone_of
 
 _COLUMNS = ("namespace", "model", "group")
 _AMOUNTS = {"gpuHours": "gpu_hours", "unpricedGPUHours": "unpriced_gpu_hours", "usd": "usd"}

@@ -7,7 +7,7 @@ from gpuquota._kube.resources import PODS, Resource
 from gpuquota._manifests.convert import suggestion
 from gpuquota._manifests.objects import WORKLOAD_KINDS
 from gpuquota._views.snapshot import Snapshot
-from gpuquota._views.workloads import Workload, owner_of
+from gpuquota._views.workloads import Workload
 
 _SHORT_NAMES = {"po": "pod", "deploy": "deployment", "sts": "statefulset", "rs": "replicaset"}
 
@@ -22,14 +22,14 @@ def resource_named(word: str) -> Resource:
 
 def pods_of(snapshot: Snapshot, resource: Resource, namespace: str, name: str) -> list[Pod]:
     """Those that wait come first, in their order."""
-    state = snapshot.engine.state
-    pods = [state.pods[uid] for uid in state.pods_in_namespace[namespace]]
+    cluster = snapshot.reader.cluster
+    pods = [cluster.pods[uid] for uid in cluster.pods_in_namespace[namespace]]
 
     def known_as(pod: Pod) -> set[str]:
         if resource is PODS:
             return {pod.metadata.name}
         direct = [(owner.kind, owner.name)] if (owner := pod.metadata.controller) else []
-        return {each for kind, each in (owner_of(pod), *direct) if kind == resource.kind}
+        return {each for kind, each in (pod.workload, *direct) if kind == resource.kind}
 
     found = [pod for pod in pods if name in known_as(pod)]
     if not found:
@@ -43,7 +43,7 @@ def pods_of(snapshot: Snapshot, resource: Resource, namespace: str, name: str) -
 
 
 async def workload_of(client: Client, pod: Pod) -> Workload | None:
-    kind, name = owner_of(pod)
+    kind, name = pod.workload
     resource = next((each for each in WORKLOAD_KINDS if each.kind == kind), None)
     try:
         return await client.find(resource.path(pod.metadata.namespace, name), Workload) if resource else None

@@ -8,8 +8,7 @@ from gpuquota._api.meta import Object
 from gpuquota._api.quota import GPUQuota
 from gpuquota._api.resize import ResizeRequest
 from gpuquota._cluster.pruning import Definition, PrunedFields
-from gpuquota._engine.engine import Engine
-from gpuquota._engine.model.quotas import covers
+from gpuquota._engine import Engine, Store, covers
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.informer import Informer, crd_is_missing
 from gpuquota._kube.kinds import ENGINE_KINDS
@@ -30,7 +29,7 @@ class Feed:
         self.pruned = PrunedFields()
         name = f"metadata.name={QUOTAS.plural}.{QUOTAS.group}"
         self._definition = Informer(client, CRDS, Definition, self.pruned.on_definition, query={"fieldSelector": name})
-        self._watchers: dict[str, set[asyncio.Future[None]]] = {}
+        self._changed_pods: set[str] = set()
         # Set on every change, for whoever drives the engine.
         self.changed = asyncio.Event()
 
@@ -38,7 +37,8 @@ class Feed:
         return self.informers[shape].resource
 
     async def run(self) -> None:
-        *others, pods = self.informers.values()
+        pods = self.informers[Pod]
+        others = [each for each in self.informers.values() if each is not pods]
 
         async def pods_last() -> None:
             for informer in others:
@@ -54,7 +54,7 @@ class Feed:
     async def refresh(self) -> None:
         await asyncio.gather(*(informer.refresh() for informer in self.informers.values()))
 
-    async def covered_in_fact(self, pods: Iterable[Pod]) -> list[bool]:
+    async def covered_in_fact(self, pods: Iterable[Pod], cluster: Store) -> list[bool]:
         """Whether an enforcing quota covers each pod, by a fresh read: watches of different kinds are not ordered."""
         try:
             quotas = await self._client.list(QUOTAS.path(), GPUQuota)
@@ -69,38 +69,26 @@ class Feed:
         answers = []
         for pod in pods:
             meta = pod.metadata
-            concerned = (
-                specs if self._engine.state.wants_devices(pod) else [each for each in specs if each.hard.by_name()]
-            )
+            concerned = specs if cluster.wants_devices(pod) else [each for each in specs if each.hard.by_name()]
             if by_namespace and meta.namespace not in labels:
                 namespace = await self._client.find(NAMESPACES.path(name=meta.namespace), Namespace)
                 labels[meta.namespace] = namespace.metadata.labels if namespace else {}
             answers.append(
-                meta.namespace not in self._engine.state.config.exempt
+                meta.namespace not in cluster.config.exempt
                 and any(covers(spec, meta.namespace, meta.labels, labels.get(meta.namespace, {})) for spec in concerned)
             )
         return answers
 
-    async def next_change_of(self, pod_uid: str) -> None:
-        """Return when this pod or its ResizeRequest next changes."""
-        future = asyncio.get_running_loop().create_future()
-        watchers = self._watchers.setdefault(pod_uid, set())
-        watchers.add(future)
-        try:
-            await future
-        finally:
-            watchers.remove(future)
-            if not watchers:
-                del self._watchers[pod_uid]
+    def take_changed_pods(self) -> set[str]:
+        """The uids of the pods that have changed, or whose ResizeRequest has."""
+        changed, self._changed_pods = self._changed_pods, set()
+        return changed
 
     def _on_change(self, item: Object, present: bool) -> None:
         if isinstance(item, GPUQuota):
             item = self.pruned.observe(item, present)
-        for future in self._watchers.get(
-            item.spec.pod_uid if isinstance(item, ResizeRequest) else item.metadata.uid, ()
-        ):
-            if not future.done():
-                future.set_result(None)
+        elif isinstance(item, Pod | ResizeRequest):
+            self._changed_pods.add(item.metadata.uid if isinstance(item, Pod) else item.spec.pod_uid)
         if present:
             self._engine.store(item)
         else:

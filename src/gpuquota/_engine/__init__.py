@@ -1,1 +1,75 @@
-"""Who may start or grow, and why. Objects and the time go in; decisions come out."""
+"""Who may start or grow, who must leave, and why. This is the only door: nothing outside imports a module within.
+
+`docs/engine.md` walks through one pass.
+"""
+
+from gpuquota._engine.admission.pods import Preview
+from gpuquota._engine.admission.resizes import ResizePreview, ResizeState
+from gpuquota._engine.budgets.meter import WARNING_PERCENTS, Meter, hourly
+from gpuquota._engine.budgets.periods import zone_of
+from gpuquota._engine.decisions import (
+    ClaimLost,
+    Decision,
+    Eviction,
+    EvictionRefused,
+    GrantExpired,
+    Narrowing,
+    Outcome,
+    PodEvent,
+    Release,
+    ReleaseFailed,
+    Step,
+    WebhooksInForce,
+)
+from gpuquota._engine.engine import Engine
+from gpuquota._engine.fitting.choices import widest
+from gpuquota._engine.model.ids import PodId, ResizeId
+from gpuquota._engine.model.limits import Amounts, Costs, Limit
+from gpuquota._engine.model.priorities import effective_priority, is_tier
+from gpuquota._engine.model.quotas import Quota, covers
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.wait_reasons import Reason, WaitReason
+from gpuquota._engine.reader import Reader
+from gpuquota._engine.sharing import guarantee_of
+from gpuquota._engine.usage.accounts import Account
+from gpuquota._engine.usage.pod_counts import unhealthy_gpus
+
+__all__ = [
+    "WARNING_PERCENTS",
+    "Account",
+    "Amounts",
+    "ClaimLost",
+    "Costs",
+    "Decision",
+    "Engine",
+    "Eviction",
+    "EvictionRefused",
+    "GrantExpired",
+    "Limit",
+    "Meter",
+    "Narrowing",
+    "Outcome",
+    "PodEvent",
+    "PodId",
+    "Preview",
+    "Quota",
+    "Reader",
+    "Reason",
+    "Release",
+    "ReleaseFailed",
+    "ResizeId",
+    "ResizePreview",
+    "ResizeState",
+    "Step",
+    "Store",
+    "WaitReason",
+    "WebhooksInForce",
+    "covers",
+    "effective_priority",
+    "guarantee_of",
+    "hourly",
+    "is_tier",
+    "unhealthy_gpus",
+    "widest",
+    "zone_of",
+]

@@ -1,18 +1,23 @@
-"""What the engine asks its caller to do."""
+"""What a step asks of its caller, and what the caller reports back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from gpuquota._api.core import Pod
 from gpuquota._api.dra import ResourceClaim
+from gpuquota._api.quota import QuotaSpec
+from gpuquota._api.resize import Grant
 from gpuquota._charges.demand import DeviceKindChoice
 from gpuquota._charges.reservation import Reservation
 from gpuquota._charges.steering import Pin
-from gpuquota._engine.fitting.diagnosis import WaitReason
+from gpuquota._engine.model.changes import Statuses
+from gpuquota._engine.model.wait_reasons import WaitReason
 
 
 @dataclass(frozen=True, slots=True)
 class Narrowing:
-    """Swap one of the pod's generated claims for a copy that allows only these picks."""
+    """Swap one of the pod's generated claims for a copy that allows only these kinds of device."""
 
     entry: str
     claim: ResourceClaim
@@ -21,10 +26,7 @@ class Narrowing:
 
 @dataclass(frozen=True, slots=True)
 class Release:
-    """Record a reservation on a pod, and lift our gate if it has one.
-
-    The engine already counts it. If the write does not land, call `Engine.roll_back`.
-    """
+    """Record a reservation on a pod, and lift our gate if it has one. The engine already counts it."""
 
     pod: Pod
     reservation: Reservation
@@ -38,21 +40,23 @@ class Release:
 
 
 @dataclass(frozen=True, slots=True)
+class Eviction:
+    """Evict all of these pods, or none."""
+
+    pods: tuple[Pod, ...]
+    reason: str
+    message: str
+    # The waiting pod that needs their room. Give it the quota-evicted-others annotation first.
+    cause: Pod | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class PodEvent:
     """Something about a pod that deserves an Event."""
 
     pod: Pod
     reason: str
     message: str
-
-
-@dataclass(frozen=True, slots=True)
-class Preview:
-    """What would happen to a pod that is about to be created."""
-
-    refusal: WaitReason | None = None
-    wait: WaitReason | None = None
-    audit: WaitReason | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,12 +67,54 @@ class ClaimLost:
     claim_name: str
 
 
-@dataclass(frozen=True, slots=True)
-class Eviction:
-    """Evict all of these pods, or none. If one is refused, call `Engine.eviction_refused`."""
+Decision: TypeAlias = Release | Eviction | PodEvent | ClaimLost
 
-    pods: tuple[Pod, ...]
-    reason: str
-    message: str
-    # The waiting pod that needs their room.
-    cause: Pod | None = None
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """The engine's one output. A standby's has no decisions."""
+
+    decisions: list[Decision]
+    # False if the step ran out of time in the middle of a pass. The next step goes on from there.
+    finished: bool
+    # When to step again even if nothing is stored or reported before.
+    wake_at: float | None
+    # Empty until the pass is finished.
+    statuses: Statuses
+    # Errors by the name of the object that raised them, and charges that a recount corrected. Each is a bug.
+    faults: dict[str, Exception]
+    drift: int
+
+
+@dataclass(frozen=True, slots=True)
+class ReleaseFailed:
+    """A release is certain not to have landed. With a message the pod steps aside a while; else it keeps its turn."""
+
+    release: Release
+    message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class EvictionRefused:
+    """None of an eviction's pods was evicted, because of these."""
+
+    eviction: Eviction
+    blockers: Sequence[Pod]
+
+
+@dataclass(frozen=True, slots=True)
+class GrantExpired:
+    """A grant is past its time, a fresh read shows that it was not used, and it is no longer stored."""
+
+    uid: str
+    grant: Grant
+
+
+@dataclass(frozen=True, slots=True)
+class WebhooksInForce:
+    """The CPU-only pods of these quotas, and of no others, are known to reach the webhooks."""
+
+    hard: tuple[QuotaSpec, ...]
+
+
+Outcome: TypeAlias = ReleaseFailed | EvictionRefused | GrantExpired | WebhooksInForce

@@ -1,363 +1,282 @@
-"""The engine's face: store objects, then ask for decisions.
+"""The engine's face: store objects, report outcomes, and step.
 
-Work is level-triggered. Storing an object marks pods as stale; settling looks at each of those
-afresh, and puts it in exactly one place: the ledger, the queue, or aside with a verdict.
+All work is done in passes. A pass takes in what was stored and reported before it began, syncs, and then decides.
+It may be spread over many steps. What arrives meanwhile waits for the next pass, so a pass sees one state from start
+to end, decides nothing on a half-updated ledger, and cannot be kept from ending.
 """
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from enum import Enum, auto
+from itertools import islice
+from typing import NamedTuple
 
 from gpuquota._api.config import Config
-from gpuquota._api.core import Pod
-from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.meta import Object
-from gpuquota._api.names import NARROWED_CLAIMS
-from gpuquota._api.quota import QuotaSpec, QuotaStatus
-from gpuquota._charges.demand import NO_DEMAND, Demand
-from gpuquota._charges.reservation import merged, read_reservation, same_reservation
-from gpuquota._engine.admission.gangs import Gangs, release_mark
-from gpuquota._engine.admission.pods import Admission
-from gpuquota._engine.admission.resizes import RESIZE_PREFIX, Resizes
-from gpuquota._engine.budgets.billing import Billing
-from gpuquota._engine.budgets.budgets import Budgets
-from gpuquota._engine.decisions import ClaimLost, Eviction, PodEvent, Preview, Release
-from gpuquota._engine.eviction.preemption import PROTECTED_SECONDS, Preemption
-from gpuquota._engine.eviction.timeouts import Timeouts
-from gpuquota._engine.fitting.diagnosis import Reason, WaitReason
-from gpuquota._engine.fitting.fit import Choice
-from gpuquota._engine.model.index import Index
-from gpuquota._engine.model.ledger import Ledger
-from gpuquota._engine.model.limits import add_costs
-from gpuquota._engine.model.quotas import UNCOVERED, Coverage, effective_priority
-from gpuquota._engine.model.store import Store
-from gpuquota._engine.model.timers import Timers
-from gpuquota._engine.queue.queue import Queue, QueueEntry
-from gpuquota._engine.queue.replacement_holds import ReplacementHold, workload_key
-from gpuquota._engine.queue.waiting import WaitingPods
-from gpuquota._engine.status import quota_status, unhealthy_gpus
-from gpuquota._engine.usage.accounts import Account, Accounts
-from gpuquota._engine.usage.allocation_check import check_allocation, unreserved_options
-from gpuquota._engine.usage.pod_counts import PodCounts
+from gpuquota._api.quota import QuotaSpec
+from gpuquota._engine.admission.gangs import release_mark
+from gpuquota._engine.decisions import (
+    Decision,
+    EvictionRefused,
+    GrantExpired,
+    Outcome,
+    ReleaseFailed,
+    Step,
+    WebhooksInForce,
+)
+from gpuquota._engine.eviction.preemption import Victim
+from gpuquota._engine.fitting.request import Choice
+from gpuquota._engine.model.changes import Statuses
+from gpuquota._engine.model.ids import BudgetId, PodId, ResizeId
+from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.model.wait_reasons import Reason, WaitReason
+from gpuquota._engine.parts import Parts
+from gpuquota._engine.queue.entry import QueueEntry
+from gpuquota._engine.queue.replacement_holds import ReplacementHold
+from gpuquota._engine.reader import Reader
+from gpuquota._engine.sharing import Grounds
+from gpuquota._engine.sync import Sync
 
-Decision = Release | Eviction | PodEvent | ClaimLost
+_RECOUNT_BATCH = 200
+_RECOUNT_PAUSE_SECONDS = 0.01
 
-_RETRY_SECONDS = 5
-_RECOUNT_STEP = 200
-_MAX_UNUSED_DEMANDS = 1000
+
+class _Change(NamedTuple):
+    """An object as a watch showed it."""
+
+    item: Object
+    present: bool
+
+
+class _Role(Enum):
+    """What a replica is told to be."""
+
+    LEADER = auto()
+    STANDBY = auto()
 
 
 class Engine:
-    def __init__(self, config: Config) -> None:
-        state = self.state = Store(config)
-        self.ledger = Ledger()
-        self.accounts = Accounts(state, self.ledger)
-        self.budgets = Budgets(state)
-        self.queue = Queue(self.ledger, self.accounts.describe)
-        self.lineup = WaitingPods(self.queue)
-        self.census = PodCounts(state.stale_quotas)
-        self._alarms = Timers()
-        self.admission = Admission(state, self.ledger, self.accounts, self.budgets, self.queue)
-        self._billing = Billing(state, self.accounts, self.budgets)
-        self._gangs = Gangs(state, self.accounts, self.admission, self.lineup)
-        self._reclaim = Preemption(state, self.ledger, self.accounts, self._gangs)
-        self._upkeep = Timeouts(state, self.accounts, self.budgets, self._gangs, self._reclaim, self._alarms)
-        self.resizes = Resizes(state, self.accounts, self.admission, self.budgets, self.lineup, self._alarms)
+    """Says who may start, grow or must leave. It does no I/O and reads no clock, and it begins as a standby."""
 
-        # Errors met while looking at a pod, for the caller to report. Each is a bug.
-        self.faults: dict[str, Exception] = {}
-        self._leading = True
-        self._failures: dict[str, tuple[float, WaitReason]] = {}
-        self._waiting_with: Index[Demand, str] = Index()
-        # Released pods with devices and no node yet. What they may cost depends on the hardware.
-        self._unbound: set[str] = set()
-        self._lost_claims: dict[str, ClaimLost] = {}
+    def __init__(self, config: Config) -> None:
+        self._parts = Parts(config)
+        self._sync = Sync(self._parts)
+        self._inbox: list[_Change | Outcome | _Role] = []
+        self._pass: Iterator[None] | None = None
+        self._leading = False
         # The quotas with `hard` whose CPU-only pods are known to reach the webhooks. None stands for all.
         self._hard_in_force: tuple[QuotaSpec, ...] | None = None
+        self._to_recount: Iterator[tuple[bool, str]] | None = None
+        # What the present step has to say so far.
+        self._decisions: list[Decision] = []
+        self._drift = 0
 
     def store(self, item: Object) -> None:
-        self.state.store(item, present=True)
+        self._inbox.append(_Change(item, present=True))
 
     def discard(self, item: Object) -> None:
-        self.state.store(item, present=False)
+        self._inbox.append(_Change(item, present=False))
 
-    def decide(self, now: float) -> list[Decision]:
-        """Everything that can happen now. Releases and grants are counted from this moment."""
-        self.settle(now)
-        decisions: list[Decision] = []
-        for waiter, choices in self.queue.admit(now, self._reclaim):
-            if waiter.id.startswith(RESIZE_PREFIX):
-                self.resizes.grant(waiter.asks[0], now)
-            else:
-                decisions += self._release(waiter, choices)
-            self.settle(now)
-        return decisions + self._take_other_decisions()
+    def report(self, outcome: Outcome) -> None:
+        self._inbox.append(outcome)
 
-    def observe(self, now: float) -> None:
-        """Keep up without deciding, as a standby does."""
+    def lead(self) -> None:
+        """Decide, from the next pass on, on what the objects show. No earlier write may still be able to land."""
         self._leading = False
-        self.settle(now)
-        self._take_other_decisions()
-        self.take_explained()
-        self.take_changed_quotas()
-        self.resizes.changed.clear()
-        self.budgets.changed.clear()
-        self.ledger.freed.clear()
+        self._inbox.append(_Role.LEADER)
 
-    def take_over(self, now: float) -> None:
-        """Start deciding from what the objects show. No earlier write may still be able to land."""
-        state = self.state
-        self._leading = True
-        self.budgets.reload(now)
-        state.touch((*self.accounts.assumed, *self.accounts.grants, *self._unbound, *state.resize_requests))
-        for assumed in (self.accounts.assumed, self.accounts.grants, self._gangs.assumed_marks, self._reclaim.evicted):
-            assumed.clear()
-        if state.budgets:
-            state.touch(uid for uid, pod in state.pods.items() if state.wants_devices(pod))
-            state.stale_claims.update(state.claims)
-        state.stale_quotas.update(state.quotas.by_key)
-        self.queue.wake_all()
-        unexplained = (uid for uid, pod in state.pods.items() if pod.gated or pod.shown_waiting)
-        self.queue.explained.update(dict.fromkeys(unexplained))
-        self._billing.catching_up = True
-        self.settle(now)
-        self._billing.catching_up = False
+    def follow(self) -> None:
+        """Stop deciding at once, and keep up as a standby."""
+        self._leading = False
+        self._inbox = [each for each in self._inbox if each is not _Role.LEADER]
+        self._inbox.append(_Role.STANDBY)
 
-    def roll_back(self, release: Release, now: float, failure: str | None = None) -> None:
-        """A release did not land. After a failure the pod steps aside for a while; otherwise it keeps its turn."""
-        uid = release.pod.metadata.uid
-        if self.accounts.assumed.get(uid) is not release.reservation:
+    def recount(self) -> None:
+        """Charge everything afresh, a little in each of the coming passes. Steps report any drift."""
+        store = self._parts.store
+        kinds = ((True, list(store.pods)), (False, list(store.claims)))
+        self._to_recount = ((is_pod, key) for is_pod, keys in kinds for key in keys)
+
+    def step(self, now: float, out_of_time: Callable[[], bool] = lambda: False) -> Step:
+        """Work until the pass ends or the time is up. Releases and grants are counted from this moment."""
+        changes = self._parts.changes
+        self._pass = self._pass or self._run_pass(now)
+        finished = not any(out_of_time() for _ in self._pass)
+        statuses = Statuses()
+        if finished:
+            self._pass = None
+            statuses, changes.statuses = changes.statuses, statuses
+        step = Step(self._decisions, finished, self._wake_at(now), statuses, changes.faults, self._drift)
+        self._decisions, changes.faults, self._drift = [], {}, 0
+        return step
+
+    def read(self, now: float) -> Reader:
+        """The state as of the last step. Reading changes nothing."""
+        return Reader(self._parts, now, self._hard_in_force)
+
+    def _wake_at(self, now: float) -> float | None:
+        parts = self._parts
+        if self._pass or self._inbox or parts.store.estimator.has_pending_surveys:
+            return now
+        return now + _RECOUNT_PAUSE_SECONDS if self._to_recount else parts.timers.earliest
+
+    def _run_pass(self, now: float) -> Iterator[None]:
+        parts = self._parts
+        took_over = yield from self._take_in(now)
+        self._wake_what_is_due(now)
+        self._sync.continue_surveys()
+        yield from self._sync.run(now, leading=self._leading, after_outage=took_over)
+        yield from self._recount_some(now)
+        yield from self._enforce_timeouts(now)
+        changed_limits = yield from self._work_off_the_queue(now)
+        yield from parts.waiting.notice_new_reasons(changed_limits)
+        if parts.changes.every_quota_status:
+            parts.changes.every_quota_status = False
+            parts.changes.statuses.quotas.update(parts.store.quotas.by_key)
+
+    def _take_in(self, now: float) -> Generator[None, None, bool]:
+        """Returns whether this replica has just become the leader."""
+        parts, took_over = self._parts, False
+        inbox, self._inbox = deque(self._inbox), []
+        while inbox:
+            match message := inbox.popleft():
+                case _Change(item, present):
+                    try:
+                        parts.store.put(item, present=present)
+                    except Exception as error:  # One strange object must not stop the rest.
+                        parts.changes.faults[f"{type(item).__name__} {item.key}"] = error
+                case ReleaseFailed():
+                    self._sync.release_failed(message, now)
+                case EvictionRefused():
+                    parts.evictions.refused(message, now)
+                case GrantExpired(uid, grant):
+                    parts.pending.undo_grant(uid, grant)
+                case WebhooksInForce(hard):
+                    self._hard_in_force = hard
+                    parts.changes.statuses.quotas.update(each.key for each in parts.store.quotas if each.compute_limits)
+                case _Role():
+                    parts.pending.clear()
+                    took_over = message is _Role.LEADER
+            yield
+        # It may have been told to follow while this pass was between two steps.
+        if took_over and _Role.STANDBY not in self._inbox:
+            self._leading = True
+            yield from self._take_over()
+        return took_over
+
+    def _take_over(self) -> Iterator[None]:
+        parts, store, changes = self._parts, self._parts.store, self._parts.changes
+        self._sync.start_afresh()
+        parts.bound_pods.mark_unrecorded()
+        parts.budgets.forget_the_past()
+        changes.budgets.update(store.budgets)
+        changes.mark_claims(store.claims if store.budgets else ())
+        changes.every_quota_status = True
+        for entry in parts.waiting.entries.values():
+            parts.queue.wake(entry)
+            yield
+        for uid, pod in store.pods.items():
+            if pod.gated or pod.shown_waiting:
+                changes.statuses.pods.add(uid)
+            if store.budgets and store.wants_devices(pod):
+                changes.pods[uid] = None
+            yield
+
+    def _wake_what_is_due(self, now: float) -> None:
+        parts = self._parts
+        for key in parts.timers.take_due(now):
+            match key:
+                case PodId(uid):
+                    parts.changes.pods[uid] = None
+                case BudgetId(name):
+                    parts.budgets.wake(name)
+                case QueueEntry():
+                    parts.queue.wake(key)
+                case ReplacementHold():
+                    parts.waiting.give_up(key)
+
+    def _recount_some(self, now: float) -> Iterator[None]:
+        if self._to_recount is None:
             return
-        del self.accounts.assumed[uid]
-        self.state.touch([uid])
-        if failure:
-            verdict = WaitReason(Reason.RELEASE_FAILED, f"It fits, but could not be released: {failure}")
-            self._failures[uid] = now + _RETRY_SECONDS, verdict
+        changes, before = self._parts.changes, self._parts.ledger.revision
+        batch = list(islice(self._to_recount, _RECOUNT_BATCH))
+        if len(batch) < _RECOUNT_BATCH:
+            self._to_recount = None
+        changes.mark_pods(key for is_pod, key in batch if is_pod)
+        changes.mark_claims(key for is_pod, key in batch if not is_pod)
+        yield from self._sync.run(now, leading=self._leading)
+        self._drift += self._parts.ledger.revision - before
 
-    def eviction_refused(self, eviction: Eviction, blockers: Sequence[Pod], now: float) -> None:
-        """These pods could not be evicted. Others may be chosen now, and these again after a while."""
-        self._reclaim.refused(eviction, blockers, now)
-        self.queue.wake_all()
-        for pod in eviction.pods:
-            self._alarms.passed(now + PROTECTED_SECONDS, pod.metadata.uid, now)
+    def _enforce_timeouts(self, now: float) -> Iterator[None]:
+        if self._leading:
+            self._decisions += self._sync.take_lost_claims()
+            for decision in self._parts.timeouts.take_decisions():
+                self._decisions += filter(None, [decision])
+                yield
+            yield from self._sync.run(now, leading=True)
 
-    def recount(self, clock: Callable[[], float]) -> Iterator[int]:
-        """Charge everything afresh, in steps. Each step yields how many charges were wrong, which should be none."""
-        state = self.state
-        for keys, touch in ((list(state.pods), state.touch), (list(state.claims), state.stale_claims.update)):
-            for start in range(0, len(keys), _RECOUNT_STEP):
-                self.settle(now := clock())
-                before = self.ledger.revision
-                touch(keys[start : start + _RECOUNT_STEP])
-                self.settle(now)
-                yield self.ledger.revision - before
-
-    def set_hard_in_force(self, specs: tuple[QuotaSpec, ...]) -> None:
-        self._hard_in_force = specs
-        self.state.stale_quotas.update(quota.key for quota in self.state.quotas if quota.compute_limits)
-
-    @property
-    def deadline(self) -> float | None:
-        """When to call `decide` again, even if nothing is stored before."""
-        soonest = min(self._alarms.deadline, self.queue.deadline, self.budgets.deadline)
-        return soonest if math.isfinite(soonest) else None
-
-    def preview(self, pod: Pod, now: float) -> Preview:
-        self.settle(now)
-        return self.admission.preview(pod, now, self._gangs.completed_by(pod))
-
-    def is_in_gang(self, pod: Pod) -> bool:
-        return self._gangs.name_of(pod) is not None
-
-    def check_allocation(self, claim: ResourceClaim, now: float) -> str | None:
-        self.settle(now)
-        return check_allocation(claim, self.state, self.ledger, self.accounts)
-
-    def verdict(self, name: str) -> WaitReason | None:
-        """Why a pod waits, by its uid, or its resize, by the uid with RESIZE_PREFIX. None if it does not."""
-        return self.lineup.verdict(name)
-
-    def status(self, key: str) -> QuotaStatus:
-        quota = self.state.quotas.by_key[key]
-        in_force = self._hard_in_force
-        pending = bool(quota.compute_limits) and in_force is not None and not any(map(quota.spec.same_scope, in_force))
-        return quota_status(quota, self.state, self.accounts, self.budgets, self.census, pending=pending)
-
-    def take_explained(self) -> list[str]:
-        """The pods whose verdict may differ from what they show."""
-        uids = []
-        for name in self.lineup.take_explained():
-            if name.startswith(RESIZE_PREFIX):
-                self.resizes.changed.add(name.removeprefix(RESIZE_PREFIX))
-            else:
-                uids.append(name)
-        return uids
-
-    def take_changed_quotas(self) -> set[str]:
-        changed = self.ledger.changed_quotas | self.state.stale_quotas
-        self.ledger.changed_quotas.clear()
-        self.state.stale_quotas.clear()
-        return changed
-
-    def settle(self, now: float) -> None:
-        """Bring the ledger, the budgets and the queue up to date, deciding nothing."""
-        state = self.state
-        state.touch(self._alarms.due(now))
-        self.queue.expire(now)
-        self.budgets.sync(now, leading=self._leading)
-        self.budgets.check(now)
-        if state.hardware_changed or len(state.estimator) > len(self._waiting_with) + _MAX_UNUSED_DEMANDS:
-            state.estimator.forget(keep=lambda demand: self._waiting_with[demand])
-        if state.hardware_changed:
-            state.hardware_changed = False
-            state.touch(self._unbound)
-            for demand in (NO_DEMAND, *state.estimator.refresh()):
-                state.touch(self._waiting_with[demand])
-        while state.stale_pods or state.stale_claims:
-            pods, state.stale_pods = state.stale_pods, {}
-            for uid in pods:
-                try:
-                    self._settle_pod(uid, now)
-                except Exception as error:  # One strange pod must not stop every other. It keeps its last charge.
-                    self.faults[uid] = error
-                    self.lineup.set_aside(
-                        uid, WaitReason(Reason.CHARGE_UNKNOWN, f"gpuquota cannot read this pod: {error!r}")
-                    )
-            claims, state.stale_claims = state.stale_claims, set()
-            for key in claims:
-                self._billing.bill_claim(key, now)
-                if self.accounts.charge_claim(key):
-                    # Pods that wait to share this claim now have more or less to pay.
-                    state.touch(uid for uid in state.pods_naming_claim[key] if uid not in self.accounts.open)
-            self.budgets.check(now)
-        self._gangs.line_up()
-
-    def _release(self, waiter: QueueEntry, choices: list[Choice]) -> list[Release]:
-        releases, mark = [], release_mark(waiter)
-        for ask, choice in zip(waiter.asks, choices, strict=True):
-            uid = ask.pod.metadata.uid
-            if ask.pod.gated:
-                release = replace(self.admission.release(ask, choice), gang_mark=mark)
-            else:
-                release = Release(ask.pod, merged(ask.reserved, choice.reservation))
-            self.accounts.assumed[uid] = release.reservation
-            if mark:
-                self._gangs.assumed_marks[uid] = mark
-            self.state.touch([uid])
-            releases.append(release)
-        return releases
-
-    def _take_other_decisions(self) -> list[Decision]:
-        decisions: list[Decision] = [*self._reclaim.decided, *self._upkeep.remarks, *self._lost_claims.values()]
-        for pending in (self._reclaim.decided, self._upkeep.remarks, self._lost_claims):
-            pending.clear()
-        return decisions
-
-    def _settle_pod(self, uid: str, now: float) -> None:
-        state = self.state
-        pod = state.pods.get(uid)
-        if pod is None or self._upkeep.has_ended(pod, now):
-            self._forget(uid, now)
-            return
-        coverage, wants_devices = state.coverage(pod.metadata), state.wants_devices(pod)
-        assumed = self.accounts.assumed.get(uid)
-        if assumed is not None and not pod.gated and same_reservation(pod, assumed):
-            del self.accounts.assumed[uid]
-            assumed = None
-        if NARROWED_CLAIMS in pod.metadata.annotations and not pod.spec.node_name:
-            for key in state.pods_naming_claim.keys_of(uid):
-                if key not in state.claims:
-                    self._lost_claims[key] = ClaimLost(pod, key.partition("/")[2])
-
-        concerned = coverage if wants_devices else coverage.without_devices
-        if pod.gated and assumed is None:
-            self.accounts.close(uid)
-            self._unbound.discard(uid)
-            self.census.record(uid, coverage, waits_for=concerned.enforcing)
-            self._line_up(pod, concerned, now)
-            return
-
-        (self._unbound.add if wants_devices and not pod.spec.node_name else self._unbound.discard)(uid)
-        self._waiting_with.set_keys(uid, ())
-        account = self.accounts.charge(pod, coverage, wants_devices=wants_devices)
-        self._gangs.record(uid, pod)
-        stalled = self._upkeep.look_after(account, concerned, now)
-        unhealthy = unhealthy_gpus(pod, state) if wants_devices else frozenset()
-        self.census.record(uid, coverage, unhealthy=unhealthy, stalled=stalled)
-        self.resizes.settle(account, now)
-        if wants_devices:
-            self._billing.bill_pod(account, now)
-        if assumed is None and uid in self._unbound and not self._failed_lately(uid, now):
-            self._queue_for_more(pod, coverage)
-        else:
-            self.lineup.drop(uid)
-        if not pod.gated:
-            self.lineup.leave(uid)
-            if pod.shown_waiting:
-                self.queue.explained[uid] = None
-
-    def _line_up(self, pod: Pod, coverage: Coverage, now: float) -> None:
-        uid = pod.metadata.uid
-        arrival = self.lineup.arrival(uid)
-        ask = self._failed_lately(uid, now) or self.admission.ask(pod, coverage)
-        # A verdict can depend on the hardware too, which tells whether a claim is for GPUs.
-        self._waiting_with.set_keys(uid, (NO_DEMAND if isinstance(ask, WaitReason) else ask.demand,))
-        if self._gangs.record(uid, pod, ask):
-            return
-        if isinstance(ask, WaitReason):
-            self.lineup.set_aside(uid, ask)
-        else:
-            self.lineup.enter(self.admission.waiter(ask, arrival, pod.metadata.created))
-
-    def _queue_for_more(self, pod: Pod, coverage: Coverage) -> None:
-        """A released pod queues again if the scheduler could now offer it devices that were not reserved."""
-        open_ended = self.state.inventory.pools and coverage.enforced_limits and self.state.may_use_dra(pod)
-        reserved = read_reservation(pod) if open_ended else None
-        demand = (
-            None if reserved is None else unreserved_options(pod, reserved, coverage.enforced_limits, self.accounts)
-        )
-        if reserved is None or demand is None:
-            self.lineup.drop(pod.metadata.uid)
-            return
-        ask = replace(self.admission.ask_for(pod, coverage, demand), reserved=reserved)
-        waiter = self.admission.waiter(ask, 0, pod.metadata.created)
-        self.lineup.enter(replace(waiter, likeness=(waiter.likeness, waiter.id), holds_others_back=False, server=None))
-
-    def _failed_lately(self, uid: str, now: float) -> WaitReason | None:
-        if uid in self._failures and self._alarms.passed(self._failures[uid][0], uid, now):
-            del self._failures[uid]
-        return self._failures[uid][1] if uid in self._failures else None
-
-    def _forget(self, uid: str, now: float) -> None:
-        for name in (uid, RESIZE_PREFIX + uid):
-            self.lineup.drop(name)
-            self.lineup.leave(name)
-        self.queue.explained[uid] = None
-        if (account := self.accounts.open.get(uid)) and uid not in self._reclaim.evicted:
-            self._keep_room(account, now)
-        self._reclaim.forget(uid, now)
-        self._billing.end_pod(uid, now)
-        self._gangs.record(uid, None)
-        self._upkeep.forget(uid)
-        self.resizes.forget(uid)
-        self.accounts.close(uid)
-        self.census.record(uid, UNCOVERED)
-        self._unbound.discard(uid)
-        self._waiting_with.set_keys(uid, ())
-        for store in (self.accounts.assumed, self.accounts.grants, self._failures):
-            store.pop(uid, None)
-
-    def _keep_room(self, account: Account, now: float) -> None:
-        config, server, coverage = self.state.config, workload_key(account.pod), account.coverage
-        if server and config.replacement_seconds:
-            held = add_costs(map(self.ledger.held, self.accounts.holders_freed_by([account])))
-            costs = {
-                limit: held[limit]
-                for limit in (*coverage.enforced_limits, *coverage.enforced_compute_limits)
-                if limit in held
-            }
-            if costs:
-                priority = effective_priority(account.pod, config)
-                self.queue.keep(
-                    ReplacementHold(server, priority, costs, now + config.replacement_seconds, coverage.team)
+    def _work_off_the_queue(self, now: float) -> Generator[None, None, set[Limit]]:
+        """Try each entry that is awake, in order. Returns the limits that changed in this pass."""
+        parts, changed = self._parts, set[Limit]()
+        while True:
+            limits, parts.changes.limits = parts.changes.limits, {}
+            changed.update(limits)
+            if (entry := parts.queue.next_to_try(limits)) is None:
+                return changed
+            try:
+                decided = yield from self._try(entry, now)
+            except Exception as error:  # One strange pod must not stop every other.
+                parts.changes.faults[entry.name], decided = error, True
+                parts.waiting.set_aside(
+                    entry.id, WaitReason(Reason.CHARGE_UNKNOWN, f"gpuquota cannot fit this: {error!r}")
                 )
+            if decided:
+                yield from self._sync.run(now, leading=self._leading)
+            yield
+
+    def _try(self, entry: QueueEntry, now: float) -> Generator[None, None, bool]:
+        """Start an entry, evict for it, or put it to sleep. Returns whether anything was decided."""
+        parts, queue, group = self._parts, self._parts.queue, entry.alike.group
+        room = queue.room_for(entry)
+        if choices := queue.choices(entry, room):
+            if not self._leading:
+                queue.hold_for_release(entry, room)
+                return False
+            yield from self._start(entry, choices, now)
+            return True
+
+        shortfalls = list(queue.rooms.shortfalls(entry)) if parts.sharing.may_evict(group) else []
+        queue.sleep(entry, room, now, queue.awaited(entry, shortfalls))
+        if not (self._leading and shortfalls and all(each.lacks for each in shortfalls)):
+            return False
+        gang = parts.store.gang_of(entry.requests[0].pod)
+        return self._evict_for(entry, (yield from parts.preemption.choose(group, gang, shortfalls)))
+
+    def _start(self, entry: QueueEntry, choices: list[Choice], now: float) -> Iterator[None]:
+        parts = self._parts
+        if isinstance(entry.id, ResizeId):
+            parts.resizes.grant(entry.requests[0], now)
+        else:
+            mark, releases = release_mark(entry), []
+            for request, choice in zip(entry.requests, choices, strict=True):
+                releases.append(parts.admission.release(request, choice, mark))
+                yield
+            if not self._leading:
+                return
+            for release in releases:
+                parts.pending.assume_release(release.pod.metadata.uid, release.reservation, mark)
+            self._decisions += releases
+        parts.waiting.start(entry)
+
+    def _evict_for(self, entry: QueueEntry, victims: list[Victim]) -> bool:
+        if not victims or not self._leading:
+            return False
+        grounds, team = max(victim.grounds for victim in victims), entry.alike.group.team
+        cause = "has a higher priority"
+        if grounds is Grounds.RECLAIMED and team:
+            cause = f"is within the guarantee of GPUQuota {team.key}"
+        pods = [pod for victim in victims for pod in victim.pods]
+        message = f"Evicted to make room for {entry.name}, which {cause}."
+        eviction = self._parts.evictions.start(pods, grounds.value, message, entry.requests[0].pod)
+        self._decisions += filter(None, [eviction])
+        return eviction is not None

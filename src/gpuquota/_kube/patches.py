@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from gpuquota._api.core import NodeSelectorTerm, Pod, Taint, Toleration
 from gpuquota._api.meta import Json, Requirement
-from gpuquota._api.names import GATE, GUARDED_ANNOTATIONS
+from gpuquota._api.names import ARRIVAL, GATE, GUARDED_ANNOTATIONS
 from gpuquota._charges.steering import Pin
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -30,6 +30,16 @@ def _append(path: Sequence[str | int], existing: Sequence[object], items: Sequen
 
 def add_gate(pod: Pod) -> Iterator[Json]:
     return _append(["spec", "schedulingGates"], pod.spec.scheduling_gates, [] if pod.gated else [{"name": GATE}])
+
+
+def arrival_at(now: float) -> dict[str, str]:
+    return {ARRIVAL: str(int(now * 10**6))}
+
+
+def note_arrival(pod: Pod, now: float) -> Json:
+    if pod.metadata.annotations:
+        return operation("add", ["metadata", "annotations", ARRIVAL], arrival_at(now)[ARRIVAL])
+    return operation("add", ["metadata", "annotations"], arrival_at(now))
 
 
 def lift_gate(pod: Pod) -> Iterator[Json]:

@@ -83,9 +83,11 @@ class WorkQueue:
             try:
                 await self._handle(key)
                 self._failures.pop(key, None)
-            except KubeError as error:
+            except Exception as error:  # One strange object must not stop the writes to all others.
                 failures = self._failures[key] = self._failures.get(key, 0) + 1
-                if not (isinstance(error, ApiError) and error.code == 409):
+                if not isinstance(error, KubeError):
+                    _log.error("cannot handle an object; this is a bug", work=self._name, key=key, exc_info=error)
+                elif not (isinstance(error, ApiError) and error.code == 409):
                     _log.warning("will try again", work=self._name, key=key, error=str(error))
                 self.add(key, min(0.05 * 2 ** min(failures, 10), 10))
             finally:

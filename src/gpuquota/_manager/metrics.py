@@ -1,14 +1,13 @@
 """Prometheus metrics. Figures about quotas are read from the engine at each scrape."""
 
 import asyncio
-import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from gpuquota._engine.engine import Engine
+from gpuquota._engine import Reader
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -68,7 +67,9 @@ class Metrics:
         )
         self.evictions = Counter("gpuquota_evictions", "Pods evicted.", ["reason"], registry=registry)
         self.drift = Counter("gpuquota_recount_drift", "Charges that a recount had to correct.", registry=registry)
-        self.faults = Counter("gpuquota_engine_faults", "Pods whose charge raised an error.", registry=registry)
+        self.faults = Counter(
+            "gpuquota_engine_faults", "Objects that raised an error in the engine.", registry=registry
+        )
         self.pruned = Gauge(
             "gpuquota_quotas_with_lost_fields", "Quotas enforced with fields that the CRD dropped.", registry=registry
         )
@@ -80,6 +81,9 @@ class Metrics:
         self.crd_missing = Gauge(
             "gpuquota_crd_missing", "1 while the cluster does not serve this kind of ours.", ["kind"], registry=registry
         )
+        self.clock_offset = Gauge(
+            "gpuquota_clock_offset_seconds", "How far the system's clock is ahead of the manager's.", registry=registry
+        )
         self.leader = Gauge("gpuquota_leader", "1 on the replica that decides.", registry=registry)
         self.paused = Gauge("gpuquota_paused", "1 while gating is paused.", registry=registry)
         self.certificate_expiry = Gauge(
@@ -87,16 +91,16 @@ class Metrics:
         )
         self.unreadable = Gauge("gpuquota_unreadable_objects", "Objects that could not be decoded.", registry=registry)
 
-    async def render(self, engine: Engine | None) -> bytes:
-        """Only the leader passes its engine, so that a sum over replicas counts each quota once."""
-        snapshot = _Snapshot([*_quota_series(engine), *_budget_series(engine)] if engine else [])
+    async def render(self, reader: Reader | None) -> bytes:
+        """Only the leader passes a reader, so that a sum over replicas counts each quota once."""
+        snapshot = _Snapshot([*_quota_series(reader), *_budget_series(reader)] if reader else [])
         # Thousands of series take long enough to stall the webhooks.
         return await asyncio.to_thread(lambda: generate_latest(self._registry) + generate_latest(snapshot))
 
 
-def _quota_series(engine: Engine) -> Iterator[_Series]:
+def _quota_series(reader: Reader) -> Iterator[_Series]:
     labels = ("gpuquota", "namespace")
-    quotas = [((each.source.metadata.name, each.source.metadata.namespace), each) for each in engine.state.quotas]
+    quotas = [((each.source.metadata.name, each.source.metadata.namespace), each) for each in reader.cluster.quotas]
     for name, text, values in (
         ("llmkube_gpuquota_used_gpu_count", "GPUs held or reserved.", (q.gpus.used for _, q in quotas)),
         ("llmkube_gpuquota_gpu_count_limit", "The cap on GPUs.", (q.spec.gpu_count for _, q in quotas)),
@@ -111,23 +115,21 @@ def _quota_series(engine: Engine) -> Iterator[_Series]:
             "Refused creations, plus pods that had to wait.",
             (q.source.status.admission_denials or 0 for _, q in quotas),
         ),
-        ("gpuquota_waiting_pods", "Covered pods that wait.", (engine.census.waiting(q.key) for _, q in quotas)),
+        ("gpuquota_waiting_pods", "Covered pods that wait.", (reader.waiting_pods(q) for _, q in quotas)),
         (
             "gpuquota_unhealthy_gpu_count",
             "Held GPUs that are unhealthy.",
-            (len(engine.census.unhealthy(q.key)) for _, q in quotas),
+            (reader.unhealthy_gpus(q) for _, q in quotas),
         ),
     ):
         yield _Series(name, text, labels, [(key, float(value)) for (key, _), value in zip(quotas, values, strict=True)])
 
 
-def _budget_series(engine: Engine) -> Iterator[_Series]:
+def _budget_series(reader: Reader) -> Iterator[_Series]:
+    budgets = reader.cluster.budgets.values()
     meters = {
-        (each.budget.metadata.name, each.budget.metadata.namespace): each for each in engine.budgets.meters.values()
+        (each.metadata.name, each.metadata.namespace): meter for each in budgets if (meter := reader.meter(each.key))
     }
-    engine.settle(now := time.time())
-    for meter in meters.values():
-        meter.advance(now)
     for name, text, field in (
         ("gpuquota_budget_spent_usd", "Spend in this period.", "spent"),
         ("gpuquota_budget_limit_usd", "The limit on spend in a period.", "limit"),

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import socket
-import time
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -17,7 +16,7 @@ from gpuquota._api.core import ConfigMap
 from gpuquota._api.errors import UserError
 from gpuquota._api.names import GROUP, NAME, NAMESPACE, PAUSE
 from gpuquota._cluster.feed import Feed
-from gpuquota._engine.engine import Engine
+from gpuquota._engine import Engine
 from gpuquota._install.admission import Webhooks
 from gpuquota._install.objects import WEBHOOK_PORT, WEBHOOK_URL_KEY
 from gpuquota._kube.addresses import Address, parse_webhook_url
@@ -26,6 +25,8 @@ from gpuquota._kube.informer import Informer
 from gpuquota._kube.lease import Elector
 from gpuquota._kube.resources import CONFIG_MAPS
 from gpuquota._kube.work import forever, race
+from gpuquota._manager.clock import Clock
+from gpuquota._manager.driver import Driver
 from gpuquota._manager.leader.registration import DeposedError, probe
 from gpuquota._manager.leader.term import Replica, Term
 from gpuquota._manager.metrics import CONTENT_TYPE, Metrics
@@ -90,15 +91,15 @@ class _Manager:
     ) -> None:
         self._client, self._config, self._url = client, config, url
         self._certificate, self._address = certificate, address
-        self._engine = Engine(config)
-        self._feed = Feed(client, self._engine)
-        self._metrics = Metrics()
+        engine, self._clock, self._metrics = Engine(config), Clock(), Metrics()
+        self._feed = Feed(client, engine)
+        self._driver = Driver(engine, self._feed, self._clock, self._metrics)
         # No two processes can listen on one address, so a restarted one need not wait out its own Lease.
         identity = f"{socket.gethostname()}_{address if address.port else uuid.uuid4()}"
         self._replica = Replica(
             client,
             user,
-            self._engine,
+            self._driver,
             self._feed,
             Elector(client, NAMESPACE, NAME, identity),
             Denials(client),
@@ -127,17 +128,18 @@ class _Manager:
             await race(self._feed.run(), self._pause.run(), self._certificate.run(), self._work())
 
     async def _work(self) -> None:
-        replica = self._replica
         await self._feed.synced()
         await self._pause.synced()
-        self._engine.observe(time.time())
+        await race(self._driver.run(), self._serve_and_campaign())
+
+    async def _serve_and_campaign(self) -> None:
+        replica = self._replica
+        await self._driver.settled()
         gc.freeze()
         async with _serve(self._webhook_app(), self._address, self._certificate.context):
             _log.info("serving webhooks", address=str(self._address))
             try:
-                await race(
-                    self._drive(), self._campaign(), self._become_ready(), replica.denials.run(), replica.recorder.run()
-                )
+                await race(self._campaign(), self._become_ready(), replica.denials.run(), replica.recorder.run())
             finally:
                 self._ready = False
                 with suppress(KubeError, TimeoutError):
@@ -148,27 +150,14 @@ class _Manager:
                         await replica.denials.flush()
 
     def _webhooks(self) -> Webhooks:
-        state = self._engine.state
+        cluster = self._driver.read().cluster
         return Webhooks(
-            self._config, self._url, self._certificate.authority, state.inventory.resource_names, state.quotas.with_hard
+            self._config,
+            self._url,
+            self._certificate.authority,
+            cluster.inventory.resource_names,
+            cluster.quotas.with_hard,
         )
-
-    async def _drive(self) -> None:
-        loop, changed = asyncio.get_running_loop(), self._feed.changed
-        while True:
-            changed.clear()
-            if self._term and self._term.deciding:
-                self._term.step()
-            else:
-                self._engine.observe(time.time())
-            while self._engine.faults:
-                uid, fault = self._engine.faults.popitem()
-                self._metrics.faults.inc()
-                _log.error("cannot work out a pod's charge; this is a bug", uid=uid, exc_info=fault)
-            # The tick notices what no watch reports, such as a new CA.
-            alarm = loop.call_later(min((self._engine.deadline or float("inf")) - time.time(), 1), changed.set)
-            await changed.wait()
-            alarm.cancel()
 
     async def _campaign(self) -> None:
         elector = self._replica.elector
@@ -215,10 +204,8 @@ class _Manager:
     def _webhook_app(self) -> web.Application:
         app = web.Application(client_max_size=MAX_REVIEW_BYTES)
         replica = self._replica
-        resizes = ResizeWebhooks(
-            self._client, replica.user, self._engine, self._feed, replica.denials, replica.recorder
-        )
-        reviewers = PodWebhooks(self._engine, self._feed, replica.denials).by_name()
+        resizes = ResizeWebhooks(self._client, replica.user, self._driver, replica.denials, replica.recorder)
+        reviewers = PodWebhooks(self._driver, self._feed, replica.denials).by_name()
         for name, reviewer in (reviewers | {"resize": resizes.resize, "growth": resizes.growth}).items():
             app.router.add_post(f"/{name}", review_handler(name, reviewer, self._metrics))
         return app
@@ -240,13 +227,14 @@ class _Manager:
             self._metrics.leader.set(leading)
             self._metrics.webhooks_failing.set(bool(self._term and self._term.webhooks_failing))
             self._metrics.pruned.set(len(self._feed.pruned.restored))
+            self._metrics.clock_offset.set(self._clock.offset)
             self._metrics.paused.set(self._paused.is_set())
             self._metrics.certificate_expiry.set(self._certificate.expires)
             self._metrics.unreadable.set(sum(len(each.undecodable) for each in self._feed.informers.values()))
             for informer in self._feed.informers.values():
                 if informer.resource.group == GROUP:
                     self._metrics.crd_missing.labels(informer.resource.kind).set(informer.missing)
-            body = await self._metrics.render(self._engine if leading else None)
+            body = await self._metrics.render(self._driver.read() if leading else None)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
         app = web.Application()

@@ -15,7 +15,7 @@ from gpuquota._api.core import Pod
 from gpuquota._api.errors import UserError
 from gpuquota._api.meta import Object
 from gpuquota._api.quota import GPUQuota
-from gpuquota._engine.budgets.periods import zone_of
+from gpuquota._engine import zone_of
 from gpuquota._kube.kinds import ENGINE_KINDS
 from gpuquota._kube.resources import DEPLOYMENTS, Resource
 from gpuquota._manifests.convert import FieldPath, convert, mistake, read_file, read_stream, suggestion

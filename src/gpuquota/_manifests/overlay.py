@@ -10,7 +10,7 @@ from gpuquota._api.core import Namespace, Pod, PodSpec
 from gpuquota._api.errors import UserError
 from gpuquota._api.meta import Object, ObjectMeta, OwnerReference
 from gpuquota._api.quantity import parse
-from gpuquota._views.workloads import PodTemplate, Workload, owner_of
+from gpuquota._views.workloads import PodTemplate, Workload
 
 _MAX_NEW_PODS = 20_000
 _Key = tuple[str, str]
@@ -38,7 +38,7 @@ class Overlay:
         self._pods_of: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
         for pod in self.existing.values():
             if isinstance(pod, Pod) and not (pod.finished or pod.metadata.deletion_timestamp):
-                self._pods_of[pod.metadata.namespace, *owner_of(pod)].append(pod)
+                self._pods_of[pod.metadata.namespace, *pod.workload].append(pod)
         for item in wanted.values():
             if isinstance(item, Workload):
                 # A Deployment's ReplicaSet is only its means.

@@ -6,7 +6,7 @@ from fractions import Fraction
 from gpuquota._api.budget import BudgetSpec, decimal_text, exact
 from gpuquota._api.meta import ObjectMeta
 from gpuquota._charges.charge import Charge, ChargeRange
-from gpuquota._engine.budgets.meter import Meter, hourly
+from gpuquota._engine import Meter, hourly
 from gpuquota._views.shapes import BudgetView, Usage
 
 

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from gpuquota._api.config import Config
 from gpuquota._devices.cards import is_model
 from gpuquota._devices.plugins import HAMI_RESOURCES, is_gpu_resource
-from gpuquota._engine.model.quotas import Quota, covers
-from gpuquota._views.explain import cards_held
+from gpuquota._engine import Quota, covers, guarantee_of
 from gpuquota._views.fleet import fleet
 from gpuquota._views.shapes import DeviceGroup, Finding, counted, some
 from gpuquota._views.snapshot import FITS, Snapshot
@@ -28,7 +27,7 @@ def looks_like_uncounted_gpu(resource: str, config: Config) -> bool:
 
 
 def findings(snapshot: Snapshot) -> Iterator[Finding]:
-    groups, quotas = fleet(snapshot), sorted(snapshot.engine.state.quotas, key=lambda each: each.key)
+    groups, quotas = fleet(snapshot), sorted(snapshot.reader.cluster.quotas, key=lambda each: each.key)
     total = sum(each.total for each in groups)
     yield from list(_hardware(snapshot, groups)) or [
         Finding("devices", "ok", f"{counted(total, 'GPU')} found, all of known model and size.")
@@ -37,7 +36,7 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
         Finding("quotas", "ok", f"{counted(len(quotas), 'GPUQuota')}, with nothing amiss.")
     ]
     promised = _guaranteed(snapshot)
-    if groups and promised > total and not snapshot.engine.state.fleet.pools:
+    if groups and promised > total and not snapshot.reader.cluster.fleet.pools:
         message = f"Quotas guarantee {promised} GPUs in all, and the cluster has {total}."
         yield Finding("quotas", "warning", message, "Lower some guaranteedGPUCount, or add GPUs.")
     overdue = [
@@ -53,14 +52,15 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
 def _guaranteed(snapshot: Snapshot) -> int:
     """At least this much: a selector may overlap other scopes, so only separate namespaces are added up."""
     by_namespace: dict[str | None, int] = defaultdict(int)
-    for spec in (each.spec for each in snapshot.engine.state.quotas.teams):
-        by_namespace[spec.namespace_ref] = max(by_namespace[spec.namespace_ref], spec.guaranteed_gpu_count or 0)
+    for quota in snapshot.reader.cluster.quotas:
+        name = quota.spec.namespace_ref
+        by_namespace[name] = max(by_namespace[name], guarantee_of(quota) or 0)
     return max(by_namespace.pop(None, 0), sum(by_namespace.values()))
 
 
 def _hardware(snapshot: Snapshot, groups: list[DeviceGroup]) -> Iterator[Finding]:
-    state = snapshot.engine.state
-    if not groups and not state.fleet.pools:
+    cluster = snapshot.reader.cluster
+    if not groups and not cluster.fleet.pools:
         fix = "Install the vendor's device plugin or DRA driver. For pools scaled to zero, set nodePools in the config."
         yield Finding("devices", "warning", "No node offers a GPU.", fix)
     for group in groups:
@@ -83,39 +83,39 @@ def _hardware(snapshot: Snapshot, groups: list[DeviceGroup]) -> Iterator[Finding
     uncounted: dict[str, list[str]] = defaultdict(list)
     for name, node in snapshot.nodes.items():
         for resource in node.status.capacity:
-            if looks_like_uncounted_gpu(resource, state.config):
+            if looks_like_uncounted_gpu(resource, cluster.config):
                 uncounted[resource].append(name)
     for resource, nodes in sorted(uncounted.items()):
         message = f"Resource {resource} on {some(nodes)} looks like a GPU, and no quota counts it."
         yield Finding("devices", "warning", message, f"Add this to the config: resources: [{{name: {resource}}}]")
-    for driver in sorted({driver for driver, _ in state.inventory.pools} - state.inventory.gpu_drivers):
+    for driver in sorted({driver for driver, _ in cluster.inventory.pools} - cluster.inventory.gpu_drivers):
         if _GPU_LIKE.search(driver):
             message = f"DRA driver {driver} looks like it offers GPUs, and no quota counts them."
             yield Finding("devices", "warning", message, f"Add this to the config: drivers: [{{name: {driver}}}]")
 
 
 def _quota(snapshot: Snapshot, quota: Quota, groups: list[DeviceGroup]) -> Iterator[Finding]:
-    state, spec = snapshot.engine.state, quota.spec
+    cluster, spec = snapshot.reader.cluster, quota.spec
 
     def warning(message: str, fix: str) -> Finding:
         return Finding("quotas", "warning", f"GPUQuota {quota.key} {message}", fix)
 
-    namespaces = [name for name, labels in state.namespaces.items() if covers(spec, name, labels, labels)]
-    if spec.namespace_ref in state.config.exempt:
+    namespaces = [name for name, labels in cluster.namespaces.items() if covers(spec, name, labels, labels)]
+    if spec.namespace_ref in cluster.config.exempt:
         fix = f"Take {spec.namespace_ref} out of exemptNamespaces in the config, or delete the quota."
         yield warning("covers an exempt namespace, and so binds nothing.", fix)
     elif spec.selector is None and not namespaces:
         yield warning(f"matches nothing: there is no namespace {spec.namespace_ref}.", "Correct its namespaceRef.")
     elif spec.selector and spec.selector_target == "Namespaces" and not namespaces:
         yield warning("matches no namespace.", "Correct its selector, or label the namespaces.")
-    elif spec.selector and spec.selector_target == "Pods" and not quota.members:
+    elif spec.selector and spec.selector_target == "Pods" and not snapshot.reader.members(quota):
         fix = "Correct its selector, or label the pods."
         if namespaces:
             fix = f"Its selector matches namespace {min(namespaces)}: set selectorTarget: Namespaces."
         yield warning("matches no pod.", fix)
 
     total = sum(each.total for each in groups)
-    if groups and not state.fleet.pools:
+    if groups and not cluster.fleet.pools:
         if spec.gpu_count > total:
             fix = "Lower gpuCount. If an autoscaler adds nodes, set nodePools in the config."
             yield warning(f"promises {spec.gpu_count} GPUs, and the cluster has {total}.", fix)
@@ -127,17 +127,17 @@ def _quota(snapshot: Snapshot, quota: Quota, groups: list[DeviceGroup]) -> Itera
                 yield warning(f"{verb} model {cap.model}, and the cluster has {have}.", fix)
 
     if spec.counting == "Devices":
-        accounts = snapshot.engine.accounts.open
+        accounts = snapshot.reader.accounts
         sliced = sorted(
             accounts[uid].pod.key
-            for uid in quota.members & accounts.keys()
-            for part in flatten(cards_held(snapshot.engine, accounts[uid]).values())
+            for uid in snapshot.reader.members(quota) & accounts.keys()
+            for part in flatten(snapshot.reader.devices_held(accounts[uid]).values())
             if any(use.cards and use.devices and use.cards < use.devices for charge in part for use in charge.gpus)
         )
         if sliced:
             fix = "To count each by its share of the card, set counting: Fractions."
             yield warning(f"counts slices as whole GPUs, for {some(sliced)}.", fix)
-    if quota.budget_key and quota.budget_key not in state.budgets:
+    if quota.budget_key and quota.budget_key not in cluster.budgets:
         yield warning(
             f"names CostBudget {quota.budget_key}, which does not exist.", "Create it, or remove costBudgetRef."
         )

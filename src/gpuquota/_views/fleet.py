@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from gpuquota._api.core import Taint
 from gpuquota._api.quantity import format_bytes, whole
 from gpuquota._devices.cards import Unit
-from gpuquota._engine.status import unhealthy_gpus
+from gpuquota._engine import unhealthy_gpus
 from gpuquota._views.shapes import DeviceGroup, Holding
 from gpuquota._views.snapshot import Snapshot
 
@@ -33,8 +33,8 @@ _Tallies = defaultdict[tuple[Unit, str], _Tally]
 
 def fleet(snapshot: Snapshot) -> list[DeviceGroup]:
     tallies: _Tallies = defaultdict(_Tally)
-    state = snapshot.engine.state
-    sick = {name for each in snapshot.engine.accounts.open.values() for name in unhealthy_gpus(each.pod, state)}
+    cluster = snapshot.reader.cluster
+    sick = {name for each in snapshot.reader.accounts.values() for name in unhealthy_gpus(each.pod, cluster)}
     _count_plugins(snapshot, sick, tallies)
     _count_drivers(snapshot, sick, tallies)
     groups = [
@@ -61,36 +61,38 @@ def _size(unit: Unit) -> str:
 
 
 def _count_plugins(snapshot: Snapshot, sick: set[str], tallies: _Tallies) -> None:
-    state, accounts = snapshot.engine.state, snapshot.engine.accounts.open
+    cluster, accounts = snapshot.reader.cluster, snapshot.reader.accounts
     reported = Counter(name.partition("/")[0] for name in sick)
-    for name, host in state.fleet.hosts.items():
+    for name, host in cluster.fleet.hosts.items():
         node = snapshot.nodes[name]
         for offer in host.offers:
             tally = tallies[offer.reading.unit, offer.resource]
             tally.add(offer.count, name, node.spec.taints)
             usable = whole(node.status.allocatable.get(offer.resource, offer.count)) if node.ready else 0
             tally.unhealthy += min(max(offer.count - usable, reported.pop(name, 0)), offer.count)
-            for pod in (accounts[uid].pod for uid in state.pods_on_node[name] if uid in accounts):
-                if count := state.estimator.resources(pod.spec).get(offer.resource):
+            for pod in (accounts[uid].pod for uid in cluster.pods_on_node[name] if uid in accounts):
+                if count := cluster.estimator.resources(pod.spec).get(offer.resource):
                     tally.held += count
                     tally.holders[pod.key] += count
 
 
 def _count_drivers(snapshot: Snapshot, sick: set[str], tallies: _Tallies) -> None:
-    state = snapshot.engine.state
+    cluster = snapshot.reader.cluster
     users: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for claim in state.claims.values():
+    for claim in cluster.claims.values():
         names = [f"{claim.metadata.namespace}/{each.name}" for each in claim.status.reserved_for]
         for result in claim.status.allocation.devices.results if claim.status.allocation else ():
             if not result.admin_access:
                 users[result.driver, result.pool, result.device] += names or [f"{claim.key} (claim)"]
-    for pool in state.inventory.pools.values():
+    for pool in cluster.inventory.pools.values():
         node_of = {each.published.name: node for node, devices in pool.on_node.items() for each in devices}
         for name, device in pool.devices.items():
             if device.unit is None:
                 continue
             tally, node = tallies[device.unit, device.driver], snapshot.nodes.get(node_of.get(name, ""))
-            tally.add(1, node_of.get(name, ""), [*state.inventory.taints(device), *(node.spec.taints if node else ())])
+            tally.add(
+                1, node_of.get(name, ""), [*cluster.inventory.taints(device), *(node.spec.taints if node else ())]
+            )
             tally.unhealthy += f"{device.driver}/{device.pool}/{name}" in sick or bool(node and not node.ready)
             holders = users.get((device.driver, device.pool, name), [])
             tally.held += bool(holders)

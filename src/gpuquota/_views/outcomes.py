@@ -15,20 +15,17 @@ from gpuquota._charges.arithmetic import pod_compute
 from gpuquota._charges.charge import Charge, ChargeRange, exactly
 from gpuquota._charges.demand import MissingError
 from gpuquota._charges.plugin_charge import extended_resources
-from gpuquota._engine.decisions import Eviction, Release
-from gpuquota._engine.engine import Decision, Engine
-from gpuquota._engine.fitting.fit import widest
-from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine import Decision, Eviction, Quota, Reader, Release, widest
 from gpuquota._views.costs import dollars, most_per_hour
-from gpuquota._views.explain import cards_held
 from gpuquota._views.findings import looks_like_uncounted_gpu
 from gpuquota._views.shapes import Outcome, Plan, Planned
 from gpuquota._views.snapshot import quota_view
 from gpuquota._views.wording import brief_text, flatten
-from gpuquota._views.workloads import owner_of
 
 
 class _Fate(NamedTuple):
+    """What becomes of one pod."""
+
     outcome: Outcome
     # By claim, and under the pod's uid what it holds by itself. None if that is unknown.
     bounds: dict[str, ChargeRange] | None
@@ -37,16 +34,12 @@ class _Fate(NamedTuple):
 
 
 class Outcomes:
-    def __init__(self, engine: Engine, now: float) -> None:
-        self._engine, self._now = engine, now
+    """Gathers the decisions of a rehearsal."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
         self._releases: dict[str, Release] = {}
         self._ended: dict[str, tuple[Pod, _Fate]] = {}
-
-    def reaches_webhook(self, pod: Pod) -> bool:
-        engine, state = self._engine, self._engine.state
-        return pod.metadata.namespace not in state.config.exempt and (
-            state.wants_devices(pod) or engine.is_in_gang(pod) or bool(state.concerned(pod).quotas)
-        )
 
     def record(self, decision: Decision) -> None:
         if isinstance(decision, Release) and decision.pod.gated:
@@ -63,37 +56,37 @@ class Outcomes:
 
     def plan(self, subjects: Sequence[Object], skipped: dict[str, int], notes: Sequence[str]) -> Plan:
         """Covers the subjects, the quotas over them, and other pods that they would affect."""
-        state = self._engine.state
-        quotas = {state.quotas.by_key[each.key] for each in subjects if isinstance(each, GPUQuota)}
+        cluster = self._reader.cluster
+        quotas = {cluster.quotas.by_key[each.key] for each in subjects if isinstance(each, GPUQuota)}
         quotas.update(
-            q for each in subjects if isinstance(each, CostBudget) for q in state.quotas.naming_budget[each.key]
+            q for each in subjects if isinstance(each, CostBudget) for q in cluster.quotas.naming_budget[each.key]
         )
         pods = {each.metadata.uid: each for each in subjects if isinstance(each, Pod)}
-        for uid, pod in state.pods.items():
-            if uid in self._releases or (pod.gated and not quotas.isdisjoint(state.concerned(pod).quotas)):
+        for uid, pod in cluster.pods.items():
+            if uid in self._releases or (pod.gated and not quotas.isdisjoint(cluster.applicable_quotas(pod).quotas)):
                 pods.setdefault(uid, pod)
         pods |= {uid: pod for uid, (pod, _) in self._ended.items()}
 
         alike: dict[Planned, list[str]] = defaultdict(list)
         costs: dict[Outcome, dict[str, Fraction]] = defaultdict(dict)
         unpriced = False
-        for pod in (state.pods.get(uid, pod) for uid, pod in pods.items()):
+        for pod in (cluster.pods.get(uid, pod) for uid, pod in pods.items()):
             if fate := self._fate(pod):
                 charge = "unknown" if fate.bounds is None else brief_text(flatten(fate.bounds.values()))
                 prices = self._prices(pod, fate.bounds)
-                unpriced |= prices is None and charge != "no GPU" and state.coverage(pod.metadata).has_budget
+                unpriced |= prices is None and charge != "no GPU" and cluster.coverage(pod.metadata).has_budget
                 costs[fate.outcome] |= prices or {}
-                kind, name = owner_of(pod)
+                kind, name = pod.workload
                 row = pod.metadata.namespace, f"{kind.lower()}/{name}", fate.outcome
                 alike[Planned(*row, (), charge, _total(prices or {}), fate.reason, fate.message)].append(
                     pod.metadata.name
                 )
-                quotas.update(state.concerned(pod).quotas)
+                quotas.update(cluster.applicable_quotas(pod).quotas)
         running = costs["Start"] | costs["Running"]
         shown = sorted(quotas, key=lambda each: each.key)
         return Plan(
             tuple(replace(row, pods=tuple(names)) for row, names in alike.items()),
-            tuple(quota_view(self._engine, each, self._now) for each in shown),
+            tuple(quota_view(self._reader, each) for each in shown),
             _total(running),
             _total({key: cost for key, cost in costs["Wait"].items() if key not in running}),
             skipped,
@@ -106,36 +99,36 @@ class Outcomes:
 
     def _fate(self, pod: Pod) -> _Fate | None:
         """None for a pod that had ended already."""
-        engine, uid = self._engine, pod.metadata.uid
+        reader, uid = self._reader, pod.metadata.uid
         if uid in self._ended:
             return self._ended[uid][1]
-        if uid in engine.accounts.open:
+        if uid in reader.accounts:
             release = self._releases.get(uid)
             if release and release.audit:
                 message = f"Let through by a quota in Audit: {release.audit.message}"
                 return _Fate("Start", self._bounds(pod), "QuotaAudit", message)
             return _Fate("Start" if release or not pod.status.phase else "Running", self._bounds(pod))
-        verdict = engine.verdict(uid)
+        verdict = reader.wait_reason(uid)
         return _Fate("Wait", self._bounds(pod), verdict.reason.value, verdict.message) if verdict else None
 
     def _bounds(self, pod: Pod) -> dict[str, ChargeRange] | None:
         """What a pod holds, or else the most that it could be given."""
-        engine, uid = self._engine, pod.metadata.uid
-        if not engine.state.wants_devices(pod):
+        reader, uid = self._reader, pod.metadata.uid
+        if not reader.cluster.wants_devices(pod):
             return {}
-        if (account := engine.accounts.open.get(uid)) and any((held := cards_held(engine, account)).values()):
+        if (account := reader.accounts.get(uid)) and any((held := reader.devices_held(account)).values()):
             return held
         try:
-            wanted = widest(engine.accounts.demand(pod, templates=True))
+            wanted = widest(reader.demand(pod))
         except MissingError:
             return None
-        claims = {each.name: engine.state.claim_key(pod, each) for each in pod.spec.resource_claims}
+        claims = {each.name: reader.cluster.claim_key(pod, each) for each in pod.spec.resource_claims}
         return {claims.get(entry) or f"{uid}/{entry}": bound for entry, bound in wanted.items()}
 
     def _prices(self, pod: Pod, bounds: dict[str, ChargeRange] | None) -> dict[str, Fraction] | None:
-        state = self._engine.state
-        keys = {quota.budget_key for quota in state.coverage(pod.metadata).quotas}
-        budgets = [state.budgets[key].spec for key in keys if key in state.budgets]
+        cluster = self._reader.cluster
+        keys = {quota.budget_key for quota in cluster.coverage(pod.metadata).quotas}
+        budgets = [cluster.budgets[key].spec for key in keys if key in cluster.budgets]
         if not (budgets and bounds and any(charge.gpus for part in flatten(bounds.values()) for charge in part)):
             return None
         bounds = bounds | {f"{pod.metadata.uid} compute": exactly(Charge(compute=pod_compute(pod)))}
@@ -143,15 +136,15 @@ class Outcomes:
         return prices if len(prices) == len(bounds) else None
 
     def _notes(self, pods: list[Pod], quotas: Iterable[Quota]) -> Iterator[str]:
-        state = self._engine.state
+        cluster = self._reader.cluster
         for quota in quotas:
-            if quota.spec.selector is None and quota.spec.namespace_ref not in state.namespaces:
+            if quota.spec.selector is None and quota.spec.namespace_ref not in cluster.namespaces:
                 yield f"GPUQuota {quota.key} covers namespace {quota.spec.namespace_ref!r}, and nothing here is in it."
         for pod in pods:
             for name in extended_resources(pod.spec):
-                if looks_like_uncounted_gpu(name, state.config) and not state.inventory.class_name_for(name):
+                if looks_like_uncounted_gpu(name, cluster.config) and not cluster.inventory.class_name_for(name):
                     yield f"No quota counts {name}. Check its spelling, or list it under resources in the config."
-        if not state.fleet.hosts and not state.fleet.pools and any(map(state.wants_devices, pods)):
+        if not cluster.fleet.hosts and not cluster.fleet.pools and any(map(cluster.wants_devices, pods)):
             yield "There are no nodes here, so only a pod's own selector tells its GPU. Add them, or use --live."
 
 

@@ -12,17 +12,12 @@ from gpuquota._api.meta import Object, timestamp
 from gpuquota._api.names import ADMITTED
 from gpuquota._api.quantity import Amount, parse, simplify
 from gpuquota._api.quota import QuotaSpec
-from gpuquota._engine.admission.resizes import RESIZE_PREFIX
-from gpuquota._engine.engine import Engine
-from gpuquota._engine.fitting.diagnosis import Reason
-from gpuquota._engine.model.limits import Limit
-from gpuquota._engine.model.quotas import Quota, covers, effective_priority
+from gpuquota._engine import Engine, Limit, PodId, Quota, Reader, ResizeId, covers, effective_priority
 from gpuquota._views.costs import budget_view
 from gpuquota._views.shapes import BudgetView, HeldResize, QuotaView, Usage, Waiting
 from gpuquota._views.wording import size_change
 
 FITS = "Fits"
-_NOT_FOR_ROOM = (Reason.NEVER_FITS, Reason.CHARGE_UNKNOWN)
 
 
 class Snapshot:
@@ -30,51 +25,56 @@ class Snapshot:
 
     def __init__(self, config: Config, objects: Iterable[Object], now: float, unseen: tuple[str, ...] = ()) -> None:
         self.now, self.unseen = now, unseen
-        self.engine = engine = Engine(config)
+        engine = Engine(config)
         self.nodes: dict[str, Node] = {}
         for item in objects:
             engine.store(item)
             if isinstance(item, Node):
                 self.nodes[item.key] = item
-        decisions = engine.decide(now)
-        self._gated = [pod for pod in engine.state.pods.values() if pod.gated]
-        names = (
-            *(pod.metadata.uid for pod in self._gated),
-            *(RESIZE_PREFIX + uid for uid in engine.state.resize_requests),
-        )
-        self._verdicts = {name: engine.verdict(name) for name in names}
-        if decisions or engine.accounts.grants:
-            # Back to what the objects show: only the manager's decisions count.
-            engine.take_over(now)
+        engine.lead()
+        while (wake_at := engine.step(now).wake_at) is not None and wake_at <= now:
+            pass
+        self.reader = reader = engine.read(now)
+        pods = reader.cluster.pods
+        self._gated = [pod for pod in pods.values() if pod.gated]
+        self._reasons = {pod.metadata.uid: reader.wait_reason(pod.metadata.uid) for pod in self._gated}
+        self._resize_reasons = {
+            uid: reader.resize_state(pods[uid]).wait for uid in reader.cluster.resize_requests if uid in pods
+        }
+        # Back to what the objects show: only the manager's decisions count.
+        engine.follow()
+        engine.step(now)
 
     def quotas(self, namespace: str | None = None) -> list[QuotaView]:
-        quotas = sorted(self.engine.state.quotas, key=lambda each: each.key)
+        quotas = sorted(self.reader.cluster.quotas, key=lambda each: each.key)
         return [self.quota(each) for each in quotas if namespace is None or self._concerns(each, namespace)]
 
     def quota(self, quota: Quota, limits: Sequence[Limit] = ()) -> QuotaView:
-        return quota_view(self.engine, quota, self.now, stored=bool(self.unseen), limits=limits)
+        return quota_view(self.reader, quota, stored=bool(self.unseen), limits=limits)
 
     def budgets(self, namespace: str | None = None) -> list[BudgetView]:
-        named = {each.budget_key for each in self.engine.state.quotas if namespace and self._concerns(each, namespace)}
+        named = {
+            each.budget_key for each in self.reader.cluster.quotas if namespace and self._concerns(each, namespace)
+        }
         return [
             budget_view(meter, self.now, stored=bool(self.unseen))
-            for key, meter in sorted(self.engine.budgets.meters.items())
-            if key in named or namespace in (None, meter.budget.metadata.namespace)
+            for key, budget in sorted(self.reader.cluster.budgets.items())
+            if (key in named or namespace in (None, budget.metadata.namespace)) and (meter := self.reader.meter(key))
         ]
 
     def resizes(self, namespace: str | None = None) -> list[HeldResize]:
-        state, held = self.engine.state, []
-        for uid, request in state.resize_requests.items():
-            pod, size, verdict = state.pods.get(uid), request.spec.size, self._verdicts[RESIZE_PREFIX + uid]
+        cluster, held = self.reader.cluster, []
+        for uid, request in cluster.resize_requests.items():
+            pod, size, wait = cluster.pods.get(uid), request.spec.size, self._resize_reasons.get(uid)
             if not (pod and size) or namespace not in (None, pod.metadata.namespace):
                 continue
             why = request.status.reason, request.status.message
-            if verdict and not self.unseen:
-                why = verdict.reason.value, verdict.message
+            if wait and not self.unseen:
+                why = wait.reason.value, wait.message
             elif request.status.phase != "Waiting":
                 continue
             names = pod.metadata.namespace, pod.metadata.name
-            place, priority = self._places.get(RESIZE_PREFIX + uid), effective_priority(pod, state.config)
+            place, priority = self._places.get(ResizeId(uid)), effective_priority(pod, cluster.config)
             held.append(HeldResize(place, *names, priority, request.spec.requested_at, *why, size_change(pod, size)))
         return sorted(held, key=lambda each: (each.position is None, each.position, each.since))
 
@@ -82,33 +82,26 @@ class Snapshot:
         return [each for each in self.waiting.values() if namespace in (None, each.namespace)]
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        """By a pod's uid, or a resize's name. None are known if pods that the caller cannot see may be ahead."""
-        queue = self.engine.queue
-        hopeless = {name for name in queue.waiters if (why := queue.verdict(name)) and why.reason in _NOT_FOR_ROOM}
-        waiting = () if self.unseen else (each for each in queue.waiters.values() if each.id not in hopeless)
-        waiters = sorted(waiting, key=lambda each: each.rank)
-        entries = (
-            [each.id] if each.id.startswith(RESIZE_PREFIX) else [a.pod.metadata.uid for a in each.asks if a.pod.gated]
-            for each in waiters
-        )
-        return {name: place for place, names in enumerate(filter(None, entries), 1) for name in names}
+    def _places(self) -> dict[PodId | ResizeId, int]:
+        """None are known if pods that the caller cannot see may be ahead."""
+        queue = [] if self.unseen else self.reader.queue()
+        return {each: place for place, members in enumerate(queue, 1) for each in members}
 
     @cached_property
     def waiting(self) -> dict[str, Waiting]:
         """By uid, in the order of the queue, and then those that hold no place in it."""
-        config, places = self.engine.state.config, self._places
+        config, places = self.reader.cluster.config, self._places
         pods = [pod for pod in self._gated if not (pod.finished or pod.metadata.deletion_timestamp)]
         pods.sort(
             key=lambda pod: (
-                places.get(pod.metadata.uid, len(places) + 1),
+                places.get(PodId(pod.metadata.uid), len(places) + 1),
                 -effective_priority(pod, config),
                 pod.metadata.created,
             )
         )
         return {
             pod.metadata.uid: Waiting(
-                places.get(pod.metadata.uid),
+                places.get(PodId(pod.metadata.uid)),
                 pod.metadata.namespace,
                 pod.metadata.name,
                 effective_priority(pod, config),
@@ -122,24 +115,22 @@ class Snapshot:
         if self.unseen:
             shown = pod.condition(ADMITTED)
             return (shown.reason, shown.message) if shown else ("Unexplained", "The manager has not looked at it yet.")
-        if verdict := self._verdicts[pod.metadata.uid]:
-            return verdict.reason.value, verdict.message
+        if wait := self._reasons[pod.metadata.uid]:
+            return wait.reason.value, wait.message
         return FITS, "It fits, and the manager should release it in seconds. If not, run gpuquota doctor."
 
     def _concerns(self, quota: Quota, namespace: str) -> bool:
-        state = self.engine.state
+        cluster = self.reader.cluster
         if quota.source.metadata.namespace == namespace:
             return True
         # A tenant can put any label on a pod, so such a quota is shown only once it covers one.
         if quota.spec.selector and quota.spec.selector_target == "Pods":
-            return not quota.members.isdisjoint(state.pods_in_namespace[namespace])
-        return covers(quota.spec, namespace, {}, state.namespaces.get(namespace, {}))
+            return not self.reader.members(quota).isdisjoint(cluster.pods_in_namespace[namespace])
+        return covers(quota.spec, namespace, {}, cluster.namespaces.get(namespace, {}))
 
 
-def quota_view(
-    engine: Engine, quota: Quota, now: float, *, stored: bool = False, limits: Sequence[Limit] = ()
-) -> QuotaView:
-    status = quota.source.status if stored else engine.status(quota.key)
+def quota_view(reader: Reader, quota: Quota, *, stored: bool = False, limits: Sequence[Limit] = ()) -> QuotaView:
+    status = quota.source.status if stored else reader.quota_status(quota)
     warnings = [each.message for each in status.conditions if (each.status == "True") != (each.type == "Ready")]
     if status.observed_generation != quota.source.metadata.generation:
         warnings.append("The manager has not counted this version of the quota yet.")
@@ -148,8 +139,8 @@ def quota_view(
         usage = [
             replace(u, text=f"{u.text}, {guaranteed} guaranteed") if u.limit == quota.gpus.name else u for u in usage
         ]
-    if meter := engine.budgets.meters.get(quota.budget_key):
-        usage.append(budget_view(meter, now, stored=stored).usage)
+    if meter := reader.meter(quota.budget_key):
+        usage.append(budget_view(meter, reader.now, stored=stored).usage)
     return QuotaView(
         quota.source.metadata.namespace,
         quota.source.metadata.name,

@@ -7,7 +7,7 @@ from gpuquota._api.dra import DeviceAsk
 from gpuquota._api.quantity import format_bytes, format_number
 from gpuquota._api.resize import PodSize, Sizes
 from gpuquota._charges.charge import Charge, ChargeRange, GpuUse
-from gpuquota._engine.model.store import Store
+from gpuquota._engine import Store
 from gpuquota._views.shapes import counted
 
 
@@ -48,14 +48,14 @@ def _use_text(use: GpuUse) -> str:
     return f"{'all' if use.devices is None else use.devices} {use.model or 'GPU'} ({', '.join(facts)})"
 
 
-def request_lines(pod: Pod, state: Store) -> Iterator[str]:
+def request_lines(pod: Pod, cluster: Store) -> Iterator[str]:
     for kind, containers in (("init container", pod.spec.init_containers), ("container", pod.spec.containers)):
         for each in containers:
             if asked := each.resources.limits | each.resources.requests:
                 yield f"{kind} {each.name}: {', '.join(f'{name} {amount}' for name, amount in asked.items())}"
     for entry in pod.spec.resource_claims:
-        claim = state.claims.get(state.claim_key(pod, entry) or "")
-        template = state.templates.get(f"{pod.metadata.namespace}/{entry.resource_claim_template_name}")
+        claim = cluster.claims.get(cluster.claim_key(pod, entry) or "")
+        template = cluster.templates.get(f"{pod.metadata.namespace}/{entry.resource_claim_template_name}")
         spec = claim.spec if claim else template.spec.spec if template else None
         requests = (spec.devices.requests or ()) if spec else ()
         wanted = "; ".join(", or else ".join(map(_ask_text, each.alternatives)) for each in requests)

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from gpuquota._api.core import Pod, PodSpec
+from gpuquota._api.core import PodSpec
 from gpuquota._api.meta import Condition, KubeStruct, Object, ObjectMeta
 from gpuquota._api.quota import Count
 
@@ -61,13 +61,3 @@ class Workload(Object, frozen=True, kw_only=True):
         if isinstance(most, int):
             return most
         return self.spec.replicas * int(most[:-1]) // 100 if most[:-1].isdecimal() else 0
-
-
-def owner_of(pod: Pod) -> tuple[str, str]:
-    """The kind and name by which people know a pod: a Deployment rather than its ReplicaSet."""
-    owner, revision = pod.metadata.controller, pod.metadata.labels.get("pod-template-hash")
-    if owner is None:
-        return "Pod", pod.metadata.name
-    if owner.kind == "ReplicaSet" and revision:
-        return "Deployment", owner.name.removesuffix(f"-{revision}")
-    return owner.kind, owner.name

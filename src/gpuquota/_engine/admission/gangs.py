@@ -1,193 +1,292 @@
 """Gangs: pods that are released together or not at all."""
 
-from dataclasses import replace
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 from gpuquota._api.core import Pod
-from gpuquota._api.names import GANG_RELEASE
-from gpuquota._engine.admission.pods import Admission
-from gpuquota._engine.fitting.diagnosis import Reason, WaitReason
-from gpuquota._engine.fitting.fit import PodRequest
-from gpuquota._engine.model.index import Index
+from gpuquota._engine.admission.pods import entry_for
+from gpuquota._engine.fitting.request import PodRequest
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.coverage import Coverage
+from gpuquota._engine.model.ids import GangId, PodId
 from gpuquota._engine.model.store import Store
-from gpuquota._engine.queue.queue import QueueEntry
+from gpuquota._engine.model.wait_reasons import Reason, WaitReason
+from gpuquota._engine.queue.entry import QueueEntry, age_of
 from gpuquota._engine.queue.waiting import WaitingPods
-from gpuquota._engine.usage.accounts import Accounts
+from gpuquota._engine.usage.pending import Pending
 
 MAX_MEMBERS = 10_000
+# Members that ask alike are fitted at once, so the work grows with the different ways in which they ask.
+MAX_SHAPES = 1024
+# A gang this small tells each member of every arrival. A larger one tells them when it has doubled or halved.
+_FEW_MEMBERS = 8
+
+# An order of members that every leader agrees on: creation time, name and uid. Release marks store the first two.
+_Seniority: TypeAlias = tuple[int, str, str]
+
+
+class _Member(NamedTuple):
+    """What a gang needs to know of one live pod."""
+
+    seniority: _Seniority
+    covered: bool
+    enforced: bool
+    # While it waits: what it asks for or why it cannot, and the size that it states.
+    request: PodRequest | WaitReason | None
+    size: str | None
+    # Once we have released it: the mark of that release, which is empty if it went alone.
+    mark: str | None
+
+
+@dataclass(slots=True)
+class _Gang:
+    """A gang's members, with running counts, so that a change to one costs the same however many there are."""
+
+    members: dict[str, _Member] = field(default_factory=dict)
+    waiting: set[str] = field(default_factory=set)
+    # Those of them that could queue, the oldest first.
+    ready: list[_Seniority] = field(default_factory=list)
+    covered: int = 0
+    enforced: int = 0
+    sizes: Counter[str] = field(default_factory=Counter)
+    marks: Counter[str] = field(default_factory=Counter)
+
+    # As of the last line-up: who queues together, and why the rest wait, unless they queue alone.
+    together: list[_Seniority] = field(default_factory=list)
+    finishing: bool = False
+    hold: WaitReason | None = None
+    told_count: int = 0
+    # Members that have changed since, and whether one of `together` asks for something else.
+    changed: set[str] = field(default_factory=set)
+    outdated: bool = False
+    # Members whose reason is new. A pod that has merely been told its reason is not one, or that would never end.
+    to_tell: set[str] = field(default_factory=set)
+
+    def place_of(self, seniority: _Seniority) -> int | None:
+        index = bisect_left(self.together, seniority)
+        return index if self.together[index : index + 1] == [seniority] else None
+
+    def request_of(self, seniority: _Seniority) -> PodRequest:
+        request = self.members[seniority[2]].request
+        assert isinstance(request, PodRequest)
+        return request
+
+    def count(self, uid: str, member: _Member, change: int) -> None:
+        self.covered += change * member.covered
+        self.enforced += change * member.enforced
+        for counts, key in ((self.sizes, member.size), (self.marks, member.mark)):
+            if key is not None:
+                counts[key] += change
+                if not counts[key]:
+                    del counts[key]
+        if member.request:
+            (self.waiting.add if change > 0 else self.waiting.remove)(uid)
+        if isinstance(member.request, PodRequest):
+            if change > 0:
+                insort(self.ready, member.seniority)
+            else:
+                del self.ready[bisect_left(self.ready, member.seniority)]
 
 
 class Gangs:
-    def __init__(self, state: Store, accounts: Accounts, admission: Admission, lineup: WaitingPods) -> None:
-        self._state, self._accounts, self._admission, self._lineup = state, accounts, admission, lineup
-        self._labels = {each.label: each.size_annotation for each in state.config.all_gang_labels}
-        self.members: Index[str, str] = Index()
-        self._asks: dict[str, PodRequest | WaitReason] = {}
-        # The mark of each release that its pod does not show yet.
-        self.assumed_marks: dict[str, str] = {}
-        self._stale: dict[str, None] = {}
+    """Puts each gang's waiting members in the queue as one entry, one by one, or aside."""
 
-    def name_of(self, pod: Pod) -> str | None:
-        meta = pod.metadata
-        if key := self._state.group_of(pod):
-            group = self._state.groups.get(key)
-            if group is None or group.spec.scheduling_policy.gang:
-                return f"PodGroup {key}"
-        for label in self._labels:
-            if label in meta.labels:
-                return f"gang {label}={meta.labels[label]} in {meta.namespace}"
-        return None
+    def __init__(self, store: Store, pending: Pending, waiting: WaitingPods, changes: Changes) -> None:
+        self._store, self._pending, self._waiting, self._changes = store, pending, waiting, changes
+        self._size_keys = {each.label: each.size_annotation for each in store.config.all_gang_labels}
+        self._gangs: dict[GangId, _Gang] = {}
+        self._gang_of: dict[str, GangId] = {}
+        self._stale: dict[GangId, None] = {}
 
-    def record(self, uid: str, pod: Pod | None, ask: PodRequest | WaitReason | None = None) -> bool:
+    def record(self, pod: Pod, coverage: Coverage, request: PodRequest | WaitReason | None = None) -> bool:
         """Note a live pod, and what it asks for if it waits. Returns whether a gang now places it."""
-        name = self.name_of(pod) if pod and not pod.metadata.deletion_timestamp else None
-        if name is None and not self.members.keys_of(uid):
+        uid = pod.metadata.uid
+        gang_id = None if pod.metadata.deletion_timestamp else next(iter(self._store.pods_in_gang.keys_of(uid)), None)
+        if self._gang_of.get(uid) != gang_id:
+            self.forget(uid)
+        if gang_id is None:
             return False
-        self._stale.update(dict.fromkeys(filter(None, (*self.members.keys_of(uid), name))))
-        self.members.set_keys(uid, [name] if name else ())
-        self._asks.pop(uid, None)
-        if name and ask:
-            self._asks[uid] = ask
-        if pod is None or ask or not pod.gated:
-            self.assumed_marks.pop(uid, None)
-        return name is not None
-
-    def with_gang(self, uid: str) -> list[str]:
-        return [member for name in self.members.keys_of(uid) for member in self.members[name]] or [uid]
-
-    def completed_by(self, pod: Pod) -> list[PodRequest] | WaitReason:
-        """The waiting members that would queue with a new pod, if it is the last that its gang needs."""
-        name = self.name_of(pod)
-        if name is None or any(uid not in self._asks for uid in self.members[name]):
-            return []
-        members = self.members[name]
-        size = self._size(name, [pod, *(self._state.pods[uid] for uid in members)])
-        if isinstance(size, str):
-            return WaitReason(Reason.GANG_INCOMPLETE, size)
-        return (
-            [ask for uid in members if isinstance(ask := self._asks[uid], PodRequest)]
-            if len(members) == size - 1
-            else []
+        released = request is None and self._pending.reservation(pod) is not None
+        member = _Member(
+            _seniority(pod),
+            bool(coverage.quotas),
+            bool(coverage.enforcing),
+            request,
+            self._stated_size(gang_id, pod) if request else None,
+            self._pending.gang_mark(pod) if released else None,
         )
-
-    def line_up(self) -> None:
-        stale, self._stale = self._stale, {}
-        for name in stale:
-            together, alone = self._split(name)
-            if not together:
-                self._lineup.drop(name)
-            for uid in alone:
-                ask = self._asks[uid]
-                if isinstance(ask, WaitReason):
-                    self._lineup.set_aside(uid, ask)
-                else:
-                    self._lineup.enter(self._waiter(uid, ask))
-
-    def _split(self, name: str) -> tuple[bool, list[str]]:
-        """Place the members that go together. Returns whether they queue, and those that go alone."""
-        pods = self._state.pods
-        waiting = sorted((uid for uid in self.members[name] if uid in self._asks), key=self._age)
-        coverages = [self._state.coverage(pods[uid].metadata) for uid in self.members[name]]
-        if not waiting or (any(each.quotas for each in coverages) and not any(each.enforcing for each in coverages)):
-            return False, waiting  # Audit never holds.
-
-        released = [
-            uid
-            for uid in self.members[name]
-            if uid not in self._asks and self._accounts.reservation(pods[uid]) is not None
-        ]
-        if released:
-            rest = self._left_behind(released, waiting)
-            return bool(rest) and self._enter(name, rest, finishing=True), [uid for uid in waiting if uid not in rest]
-
-        size = self._size(name, [pods[uid] for uid in waiting])
-        if isinstance(size, int):
-            present = len(self.members[name])
-            needed = max(size - (present - len(waiting)), 1)
-            ready = [uid for uid in waiting if isinstance(self._asks[uid], PodRequest)]
-            if len(ready) >= needed:
-                for uid in (each for each in waiting if each not in ready[:needed]):
-                    self._hold(
-                        uid, f"It is beyond the {size} members that {name} needs, and queues once they have started."
-                    )
-                return self._enter(name, ready[:needed]), []
-            size = (
-                f"{name} has {present} of {size} members, and lacks {size - present}. Members that are created only "
-                "after others start cannot be waited for: leave them out of the size."
-                if present < size
-                else f"Another member of {name} waits for something else; its own condition says what."
-            )
-        for uid in waiting:
-            self._hold(uid, size)
-        return False, []
-
-    def _hold(self, uid: str, message: str) -> None:
-        own = self._asks[uid]
-        # A member is not told again each time that another arrives; only the count in its condition changes.
-        self._lineup.set_aside(
-            uid,
-            own
-            if isinstance(own, WaitReason)
-            else WaitReason(Reason.GANG_INCOMPLETE, message, dedupe_key="gang", live=True),
-        )
-
-    def _left_behind(self, released: list[str], waiting: list[str]) -> list[str]:
-        """The members of a release that a crash or a failed write cut short."""
-        for uid in released:
-            mark = self.assumed_marks.get(uid) or self._state.pods[uid].metadata.annotations.get(GANG_RELEASE, "")
-            created, _, name = mark.partition("@")
-            if created.isdigit():
-                last = int(created), name
-                return [
-                    each for each in waiting if self._age(each) <= last and isinstance(self._asks[each], PodRequest)
-                ]
-        return []
-
-    def _size(self, name: str, pods: list[Pod]) -> int | str:
-        """How many members the gang needs, or what is wrong."""
-        if name.startswith("PodGroup "):
-            group = self._state.groups.get(name.removeprefix("PodGroup "))
-            gang = group.spec.scheduling_policy.gang if group else None
-            return gang.min_count if gang else f"{name} does not exist; create it."
-        key = next(key for label, key in self._labels.items() if label in pods[0].metadata.labels)
-        texts = {pod.metadata.annotations[key].strip() for pod in pods if key in pod.metadata.annotations}
-        if texts and all(
-            text.isascii() and text.isdigit() and len(text) < 9 and 0 < int(text) <= MAX_MEMBERS for text in texts
-        ):
-            return max(map(int, texts))
-        return f"The size of {name} is unknown: set the annotation {key} to a number from 1 to {MAX_MEMBERS}."
-
-    def _enter(self, name: str, uids: list[str], *, finishing: bool = False) -> bool:
-        alone = [self._waiter(uid, ask) for uid in uids if isinstance(ask := self._asks[uid], PodRequest)]
-        waiter = replace(
-            alone[0],
-            id=name,
-            name=name,
-            asks=tuple(each.asks[0] for each in alone),
-            priority=max(each.priority for each in alone),
-            likeness=(name, finishing, *((each.id, each.likeness) for each in alone)),
-            team=next(filter(None, (each.team for each in alone)), None),
-            least_gpus=sum(each.least_gpus for each in alone),
-            server=None,
-            finishing=finishing,
-        )
-        self._lineup.enter(waiter, uids)
+        self._gang_of[uid] = gang_id
+        self._set(gang_id, uid, member)
         return True
 
-    def _waiter(self, uid: str, ask: PodRequest) -> QueueEntry:
-        return self._admission.waiter(ask, self._lineup.arrival(uid), ask.pod.metadata.created)
+    def forget(self, uid: str) -> None:
+        if gang_id := self._gang_of.pop(uid, None):
+            self._set(gang_id, uid, None)
 
-    def _age(self, uid: str) -> tuple[int, str]:
-        return _age(self._state.pods[uid])
+    def entry_of(self, uid: str) -> GangId | None:
+        """The gang with which a pod queues as one."""
+        gang_id = self._gang_of.get(uid)
+        gang = self._gangs[gang_id] if gang_id else None
+        return gang_id if gang and gang.place_of(gang.members[uid].seniority) is not None else None
+
+    def requests_with(self, uid: str) -> list[PodRequest]:
+        gang = self._gangs[gang_id] if (gang_id := self.entry_of(uid)) else _Gang()
+        return [gang.request_of(each) for each in gang.together]
+
+    def wait_reason(self, uid: str) -> WaitReason | None:
+        if gang_id := self.entry_of(uid):
+            return self._waiting.reason(gang_id)
+        gang = self._gangs[self._gang_of[uid]] if uid in self._gang_of else None
+        return gang.hold if gang and uid in gang.waiting else None
+
+    def completed_by(self, pod: Pod) -> Sequence[PodRequest] | WaitReason:
+        """The waiting members that would queue with a new pod, if it is the last that its gang needs."""
+        gang_id = self._store.gang_of(pod)
+        gang = self._gangs.get(gang_id, _Gang()) if gang_id else None
+        if gang_id is None or gang is None or len(gang.waiting) < len(gang.members):
+            return []
+        size = self._size(gang_id, [*gang.sizes, self._stated_size(gang_id, pod)])
+        if isinstance(size, WaitReason):
+            return size
+        return [gang.request_of(each) for each in gang.ready] if len(gang.members) == size - 1 < MAX_SHAPES else []
+
+    def line_up(self) -> Iterator[None]:
+        while self._stale:
+            gang_id, _ = self._stale.popitem()
+            gang = self._gangs[gang_id]
+            earlier, hold = gang.together, gang.hold
+            together, finishing, gang.hold = self._split(gang_id, gang)
+            if gang.outdated or (together, finishing) != (earlier, gang.finishing):
+                gang.together, gang.finishing, gang.outdated = together, finishing, False
+                gang.to_tell.update(uid for _, _, uid in (*earlier, *together))
+                self._enter(gang_id, gang)
+                yield
+            if _is_news(gang, hold):
+                gang.told_count = len(gang.members)
+                gang.to_tell |= gang.waiting
+            self._changes.statuses.pods |= gang.to_tell
+            changed = (gang.changed | gang.to_tell) & gang.waiting
+            gang.changed, gang.to_tell = set(), set()
+            for uid in changed:
+                self._place(gang_id, gang, uid)
+                yield
+            if not gang.members:
+                del self._gangs[gang_id]
+
+    def _set(self, gang_id: GangId, uid: str, member: _Member | None) -> None:
+        gang = self._gangs.get(gang_id) or self._gangs.setdefault(gang_id, _Gang())
+        if old := gang.members.pop(uid, None):
+            gang.count(uid, old, -1)
+            keys = {_key_of(old), _key_of(member)}
+            gang.outdated |= len(keys) > 1 and gang.place_of(old.seniority) is not None
+        if member:
+            gang.members[uid] = member
+            gang.count(uid, member, 1)
+            gang.changed.add(uid)
+            if isinstance(member.request, PodRequest) and not (old and isinstance(old.request, PodRequest)):
+                gang.to_tell.add(uid)
+        self._stale[gang_id] = None
+
+    def _split(self, gang_id: GangId, gang: _Gang) -> tuple[list[_Seniority], bool, WaitReason | None]:
+        """Who queues together, whether they finish a release, and what the rest wait for, unless they queue alone."""
+        if not gang.waiting or (gang.covered and not gang.enforced):
+            return [], False, None  # Audit never holds.
+        if gang.marks:
+            last = max(filter(None, map(_read_mark, gang.marks)), default=None)
+            return gang.ready[: bisect_right(gang.ready, last, key=lambda each: each[:2])] if last else [], True, None
+
+        size, present = self._size(gang_id, list(gang.sizes)), len(gang.members)
+        if isinstance(size, WaitReason):
+            return [], False, size
+        needed = max(size - (present - len(gang.waiting)), 1)
+        if len(gang.ready) >= needed:
+            message = f"It is beyond the {size} members that {gang_id} needs, and queues once they have started."
+            return gang.ready[:needed], False, _incomplete(message)
+        if present >= size:
+            message = f"Another member of {gang_id} waits for something else; its own condition says what."
+            return [], False, _incomplete(message)
+        message = (
+            f"{gang_id} has {present} of {size} members, and lacks {size - present}. Members that are created only "
+            "after others start cannot be waited for: leave them out of the size."
+        )
+        return [], False, _incomplete(message, f"{size} members")
+
+    def _enter(self, gang_id: GangId, gang: _Gang) -> None:
+        requests = [gang.request_of(each) for each in gang.together]
+        if not requests:
+            self._waiting.drop(gang_id)
+        elif len({each.equivalence_key for each in requests}) > MAX_SHAPES:
+            message = (
+                f"The members of {gang_id} ask for over {MAX_SHAPES} different things. Split it into smaller gangs."
+            )
+            self._waiting.set_aside(gang_id, _incomplete(message))
+        else:
+            age = age_of(requests[0].pod)
+            self._waiting.enter(QueueEntry(gang_id, str(gang_id), requests, age, object(), finishing=gang.finishing))
+
+    def _place(self, gang_id: GangId, gang: _Gang, uid: str) -> None:
+        member = gang.members[uid]
+        assert member.request
+        if isinstance(member.request, WaitReason):
+            self._waiting.set_aside(PodId(uid), member.request)
+            return
+        index = gang.place_of(member.seniority)
+        if index is None and gang.hold is None:
+            self._waiting.enter(entry_for(member.request))
+            return
+        self._waiting.drop(PodId(uid))
+        if index is not None:
+            self._waiting.update_member(gang_id, index, member.request)
+
+    def _stated_size(self, gang_id: GangId, pod: Pod) -> str | None:
+        return gang_id.label and pod.metadata.annotations.get(self._size_keys[gang_id.label])
+
+    def _size(self, gang_id: GangId, stated: Sequence[str | None]) -> int | WaitReason:
+        if gang_id.label is None:
+            group = self._store.groups.get(f"{gang_id.namespace}/{gang_id.name}")
+            policy = group.spec.scheduling_policy.gang if group else None
+            return policy.min_count if policy else _incomplete(f"{gang_id} does not exist; create it.")
+        texts = [text.strip() for text in stated if text is not None]
+        if texts and all(t.isascii() and t.isdigit() and len(t) < 9 and 0 < int(t) <= MAX_MEMBERS for t in texts):
+            return max(map(int, texts))
+        key = self._size_keys[gang_id.label]
+        return _incomplete(
+            f"The size of {gang_id} is unknown: set the annotation {key} to a number from 1 to {MAX_MEMBERS}."
+        )
 
 
-def _age(pod: Pod) -> tuple[int, str]:
-    """An order of members that every leader agrees on."""
-    return int(pod.metadata.created), pod.metadata.name
-
-
-def release_mark(waiter: QueueEntry) -> str | None:
+def release_mark(entry: QueueEntry) -> str | None:
     """What a gang's release records on each member: the last, in order of age, of those that go together."""
-    if len(waiter.asks) == 1 or waiter.finishing:
+    if len(entry.requests) == 1 or entry.finishing:
         return None
-    created, name = max(_age(ask.pod) for ask in waiter.asks)
+    created, name, _ = _seniority(entry.requests[-1].pod)
     return f"{created}@{name}"
+
+
+def _is_news(gang: _Gang, earlier: WaitReason | None) -> bool:
+    """Whether every waiting member must be told. That grows with the members, and not with their square."""
+    if gang.hold is None or earlier is None or gang.hold.cause != earlier.cause:
+        return gang.hold != earlier
+    count = len(gang.members)
+    return gang.hold != earlier and (count <= _FEW_MEMBERS or not gang.told_count / 2 < count < gang.told_count * 2)
+
+
+def _read_mark(mark: str) -> tuple[int, str] | None:
+    created, _, name = mark.partition("@")
+    return (int(created), name) if created.isdecimal() and len(created) < 20 else None
+
+
+def _seniority(pod: Pod) -> _Seniority:
+    return int(pod.metadata.created), pod.metadata.name, pod.metadata.uid
+
+
+def _key_of(member: _Member | None) -> object:
+    request = member.request if member else None
+    return (request.equivalence_key, tuple(request.holders.values())) if isinstance(request, PodRequest) else None
+
+
+def _incomplete(message: str, dedupe_key: str = "") -> WaitReason:
+    return WaitReason(Reason.GANG_INCOMPLETE, message, dedupe_key=dedupe_key, live=True)

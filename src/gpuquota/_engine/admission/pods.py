@@ -1,49 +1,94 @@
 """The rules for one pod: what it asks for, what stops it before the queue, and how it is steered."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from gpuquota._api.core import Pod
 from gpuquota._api.names import GATE
 from gpuquota._charges.arithmetic import pod_compute
+from gpuquota._charges.charge import Compute
 from gpuquota._charges.demand import NO_DEMAND, Demand, MissingError
+from gpuquota._charges.reservation import merged, read_reservation
 from gpuquota._charges.steering import Pin, pin_to
 from gpuquota._engine.budgets.budgets import Budgets
-from gpuquota._engine.decisions import Narrowing, Preview, Release
-from gpuquota._engine.fitting.diagnosis import Blockage, Reason, WaitReason, below_floor, diagnose
-from gpuquota._engine.fitting.fit import Choice, PodRequest, allowed, fit, free_room, least_costs
+from gpuquota._engine.decisions import Narrowing, Release
+from gpuquota._engine.fitting.choices import allowed
+from gpuquota._engine.fitting.diagnosis import below_floor, never_fits, short_of_room, subject_of
+from gpuquota._engine.fitting.fit import fit, free_room, ways_to_serve
+from gpuquota._engine.fitting.request import Choice, PodRequest
+from gpuquota._engine.model.coverage import Coverage
+from gpuquota._engine.model.ids import ClaimId, FutureClaimId, Holder, PodId
 from gpuquota._engine.model.ledger import Ledger
-from gpuquota._engine.model.limits import Holder, claim_holder, pod_holder
-from gpuquota._engine.model.quotas import Coverage, Quota, effective_priority
+from gpuquota._engine.model.priorities import effective_priority
+from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
-from gpuquota._engine.queue.queue import Queue, QueueEntry
+from gpuquota._engine.model.wait_reasons import Reason, WaitReason
+from gpuquota._engine.queue.entry import QueueEntry, age_of
 from gpuquota._engine.queue.replacement_holds import workload_key
+from gpuquota._engine.queue.waiting import WaitingPods
 from gpuquota._engine.usage.accounts import Accounts
+from gpuquota._engine.usage.allocation_check import unreserved_options
+from gpuquota._engine.usage.claims import Claims
+from gpuquota._engine.usage.pending import Pending
 
 
-class Admission:
-    def __init__(self, state: Store, ledger: Ledger, accounts: Accounts, budgets: Budgets, queue: Queue) -> None:
-        self._budgets = budgets
-        self._state, self._ledger, self._accounts, self._queue = state, ledger, accounts, queue
+@dataclass(frozen=True, slots=True)
+class Preview:
+    """What would happen to a pod that is about to be created."""
 
-    def ask(self, pod: Pod, coverage: Coverage, *, creating: bool = False) -> PodRequest | WaitReason:
+    refusal: WaitReason | None = None
+    wait: WaitReason | None = None
+    audit: WaitReason | None = None
+
+
+def entry_for(request: PodRequest) -> QueueEntry:
+    """For a pod that queues alone."""
+    pod, gated = request.pod, request.reserved is None
+    return QueueEntry(
+        PodId(pod.metadata.uid),
+        f"pod {pod.key}",
+        [request],
+        age_of(pod),
+        request.equivalence_key,
+        holds_others_back=gated,
+        workload=workload_key(pod) if gated else None,
+    )
+
+
+class PodAdmission:
+    """Turns a pod into a request for the queue, and the queue's choice into a release."""
+
+    def __init__(
+        self,
+        store: Store,
+        ledger: Ledger,
+        pending: Pending,
+        claims: Claims,
+        accounts: Accounts,
+        budgets: Budgets,
+        waiting: WaitingPods,
+    ) -> None:
+        self._store, self._ledger, self._pending, self._claims = store, ledger, pending, claims
+        self._accounts, self._budgets, self._waiting = accounts, budgets, waiting
+
+    def request(self, pod: Pod, coverage: Coverage, *, creating: bool = False) -> PodRequest | WaitReason:
         """What a gated pod needs from the queue, or why it cannot join it yet."""
-        state, namespace = self._state, pod.metadata.namespace
-        if namespace not in state.namespaces and state.quotas.reading_namespaces and not creating:
+        store, namespace = self._store, pod.metadata.namespace
+        if namespace not in store.namespaces and store.quotas.reading_namespaces and not creating:
             return WaitReason(Reason.MISSING_OBJECT, f"The labels of namespace {namespace} have not been read yet.")
         try:
-            demand = self._accounts.demand(pod, templates=creating)
+            demand = self._claims.demand(pod, templates=creating)
         except MissingError as missing:
             if not coverage.enforcing:
-                return PodRequest(pod, NO_DEMAND, (), {})
-            return WaitReason(
-                Reason.MISSING_OBJECT,
-                f"GPUQuota {coverage.enforcing[0].key} cannot tell what this pod needs: {missing}.",
-            )
-        ask = self.ask_for(pod, coverage, demand)
-        if barred := self._barred(coverage.enforcing, ask):
+                return self.request_for(pod, coverage, NO_DEMAND)
+            message = f"GPUQuota {coverage.enforcing[0].key} cannot tell what this pod needs: {missing}."
+            return WaitReason(Reason.MISSING_OBJECT, message)
+        request = self.request_for(pod, coverage, demand)
+        if barred := self._barred(coverage.enforcing, request):
             return barred
-        gates = [g.name for g in pod.spec.scheduling_gates if g.name not in (GATE, *state.config.ignored_gates)]
+        gates = [g.name for g in pod.spec.scheduling_gates if g.name not in (GATE, *store.config.ignored_gates)]
         if gates and coverage.enforcing and not creating:
             return WaitReason(
                 Reason.OTHER_GATE,
@@ -51,114 +96,126 @@ class Admission:
                 "lifted. If that gate's controller also waits to go last, list the gate under ignoredGates in "
                 "the gpuquota config.",
             )
-        return ask
+        return request
 
-    def _barred(self, quotas: Sequence[Quota], ask: PodRequest) -> WaitReason | None:
-        """What stops a GPU pod however much room there is."""
-        if not ask.demand.uses_gpus:
-            return None
-        return below_floor(quotas, effective_priority(ask.pod, self._state.config)) or self._budgets.verdict(quotas)
-
-    def ask_for(self, pod: Pod, coverage: Coverage, demand: Demand) -> PodRequest:
-        uid = pod.metadata.uid
-        holders, shared = {"": pod_holder(uid)}, {}
-        for entry in pod.spec.resource_claims:
-            key = self._state.claim_key(pod, entry)
-            holders[entry.name] = claim_holder(key) if key else Holder("entry", f"{uid}/{entry.name}")
-            if key and (limits := self._accounts.limits_over_claim(key)):
-                shared[entry.name] = limits
-        return PodRequest(
-            pod, demand, coverage.enforced_limits, holders, shared, compute_limits=coverage.enforced_compute_limits
-        )
-
-    def waiter(self, ask: PodRequest, arrival: int, since: float) -> QueueEntry:
-        pod = ask.pod
+    def request_for(self, pod: Pod, coverage: Coverage, demand: Demand) -> PodRequest:
+        uid, spec = pod.metadata.uid, pod.spec
+        holders: dict[str, Holder] = {"": PodId(uid)}
+        shared_limits = {}
+        for entry in spec.resource_claims:
+            key = self._store.claim_key(pod, entry)
+            holders[entry.name] = ClaimId(key) if key else FutureClaimId(uid, entry.name)
+            if key and (limits := self._claims.limits_over(key)):
+                shared_limits[entry.name] = limits
         # Pods with unused claims are alike; one that shares a claim pays only what others have not.
-        holders = list(ask.holders.values())
         shared = tuple(
-            (holder, ask.shared_limits.get(entry))
-            for entry, holder in ask.holders.items()
-            if entry and (entry in ask.shared_limits or self._ledger.held(holder) or holders.count(holder) > 1)
+            (holder, shared_limits.get(entry), frozenset(self._ledger.held(holder).items()))
+            for entry, holder in holders.items()
+            if entry and (entry in shared_limits or self._ledger.held(holder) or [*holders.values()].count(holder) > 1)
         )
-        size = (
-            (pod_compute(pod), pod.spec.resources and tuple(pod.spec.resources.requests))
-            if ask.compute_limits
-            else None
-        )
-        team = self._state.coverage(pod.metadata).team if ask.demand.uses_gpus else None
-        return QueueEntry(
-            pod.metadata.uid,
-            f"pod {pod.key}",
-            (ask,),
-            effective_priority(pod, self._state.config),
-            since,
-            likeness=(ask.demand, ask.limits, shared, ask.compute_limits, size, pod.spec.preemption_policy),
-            team=team,
-            least_gpus=min(costs.get(team.gpus, 0) for costs, _ in least_costs([ask], self._ledger)) if team else 0,
-            server=workload_key(pod),
-            arrival=arrival,
+        compute = pod_compute(pod) if coverage.enforced_compute_limits else Compute()
+        size = compute, spec.resources and tuple(spec.resources.requests)
+        evicted_others = self._pending.evicted_others(pod)
+        rank = spec.priority_class_name, spec.priority, spec.preemption_policy, evicted_others
+        return PodRequest(
+            pod=pod,
+            demand=demand,
+            coverage=coverage,
+            equivalence_key=(demand, coverage, coverage.revision, shared, size, rank),
+            limits=coverage.enforced_limits,
+            compute_limits=coverage.enforced_compute_limits,
+            compute=compute,
+            holders=holders,
+            shared_limits=shared_limits,
+            evicted_others=evicted_others,
         )
 
-    def preview(self, pod: Pod, now: float, gang: list[PodRequest] | WaitReason) -> Preview:
+    def request_for_more(self, pod: Pod, coverage: Coverage) -> PodRequest | None:
+        """A released pod queues again if the scheduler could now offer it devices that were not reserved."""
+        open_ended = self._store.inventory.pools and coverage.enforced_limits and self._store.may_use_dra(pod)
+        reserved = read_reservation(pod) if open_ended else None
+        if reserved is None:
+            return None
+        demand = unreserved_options(pod, reserved, coverage.enforced_limits, self._claims)
+        return replace(self.request_for(pod, coverage, demand), reserved=reserved) if demand else None
+
+    def preview(self, pod: Pod, gang: Sequence[PodRequest] | WaitReason) -> Preview:
         """`gang` is the members that it would queue with, or what is wrong with its gang."""
-        coverage = self._state.concerned(pod)
+        coverage = self._store.applicable_quotas(pod)
         if not coverage.quotas:
             return Preview()
         rejecting = [quota for quota in coverage.quotas if quota.spec.enforcement == "Reject"]
-        ask = self.ask(pod, coverage, creating=True)
-        if isinstance(ask, WaitReason):
-            refused = ask.reason is Reason.BELOW_MIN_PRIORITY or any(quota.key in ask.quotas for quota in rejecting)
-            return Preview(refusal=ask) if refused else Preview(wait=ask)
+        request = self.request(pod, coverage, creating=True)
+        if isinstance(request, WaitReason):
+            refused = request.reason is Reason.BELOW_MIN_PRIORITY or any(q.key in request.quotas for q in rejecting)
+            return Preview(refusal=request) if refused else Preview(wait=request)
         if isinstance(gang, WaitReason):
-            return Preview(self.verdict_of(rejecting, ask, coverage), gang if coverage.enforcing else None)
-        if refusal := self.verdict_of(rejecting, ask, coverage, gang):
+            return Preview(self.judge(rejecting, [request]), gang if coverage.enforcing else None)
+        if refusal := self.judge(rejecting, [request, *gang]):
             return Preview(refusal=refusal)
-        waiter = self.waiter(ask, 0, now)
-        waiter.asks += tuple(gang)
-        return Preview(wait=self.verdict_in_queue(waiter, now), audit=self._audit(ask, coverage))
+        entry = entry_for(request)
+        if gang:
+            entry = QueueEntry(entry.id, entry.name, [*gang, request], age_of(gang[0].pod), object())
+        return Preview(wait=self._waiting.reason_if_entered(entry), audit=self._audit(request))
 
-    def verdict_in_queue(self, waiter: QueueEntry, now: float) -> WaitReason | None:
-        result = self._queue.attempt(waiter, now)
-        return result.verdict if isinstance(result, Blockage) else None
-
-    def verdict_of(
-        self, quotas: list[Quota], ask: PodRequest, coverage: Coverage, gang: Sequence[PodRequest] = ()
-    ) -> WaitReason | None:
-        """What these quotas alone say of a pod, leaving the queue aside."""
+    def judge(self, quotas: Sequence[Quota], requests: Sequence[PodRequest]) -> WaitReason | None:
+        """What these quotas alone say of a pod and its gang, leaving the queue aside."""
         if not quotas:
             return None
-        if barred := self._barred(quotas, ask):
+        if barred := self._barred(quotas, requests[0]):
             return barred
-        members = [(ask, coverage), *((each, self._state.concerned(each.pod)) for each in gang)]
-        asks = [
-            replace(each, limits=of.caps_of(quotas), compute_limits=of.caps_of(quotas, compute=True), shared_limits={})
-            for each, of in members
-        ]
-        if fit(asks, self._ledger, free_room):
+        coverages = {each.coverage for each in requests}
+        caps = {each: (each.caps_of(quotas), each.caps_of(quotas, compute=True)) for each in coverages}
+        narrowed = []
+        for each in requests:
+            limits, compute_limits = caps[each.coverage]
+            compute = pod_compute(each.pod) if compute_limits and not each.compute_limits else each.compute
+            key = each.equivalence_key, compute
+            narrowed.append(
+                replace(
+                    each,
+                    limits=limits,
+                    compute_limits=compute_limits,
+                    compute=compute,
+                    shared_limits={},
+                    equivalence_key=key,
+                )
+            )
+        if fit(narrowed, self._ledger, free_room):
             return None
-        return diagnose(asks, self._ledger, free_room, lambda _: None, self._accounts.describe).verdict
+        ways = ways_to_serve(narrowed, self._ledger)
+        return never_fits(narrowed, ways) or short_of_room(ways, subject_of(narrowed), self._accounts.describe_unknown)
 
-    def _audit(self, ask: PodRequest, coverage: Coverage) -> WaitReason | None:
-        return self.verdict_of([quota for quota in coverage.quotas if not quota.enforcing], ask, coverage)
-
-    def release(self, ask: PodRequest, choice: Choice) -> Release:
-        pod, demand = ask.pod, ask.demand
-        coverage = self._state.concerned(pod)
-        excluded = [each for index, each in enumerate(demand.options) if index not in choice.options]
+    def release(self, request: PodRequest, choice: Choice, gang_mark: str | None) -> Release:
+        pod, demand = request.pod, request.demand
+        if not pod.gated:
+            return Release(pod, merged(request.reserved or {}, choice.reservation))
 
         # A larger node may join before the pod is bound, so a device plugin's pod is pinned even
-        # when every present node fits. For claims, the backstop covers that.
+        # when every present node fits. For claims, the allocation check covers that.
         pin = Pin()
-        if any(allowed(option, choice.picks) for option in excluded) or (
-            demand.uses_plugins and any(limit.measure.varies_by_card for limit in ask.limits)
+        excluded = (each for index, each in enumerate(demand.options) if index not in choice.options)
+        if any(allowed(option, choice.kinds) for option in excluded) or (
+            demand.uses_plugins and any(limit.measure.varies_by_card for limit in request.limits)
         ):
             pin = pin_to(pod, demand, choice.options)
 
-        narrowings: tuple[Narrowing, ...] = ()
-        if choice.picks is not None:
+        narrowings = []
+        if choice.kinds is not None:
             outcomes = (each for option in demand.options for need in option.outcomes for each in need)
-            entries = {pick.need.entry for outcome in outcomes for pick in outcome.picks - choice.picks}
-            narrowings = tuple(
-                Narrowing(entry, self._state.claims[ask.holders[entry].id], choice.picks) for entry in sorted(entries)
-            )
-        return Release(pod, choice.reservation, pin, narrowings, bool(coverage.enforcing), self._audit(ask, coverage))
+            for entry in sorted({kind.need.entry for outcome in outcomes for kind in outcome.picks - choice.kinds}):
+                holder = request.holders[entry]
+                assert isinstance(holder, ClaimId)
+                narrowings.append(Narrowing(entry, self._store.claims[holder.key], choice.kinds))
+        covered, audit = bool(request.coverage.enforcing), self._audit(request)
+        return Release(pod, choice.reservation, pin, tuple(narrowings), covered, audit, gang_mark)
+
+    def _barred(self, quotas: Sequence[Quota], request: PodRequest) -> WaitReason | None:
+        """What stops a GPU pod however much room there is."""
+        if not request.demand.uses_gpus:
+            return None
+        priority = effective_priority(request.pod, self._store.config)
+        return below_floor(quotas, priority) or self._budgets.wait_reason(quotas)
+
+    def _audit(self, request: PodRequest) -> WaitReason | None:
+        return self.judge([quota for quota in request.coverage.quotas if not quota.enforcing], [request])

@@ -1,65 +1,68 @@
-"""Tells the budgets what each account and claim holds. A device is billed from binding to release."""
-
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._charges.arithmetic import pod_compute
 from gpuquota._charges.charge import Charge, ChargeRange, exactly
-from gpuquota._engine.budgets.budgets import Budgets, bound_at, finished_at
-from gpuquota._engine.model.limits import claim_holder, pod_holder
+from gpuquota._engine.budgets.budgets import Budgets
+from gpuquota._engine.model.ids import ClaimId, PodId
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.usage.accounts import Account, Accounts
+from gpuquota._engine.usage.claims import Claims
 
 
 class Billing:
-    def __init__(self, state: Store, accounts: Accounts, budgets: Budgets) -> None:
-        self._state, self._accounts, self._budgets = state, accounts, budgets
-        self.catching_up = False
+    """Tells the budgets what each account and claim holds. A device is billed from binding to release."""
+
+    def __init__(self, store: Store, accounts: Accounts, claims: Claims, budgets: Budgets) -> None:
+        self._store, self._accounts, self._claims, self._budgets = store, accounts, claims, budgets
 
     def bill_pod(self, account: Account, now: float) -> None:
         pod = account.pod
         if pod.spec.node_name:
-            holder, quotas = pod_holder(pod.metadata.uid), account.coverage.quotas
-            self._budgets.bill(holder, quotas, pod.metadata, self._held_by(account), bound_at(pod), now)
+            holder, quotas = PodId(pod.metadata.uid), account.coverage.quotas
+            since = pod.bound_at if account.coverage.has_budget else now
+            self._budgets.bill(holder, quotas, pod.metadata, self._held_by(account), since, now)
 
-    def bill_claim(self, key: str, now: float) -> None:
-        claim, holder = self._state.claims.get(key), claim_holder(key)
-        users = self._accounts.users_of(key, claim)
-        bound = [user.pod for user in users if user.pod.spec.node_name]
-        if not claim or not claim.status.allocation or any(user.extended_claim == key for user in users):
+    def bill_claim(self, key: str, now: float, *, after_outage: bool) -> None:
+        claim, holder, uses = self._store.claims.get(key), ClaimId(key), self._claims.uses_of(key)
+        if not claim or not claim.status.allocation or any(use.extended for use in uses):
             self._budgets.stop(holder, now, gone=True)
-        elif bound or not users or self._budgets.has_seen(holder):
-            meta = min((user.pod.metadata for user in users), key=lambda each: each.created, default=claim.metadata)
-            quotas = [quota for user in users for quota in user.coverage.quotas]
+        elif not uses or any(use.bound for use in uses) or self._budgets.has_seen(holder):
+            coverages = [use.coverage for use in uses] or [self._store.coverage(claim.metadata)]
+            priced = any(each.has_budget for each in coverages)
+            pods = [self._accounts.open[uid].pod for uid in self._claims.users_of(key)] if priced else []
+            meta = min((pod.metadata for pod in pods), key=lambda each: each.created, default=claim.metadata)
             # Its CPU and memory are billed with its pods.
-            gpus = tuple(tuple(Charge(each.gpus) for each in part) for part in self._accounts.allocated(claim))
-            since = min(map(bound_at, bound), default=self._idle_since(claim, now))
-            self._budgets.bill(holder, quotas if users else self._state.coverage(meta).quotas, meta, gpus, since, now)
+            gpus = _only_gpus(self._claims.allocated(claim))
+            bound = (pod.bound_at for pod in pods if pod.spec.node_name)
+            since = min(bound, default=_allocated_since(claim) if after_outage else None) or now
+            self._budgets.bill(holder, [quota for each in coverages for quota in each.quotas], meta, gpus, since, now)
 
     def end_pod(self, uid: str, now: float) -> None:
-        pod, holder = self._state.pods.get(uid), pod_holder(uid)
+        pod, holder = self._store.pods.get(uid), PodId(uid)
         if (
             pod
             and pod.finished
             and pod.spec.node_name
             and not self._budgets.has_seen(holder)
-            and self._state.wants_devices(pod)
+            and self._store.wants_devices(pod)
         ):
             # It ran while nobody watched. Its own claims are gone by now, so its reservation stands in for them.
-            account = self._accounts.account_for(pod, self._state.coverage(pod.metadata))
-            own = (self._state.claim_key(pod, each) for each in self._state.own_entries(pod))
+            account = self._accounts.account_for(pod, self._store.coverage(pod.metadata))
+            own = (self._store.claim_key(pod, each) for each in self._store.own_entries(pod))
             account.own += tuple(part for key in own for part in account.claims.get(key or "", ()))
-            quotas = account.coverage.quotas
-            self._budgets.bill_past(
-                holder, quotas, pod.metadata, self._held_by(account), bound_at(pod), finished_at(pod), now
-            )
+            quotas, held = account.coverage.quotas, self._held_by(account)
+            self._budgets.bill_past(holder, quotas, pod.metadata, held, pod.bound_at, pod.finished_at, now)
         self._budgets.stop(holder, now, gone=pod is None)
-
-    def _idle_since(self, claim: ResourceClaim, now: float) -> float:
-        """Nothing says when a claim with no bound pod was allocated. After an outage, a group's has been all along."""
-        for_group = any(each.resource != "pods" for each in claim.status.reserved_for)
-        return claim.metadata.created + 1 if self.catching_up and for_group else now
 
     def _held_by(self, account: Account) -> ChargeRange:
         if not account.coverage.has_budget or not self._accounts.holds_gpus(account):
             return ()
-        gpus = tuple(tuple(Charge(each.gpus) for each in part) for part in account.own)
-        return gpus + exactly(Charge(compute=pod_compute(account.pod, account.claimed)))
+        return _only_gpus(account.own) + exactly(Charge(compute=pod_compute(account.pod, account.claimed)))
+
+
+def _only_gpus(charges: ChargeRange) -> ChargeRange:
+    return tuple(tuple(Charge(each.gpus) for each in part) for part in charges)
+
+
+def _allocated_since(claim: ResourceClaim) -> float | None:
+    """Nothing says when a claim with no bound pod was allocated, but a group's has been all along."""
+    return claim.metadata.created + 1 if any(each.resource != "pods" for each in claim.status.reserved_for) else None

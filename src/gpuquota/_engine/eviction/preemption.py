@@ -1,192 +1,159 @@
-"""Choosing whom to evict so that a blocked pod can start: borrowers, or pods of lower priority."""
+"""Choosing whom to evict so that a waiting pod can start: borrowers, or pods of lower priority."""
 
+import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gpuquota._api.core import Pod
-from gpuquota._engine.admission.gangs import Gangs
-from gpuquota._engine.decisions import Eviction
-from gpuquota._engine.fitting.fit import PodRequest, fit
-from gpuquota._engine.model.ledger import Ledger
-from gpuquota._engine.model.limits import Cost, Costs, Holder, Limit, add_costs
-from gpuquota._engine.model.quotas import Quota, effective_priority
+from gpuquota._api.quantity import Amount
+from gpuquota._engine.eviction.victims import VictimOrder, Victims
+from gpuquota._engine.model.ids import GangId
+from gpuquota._engine.model.limits import Amounts, Limit
+from gpuquota._engine.model.priorities import effective_priority
+from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
-from gpuquota._engine.queue.queue import QueueEntry, within_guarantee
+from gpuquota._engine.sharing import Grounds, RankGroup, Sharing, borrowed
 from gpuquota._engine.usage.accounts import Accounts
-
-# A refused eviction is not tried again for this long.
-PROTECTED_SECONDS = 10
-# A claim is deallocated a little after its pod is gone. Its room counts as coming for this long.
-_LINGER_SECONDS = 60
-
-# The room that a waiter would have on a limit, if this much were freed.
-RoomAfter = Callable[[Limit, Cost], Cost]
+from gpuquota._engine.usage.pending import Pending
 
 
-@dataclass(eq=False)
-class _Victim:
+class Shortfall(NamedTuple):
+    """What one way of serving a waiting pod would still lack once the terminating pods are gone."""
+
+    needs: Amounts
+    lacks: Amounts
+    # Whether it would stay within its team's guarantee.
+    reclaims: bool
+
+
+@dataclass(eq=False, slots=True)
+class Victim:
     """A pod, or a whole gang."""
 
     pods: list[Pod]
-    costs: Costs
-    priority: int
-    team: Quota | None
-    # Whether priority alone would allow evicting it.
-    outranked: bool
-
-    @property
-    def gpus(self) -> Cost:
-        return self.costs.get(self.team.gpus, 0) if self.team else 0
+    frees: Amounts
+    order: tuple[int, VictimOrder]
+    grounds: Grounds
+    # The teams other than the evictor's own that lose GPUs with it.
+    teams: list[Quota]
 
 
 class Preemption:
-    def __init__(self, state: Store, ledger: Ledger, accounts: Accounts, gangs: Gangs) -> None:
-        self._state, self._ledger, self._accounts, self._gangs = state, ledger, accounts, gangs
-        self.evicted: set[str] = set()
-        self._protected: dict[str, float] = {}
-        self._lingering: dict[Holder, float] = {}
-        self.decided: list[Eviction] = []
+    """Finds the victims for a shortfall. The work grows with their number, and not with the cluster."""
 
-    def evict(self, pods: Sequence[Pod], reason: str, message: str, now: float, cause: Pod | None = None) -> None:
-        """Decide on an eviction, unless it is under way or was just refused."""
-        pods = [pod for pod in pods if not self._is_leaving(pod)]
-        if pods and all(self._protected.get(pod.metadata.uid, 0) <= now for pod in pods):
-            self.evicted.update(pod.metadata.uid for pod in pods)
-            self.decided.append(Eviction(tuple(pods), reason, message, cause))
+    def __init__(self, store: Store, pending: Pending, accounts: Accounts, sharing: Sharing, victims: Victims) -> None:
+        self._store, self._pending, self._accounts = store, pending, accounts
+        self._sharing, self._victims = sharing, victims
 
-    def refused(self, eviction: Eviction, blockers: Sequence[Pod], now: float) -> None:
-        uids = {pod.metadata.uid for pod in eviction.pods}
-        self.evicted -= uids
-        self._protected |= {
-            pod.metadata.uid: now + PROTECTED_SECONDS for pod in blockers if pod.metadata.uid in self._state.pods
-        }
+    def choose(
+        self, group: RankGroup, gang: GangId | None, shortfalls: Sequence[Shortfall]
+    ) -> Generator[None, None, list[Victim]]:
+        """The fewest pods whose eviction makes up for one of the shortfalls, or none. `gang` is the evictor's own."""
+        plans = []
+        for shortfall in shortfalls:
+            if all(self._victims.could_serve(group, limit) for limit in shortfall.lacks):
+                plans.append((yield from self._make_up_for(shortfall, group, gang)))
+        return min(filter(None, plans), key=lambda plan: sum(len(each.pods) for each in plan), default=[])
 
-    def forget(self, uid: str, now: float) -> None:
-        """Call while the pod's account is still open."""
-        self._protected.pop(uid, None)
-        account = self._accounts.open.get(uid)
-        if account and account.claims and self._is_leaving(account.pod):
-            self._lingering = {holder: until for holder, until in self._lingering.items() if until > now}
-            self._lingering |= dict.fromkeys(self._accounts.holders_freed_by([account]), now + _LINGER_SECONDS)
-        self.evicted.discard(uid)
+    def _make_up_for(
+        self, shortfall: Shortfall, group: RankGroup, gang: GangId | None
+    ) -> Generator[None, None, list[Victim]]:
+        lacks, chosen = dict(shortfall.lacks), []
+        lost: dict[Quota, Amount] = defaultdict(int)
 
-    def may_evict(self, waiter: QueueEntry) -> bool:
-        if not waiter.holds_others_back or any(ask.pod.spec.preemption_policy == "Never" for ask in waiter.asks):
-            return False
-        return bool(self._preempting_quotas(waiter)) or within_guarantee(waiter, waiter.asks, self._ledger)
+        def take(victim: Victim, sign: int = 1) -> None:
+            for limit in lacks:
+                lacks[limit] -= sign * victim.frees.get(limit, 0)
+            for team in victim.teams:
+                lost[team] += sign * victim.frees.get(team.gpus, 0)
 
-    def make_room(self, waiters: Sequence[QueueEntry], lacks: frozenset[Limit], room: RoomAfter, now: float) -> bool:
-        """Evict for as many of these alike waiters as can then start. Returns whether room is on its way."""
-        first = waiters[0]
-        uids = {uid for key in {limit.quota for limit in lacks} for uid in self._state.quotas.by_key[key].members}
-        accounts = [account for uid in sorted(uids) if (account := self._accounts.open.get(uid))]
-        leaving = [account for account in accounts if self._is_leaving(account.pod)]
-        holders = {
-            *self._accounts.holders_freed_by(leaving),
-            *(h for h, until in self._lingering.items() if until > now),
-        }
-        coming = add_costs(map(self._ledger.held, holders))
-        victims = self._victims(first, [each.pod for each in accounts], lacks, now)
+        def helps(victim: Victim) -> bool:
+            """At its guarantee, a team loses nothing more."""
+            borrows = all(borrowed(team) > lost[team] for team in victim.teams)
+            return borrows and any(lacks[limit] > 0 and limit in victim.frees for limit in lacks)
 
-        chosen = None
-        asks: list[PodRequest] = []
-        for waiter in waiters:
-            asks += waiter.asks
-            more = self._choose(first, asks, victims, coming, room)
-            if more is None:
-                break
-            chosen = more
-        if chosen:
-            reclaimed = any(not victim.outranked for victim in chosen)
-            cause = (
-                f"which is within the guarantee of GPUQuota {first.team.key}"
-                if reclaimed and first.team
-                else "which has a higher priority"
-            )
-            pods = [pod for victim in chosen for pod in victim.pods]
-            message = f"Evicted to make room for {first.name}, {cause}."
-            self.evict(pods, "Reclaimed" if reclaimed else "Preempted", message, now, first.asks[0].pod)
-        return chosen is not None
-
-    def _choose(
-        self, waiter: QueueEntry, asks: list[PodRequest], victims: list[_Victim], coming: Costs, room: RoomAfter
-    ) -> list[_Victim] | None:
-        def enough(freed: Costs) -> bool:
-            return fit(asks, self._ledger, lambda limit: room(limit, freed.get(limit, 0))) is not None
-
-        chosen: list[_Victim] = []
-        freed = coming
-        candidates = self._in_turn(waiter, within_guarantee(waiter, asks, self._ledger), victims, coming)
-        while not enough(freed):
-            victim = next(candidates, None)
-            if victim is None:
-                return None
-            chosen.append(victim)
-            freed = add_costs([freed, victim.costs])
-        # Spare whoever turns out not to be needed, the most deserving first.
-        for victim in reversed(chosen[:-1]):
-            without = {limit: cost - victim.costs.get(limit, 0) for limit, cost in freed.items()}
-            if enough(without):
-                chosen.remove(victim)
-                freed = without
-        return chosen
-
-    def _in_turn(
-        self, waiter: QueueEntry, guaranteed: bool, victims: list[_Victim], coming: Costs
-    ) -> Iterator[_Victim]:
-        """Whole borrowers go before those only partly above their guarantee. At its guarantee, a team loses nothing."""
-        taken: dict[Quota, Cost] = defaultdict(int)
+        # Whole borrowers go before those that are only partly above their team's guarantee.
         partly = []
+        for victim in self._in_order(group, gang, shortfall.reclaims, lacks, lost):
+            if victim and any(victim.frees.get(team.gpus, 0) > borrowed(team) - lost[team] for team in victim.teams):
+                partly.append(victim)
+            elif victim and helps(victim):
+                chosen.append(victim)
+                take(victim)
+            yield
+        for victim in filter(helps, partly):
+            chosen.append(victim)
+            take(victim)
+        if any(amount > 0 for amount in lacks.values()):
+            return []
 
-        def excess(team: Quota) -> Cost:
-            return team.gpus_over_guarantee - coming.get(team.gpus, 0) - taken[team]
+        # Spare whoever turns out not to be needed, the most deserving first.
+        needed = []
+        for victim in reversed(chosen):
+            if all(amount + victim.frees.get(limit, 0) <= 0 for limit, amount in lacks.items()):
+                take(victim, -1)
+            else:
+                needed.append(victim)
+        return needed[::-1]
 
-        for victim in victims:
-            team = victim.team
-            if team is None or team is waiter.team:
-                if victim.outranked:
-                    yield victim
-            elif (guaranteed or victim.outranked) and excess(team) > 0:
-                if victim.gpus > excess(team):
-                    partly.append((team, victim))
-                    continue
-                taken[team] += victim.gpus
-                yield victim
-        for team, victim in partly:
-            if excess(team) > 0:
-                taken[team] += victim.gpus
-                yield victim
+    def _in_order(
+        self, group: RankGroup, gang: GangId | None, reclaims: bool, lacks: Amounts, lost: dict[Quota, Amount]
+    ) -> Iterator[Victim | None]:
+        """The lowest in priority first, then the youngest, for as long as `lacks` and `lost` leave any use for them."""
 
-    def _victims(self, waiter: QueueEntry, pods: list[Pod], lacks: frozenset[Limit], now: float) -> list[_Victim]:
-        """Whatever holds a lacked limit and could be evicted now: the lowest in priority first, then the youngest."""
-        preempting = self._preempting_quotas(waiter)
-        own = {uid for ask in waiter.asks for uid in self._gangs.with_gang(ask.pod.metadata.uid)}
-        victims, seen = [], set(own)
-        for pod in pods:
-            if pod.metadata.uid in seen or self._is_leaving(pod):
-                continue
-            uids = self._gangs.with_gang(pod.metadata.uid)
-            seen.update(uids)
-            accounts = [
-                each for uid in uids if (each := self._accounts.open.get(uid)) and not self._is_leaving(each.pod)
-            ]
-            costs = add_costs(map(self._ledger.held, self._accounts.holders_freed_by(accounts)))
-            untouchable = any(
-                each.pod.gated or each.pod.is_mirror or self._protected.get(each.pod.metadata.uid, 0) > now
-                for each in accounts
-            )
-            if untouchable or lacks.isdisjoint(costs) or not any(map(self._accounts.holds_gpus, accounts)):
-                continue
-            priority = max(effective_priority(each.pod, self._state.config) for each in accounts)
-            coverage = self._accounts.open[pod.metadata.uid].coverage
-            outranked = priority < waiter.priority and any(quota in coverage.quotas for quota in preempting)
-            victims.append(_Victim([each.pod for each in accounts], costs, priority, coverage.team, outranked))
-        return sorted(victims, key=lambda each: (each.priority, -max(pod.metadata.created for pod in each.pods)))
+        def row(limit: Limit, team: Quota | None, priority: int, orders: Sequence[VictimOrder]) -> Iterator[_Turn]:
+            for order in orders:
+                if lacks[limit] <= 0 or (team and team is not group.team and borrowed(team) <= lost[team]):
+                    return
+                yield priority, order
 
-    def _preempting_quotas(self, waiter: QueueEntry) -> list[Quota]:
-        coverages = {self._state.coverage(ask.pod.metadata) for ask in waiter.asks if ask.demand.uses_gpus}
-        return [quota for each in coverages for quota in each.enforcing if quota.spec.preemption == "LowerPriority"]
+        rows = [
+            row(limit, each.team, each.priority, orders)
+            for limit in lacks
+            for each, orders in self._victims.holding(limit).items()
+            if self._sharing.grounds(group, each, reclaims=reclaims)
+        ]
+        seen: set[object] = {gang}
+        # A gang is found by its lowest member, and has the priority of its highest.
+        later: list[tuple[_Turn, Victim]] = []
+        for turn in heapq.merge(*rows):
+            while later and later[0][0] <= turn:
+                yield heapq.heappop(later)[1]
+            uid = turn[1][-1]
+            unit = next(iter(self._store.pods_in_gang.keys_of(uid)), uid)
+            if unit not in seen and (victim := self._victim(turn[1], group, reclaims)):
+                heapq.heappush(later, (victim.order, victim))
+            seen.add(unit)
+            yield heapq.heappop(later)[1] if later and later[0][0] <= turn else None
+        while later:
+            yield heapq.heappop(later)[1]
 
-    def _is_leaving(self, pod: Pod) -> bool:
-        return pod.metadata.deletion_timestamp is not None or pod.metadata.uid in self.evicted
+    def _victim(self, order: VictimOrder, group: RankGroup, reclaims: bool) -> Victim | None:
+        """A gang is judged by its members with GPUs, since a launcher may lie outside their team."""
+        accounts, uid = self._accounts, order[-1]
+        if self._victims.is_shielded(uid):
+            return None
+        members = [each for each in accounts.with_gang(accounts.open[uid]) if not self._pending.is_leaving(each.pod)]
+        priority = max(effective_priority(each.pod, self._store.config) for each in members)
+        kinds = {
+            (each.coverage, each.pod.spec.priority_class_name): each for each in members if accounts.holds_gpus(each)
+        }
+        grounds, teams = set(), set()
+        for member in kinds.values():
+            kind = self._sharing.victim_group(member.pod, member.coverage)
+            found = kind and self._sharing.grounds(group, replace(kind, priority=priority), reclaims=reclaims)
+            if not kind or not found:
+                return None
+            grounds.add(found)
+            teams.add(kind.team)
+        others = [team for team in teams if team and team is not group.team]
+        return Victim(
+            [each.pod for each in members], accounts.freed_by(members), (priority, order), max(grounds), others
+        )
+
+
+_Turn = tuple[int, VictimOrder]

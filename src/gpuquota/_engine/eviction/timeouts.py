@@ -1,28 +1,42 @@
-"""Pods that hold quota and should not: on a dead node, unschedulable, or under an exhausted budget."""
+"""Rules over pods that hold quota and should not: on a dead node, unschedulable, or under an exhausted budget."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from gpuquota._api.core import Pod
-from gpuquota._engine.admission.gangs import Gangs
 from gpuquota._engine.budgets.budgets import Budgets
-from gpuquota._engine.decisions import PodEvent
-from gpuquota._engine.eviction.preemption import Preemption
-from gpuquota._engine.model.quotas import Coverage
+from gpuquota._engine.decisions import Eviction, PodEvent
+from gpuquota._engine.eviction.evictions import Evictions
+from gpuquota._engine.model.coverage import Coverage
+from gpuquota._engine.model.ids import PodId
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.usage.accounts import Account, Accounts
 
-_FLAG_SECONDS = 10
+_STALLED_SECONDS = 10
+
+
+class _Due(NamedTuple):
+    """An eviction that a rule calls for."""
+
+    reason: str
+    message: str
+    with_gang: bool
 
 
 class Timeouts:
+    """What is due stays due for as long as its cause lasts, so a standby that comes to lead acts on it at once."""
+
     def __init__(
-        self, state: Store, accounts: Accounts, budgets: Budgets, gangs: Gangs, reclaim: Preemption, alarms: Timers
+        self, store: Store, accounts: Accounts, budgets: Budgets, evictions: Evictions, timers: Timers
     ) -> None:
-        self._state, self._accounts, self._budgets = state, accounts, budgets
-        self._gangs, self._reclaim, self._alarms = gangs, reclaim, alarms
+        self._store, self._accounts, self._budgets = store, accounts, budgets
+        self._evictions, self._timers = evictions, timers
         # The pod's own condition cannot tell this: it has been False since the pod was created gated.
         self._unschedulable_since: dict[str, float] = {}
-        self._flagged: set[str] = set()
-        self.remarks: list[PodEvent] = []
+        self._stalled: set[str] = set()
+        self._due: dict[str, _Due] = {}
+        self._events: dict[str, PodEvent] = {}
 
     def has_ended(self, pod: Pod, now: float) -> bool:
         deleted, node = pod.metadata.deletion_timestamp, pod.spec.node_name
@@ -30,40 +44,75 @@ class Timeouts:
             return pod.finished
         if not node:
             return True  # A deleted pod can no longer be bound.
-        timeout, uid = self._state.config.dead_node_seconds, pod.metadata.uid
-        if node in self._state.fleet.ready or not self._alarms.passed(deleted.timestamp() + timeout, uid, now):
+        timeout, uid = self._store.config.dead_node_seconds, pod.metadata.uid
+        if node in self._store.fleet.ready:
+            return False
+        if now < (end := deleted.timestamp() + timeout):
+            self._timers.wake_at(PodId(uid), end)
             return False
         if (account := self._accounts.open.get(uid)) and account.coverage.quotas:
             message = f"No longer charged: node {node} is not ready, {timeout} s after this pod should have ended."
-            self.remarks.append(PodEvent(pod, "QuotaFreed", message))
+            self._events[uid] = PodEvent(pod, "QuotaFreed", message)
         return True
 
-    def look_after(self, account: Account, coverage: Coverage, now: float) -> bool:
+    def check(self, account: Account, applicable: Coverage, now: float) -> bool:
         """Returns whether the pod holds quota while no node can take it."""
-        pod, uid = account.pod, account.pod.metadata.uid
-        if coverage.has_budget and not pod.gated and not pod.is_mirror and self._accounts.holds_gpus(account):
-            cause = self._budgets.evicting(coverage.enforcing)
-            if cause:
-                self._reclaim.evict([pod], "BudgetExhausted", f"Evicted: {cause}", now)
+        uid = account.pod.metadata.uid
+        self._note_scheduling(account.pod, applicable, now)
+        due = self._over_budget(account, applicable) or self._unschedulable_too_long(account.pod, applicable, now)
+        if due:
+            self._due[uid] = due
+        else:
+            self._due.pop(uid, None)
+        return uid in self._stalled
 
-        scheduled = None if pod.spec.node_name else pod.condition("PodScheduled")
-        if not (coverage.quotas and scheduled and scheduled.reason in ("Unschedulable", "SchedulerError")):
-            self.forget(uid)
-            return False
-        since = self._unschedulable_since.setdefault(uid, now)
-        timeout = self._state.config.unschedulable_timeout_seconds
-        if timeout and coverage.enforcing and self._alarms.passed(since + timeout, uid, now):
-            pods = [self._state.pods[each] for each in self._gangs.with_gang(uid) if each in self._accounts.open]
-            message = f"Evicted: pod {pod.key} held quota for {timeout} s, and no node could take it."
-            self._reclaim.evict(pods, "UnschedulableTimeout", message, now)
-        if not self._alarms.passed(since + _FLAG_SECONDS, uid, now):
-            return False
-        if uid not in self._flagged:
-            self._flagged.add(uid)
-            message = f"It holds room in GPUQuota {coverage.quotas[0].key}, but no node can take it."
-            self.remarks.append(PodEvent(pod, "HoldingQuota", message))
-        return True
+    def take_decisions(self) -> Iterator[Eviction | PodEvent | None]:
+        """A refused eviction falls due again when its pod is next looked at."""
+        tried: set[str] = set()
+        due, self._due = self._due, {}
+        for uid, (reason, message, with_gang) in due.items():
+            if uid not in tried:
+                account = self._accounts.open[uid]
+                pods = [each.pod for each in self._accounts.with_gang(account)] if with_gang else [account.pod]
+                tried.update(pod.metadata.uid for pod in pods)
+                yield self._evictions.start(pods, reason, message)
+        while self._events:
+            yield self._events.popitem()[1]
 
     def forget(self, uid: str) -> None:
         self._unschedulable_since.pop(uid, None)
-        self._flagged.discard(uid)
+        self._due.pop(uid, None)
+        if uid in self._stalled or uid not in self._store.pods:
+            self._stalled.discard(uid)
+            self._events.pop(uid, None)
+
+    def _note_scheduling(self, pod: Pod, applicable: Coverage, now: float) -> None:
+        uid, scheduled = pod.metadata.uid, None if pod.spec.node_name else pod.condition("PodScheduled")
+        if not (applicable.quotas and scheduled and scheduled.reason in ("Unschedulable", "SchedulerError")):
+            if uid in self._unschedulable_since:
+                self.forget(uid)
+        elif now < (moment := self._unschedulable_since.setdefault(uid, now) + _STALLED_SECONDS):
+            self._timers.wake_at(PodId(uid), moment)
+        elif uid not in self._stalled:
+            self._stalled.add(uid)
+            message = f"It holds room in GPUQuota {applicable.quotas[0].key}, but no node can take it."
+            self._events[uid] = PodEvent(pod, "HoldingQuota", message)
+
+    def _over_budget(self, account: Account, applicable: Coverage) -> _Due | None:
+        cause = self._budgets.evicting(applicable.enforcing) if applicable.has_budget else None
+        if cause and not account.pod.gated and not account.pod.is_mirror and self._accounts.holds_gpus(account):
+            return _Due("BudgetExhausted", f"Evicted: {cause}", with_gang=False)
+        return None
+
+    def _unschedulable_too_long(self, pod: Pod, applicable: Coverage, now: float) -> _Due | None:
+        since, timeout = (
+            self._unschedulable_since.get(pod.metadata.uid),
+            self._store.config.unschedulable_timeout_seconds,
+        )
+        if since is None or not (timeout and applicable.enforcing):
+            return None
+        if now < since + timeout:
+            self._timers.wake_at(PodId(pod.metadata.uid), since + timeout)
+            return None
+        message = f"Evicted: pod {pod.key} held quota for {timeout} s, and no node could take it."
+        return _Due("UnschedulableTimeout", message, with_gang=True)

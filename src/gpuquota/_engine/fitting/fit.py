@@ -1,229 +1,190 @@
-"""Choosing the options of a pod that fit, and what to reserve for them.
+"""Choosing the options of a pod, or of a gang, that fit some room.
 
-A choice restricts the nodes, and what the pod's own claims may be given. Its reservation covers
-every outcome that the restriction still allows, so the scheduler is free to pick any of them.
+A reservation covers every allocation that its choice still allows, so the scheduler is free to make any of them.
+Alike members of a gang are worked out once and multiplied, so a gang costs no more than its few shapes of pod.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import islice, product
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
-from gpuquota._api.core import Pod
-from gpuquota._charges.arithmetic import pod_compute
-from gpuquota._charges.charge import Charge, Compute, exactly, most_compute
-from gpuquota._charges.demand import Demand, DeviceKindChoice, Option, PossibleAllocation
-from gpuquota._charges.reservation import Reservation, merged
+from gpuquota._api.quantity import Amount
+from gpuquota._engine.fitting.choices import choose, narrowest, unrestricted, widenings
+from gpuquota._engine.fitting.request import Choice, PodRequest
+from gpuquota._engine.model.ids import Holder
 from gpuquota._engine.model.ledger import Ledger
-from gpuquota._engine.model.limits import UNKNOWN, Cost, Costs, Holder, Limit, Measure, compute_holder, costs_of
+from gpuquota._engine.model.limits import Amounts, Costs, Limit, exceeds, larger_costs
 
-Room = Callable[[Limit], Cost]
+Room = Callable[[Limit], Amount]
+# Alike requests, by their indexes, with the choice made for them.
+Assignment = list[tuple[Sequence[int], Choice]]
 
-_MAX_COMBINATIONS = 256
-
-
-@dataclass(frozen=True, slots=True)
-class PodRequest:
-    """What one pod needs, and the limits that it must fit."""
-
-    pod: Pod
-    demand: Demand
-    limits: tuple[Limit, ...]
-    # Who will hold each entry of the reservation.
-    holders: dict[str, Holder]
-    # A shared claim also grows in the quotas of the pods that use it already.
-    shared_limits: dict[str, tuple[Limit, ...]] = field(default_factory=dict)
-    # What a released pod has already, when it asks for more.
-    reserved: Reservation = field(default_factory=dict)
-    compute_limits: tuple[Limit, ...] = ()
-    # CPU and memory from devices that it holds already.
-    claimed: Compute | None = None
-    resizing: bool = False
-
-    def costs(self, choice: "Choice") -> dict[Holder, Costs]:
-        if self.reserved:
-            choice = Choice(choice.options, choice.picks, merged(self.reserved, choice.reservation))
-        reservation = choice.reservation
-        costs = {
-            self.holders[entry]: choice.costs(entry, self.limits + self.shared_limits.get(entry, ()))
-            for entry in reservation
-        }
-        if self.compute_limits:
-            compute = pod_compute(self.pod, self.claimed or most_compute(reservation.values()))
-            costs[compute_holder(self.pod.metadata.uid)] = costs_of(
-                exactly(Charge(compute=compute)), self.compute_limits
-            )
-        return costs
+_MAX_GANG_WAYS = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Choice:
-    # Indexes of the demand's options.
-    options: frozenset[int]
-    # None allows every pick.
-    picks: frozenset[DeviceKindChoice] | None
-    reservation: Reservation
-    # Choices are shared between alike pods, and gauges between alike limits.
-    _readings: dict[tuple[str, Measure], Cost] = field(default_factory=dict, compare=False)
+class Way(NamedTuple):
+    """One way to serve a pod or a gang, and the least room that would be enough for it."""
 
-    def costs(self, entry: str, limits: tuple[Limit, ...]) -> Costs:
-        costs = {}
-        for limit in limits:
-            cost = self._readings.get((entry, limit.measure))
-            if cost is None:
-                cost = self._readings[entry, limit.measure] = limit.cost(self.reservation[entry])
-            if cost:
-                costs[limit] = cost
-        return costs
+    costs: Costs
+    assignment: Assignment
 
 
-def allowed(option: Option, picks: frozenset[DeviceKindChoice] | None) -> list[list[PossibleAllocation]] | None:
-    """An option's outcomes under these picks, or None if its nodes could no longer serve the pod."""
-    outcomes = [[each for each in need if picks is None or each.picks <= picks] for need in option.outcomes]
-    return outcomes if all(outcomes) else None
+def free_room(limit: Limit) -> Amount:
+    return limit.free
 
 
-@lru_cache(maxsize=4096)
-def _choose(demand: Demand, options: frozenset[int], picks: frozenset[DeviceKindChoice] | None) -> Choice:
-    served = [outcomes for index in sorted(options) if (outcomes := allowed(demand.options[index], picks))]
-    reservation: Reservation = {}
-    for index, need in enumerate(demand.needs):
-        charges = tuple({each.charge: None for outcomes in served for each in outcomes[index]})
-        reservation[need.entry] = (*reservation.get(need.entry, ()), charges)
-    return Choice(options, picks, reservation)
+def whole_cap(limit: Limit) -> Amount:
+    return limit.cap or 0
 
 
-@lru_cache(maxsize=4096)
-def _unrestricted(demand: Demand) -> Choice:
-    return _choose(demand, frozenset(range(len(demand.options))), None)
-
-
-def widest(demand: Demand) -> Reservation:
-    return _unrestricted(demand).reservation
-
-
-@lru_cache(maxsize=4096)
-def _narrowest(demand: Demand) -> list[Choice]:
-    """The tightest choices that can still be served: one option, and one outcome for each need."""
-    choices: dict[tuple[int, frozenset[DeviceKindChoice]], Choice] = {}
-    for index, option in enumerate(demand.options):
-        smallest_first = [sorted(need, key=_size) for need in option.outcomes]
-        for outcomes in islice(product(*smallest_first), _MAX_COMBINATIONS):
-            taken: Counter[str] = Counter()
-            for outcome in outcomes:
-                for kind, count in outcome.takes:
-                    taken[kind] += count
-            picks = frozenset(pick for outcome in outcomes for pick in outcome.picks)
-            if taken <= Counter(dict(option.stock)) and (index, picks) not in choices:
-                choices[index, picks] = _choose(demand, frozenset([index]), picks)
-    return list(choices.values()) or [_unrestricted(demand)]
-
-
-def _size(outcome: PossibleAllocation) -> float:
-    return sum(UNKNOWN if use.vram is None else use.vram for use in outcome.charge.gpus)
+def over(costs: Costs, room: Room) -> list[Limit]:
+    return [limit for limit, cost in costs.items() if cost is None or cost > room(limit)]
 
 
 class _Trial:
     """The ledger, as it would be after some choices."""
 
-    def __init__(self, ledger: Ledger, room: Room) -> None:
-        self._ledger, self._room = ledger, room
+    def __init__(self, requests: Sequence[PodRequest], ledger: Ledger, room: Room) -> None:
+        self._requests, self._ledger, self._room = requests, ledger, room
         self._held: dict[Holder, Costs] = {}
         self.taken: Costs = {}
 
-    def extra(self, ask: PodRequest, choice: Choice) -> Costs:
+    def extra(self, index: int, choice: Choice) -> Costs:
         """What a choice adds to what its holders have already."""
         extra: Costs = {}
-        for holder, costs in ask.costs(choice).items():
+        for holder, costs in self._requests[index].costs(choice).items():
             held = self._held.get(holder) or self._ledger.held(holder)
             for limit, cost in costs.items():
-                if cost > held.get(limit, 0):
-                    extra[limit] = extra.get(limit, 0) + cost - held.get(limit, 0)
+                if exceeds(cost, have := held.get(limit, 0)):
+                    _add(extra, limit, None if cost is None else cost - (have or 0))
         return extra
 
-    def fits(self, ask: PodRequest, choice: Choice) -> bool:
-        return self.has_room_for(self.extra(ask, choice))
+    def how_many_fit(self, extra: Costs, wanted: int) -> int:
+        for limit, cost in extra.items():
+            if cost is None:
+                return 0
+            wanted = min(wanted, (self._room(limit) - (self.taken.get(limit) or 0)) // cost)
+        return max(wanted, 0)
 
-    def has_room_for(self, extra: Costs) -> bool:
-        return all(self.taken.get(limit, 0) + cost <= self._room(limit) for limit, cost in extra.items())
+    def fits(self, members: Sequence[int], choice: Choice) -> bool:
+        return self.how_many_fit(self.extra(members[0], choice), len(members)) == len(members)
 
-    def take(self, ask: PodRequest, choice: Choice) -> None:
-        for limit, cost in self.extra(ask, choice).items():
-            self.taken[limit] = self.taken.get(limit, 0) + cost
-        for holder, costs in ask.costs(choice).items():
-            held = self._held.get(holder) or self._ledger.held(holder)
-            self._held[holder] = held | {limit: max(cost, held.get(limit, 0)) for limit, cost in costs.items()}
+    def take(self, members: Sequence[int], choice: Choice) -> None:
+        """The first member stands for the rest from here on."""
+        for limit, cost in self.extra(members[0], choice).items():
+            _add(self.taken, limit, cost and cost * len(members))
+        for holder, costs in self._requests[members[0]].costs(choice).items():
+            self._held[holder] = larger_costs(self._held.get(holder) or self._ledger.held(holder), costs)
 
-    def cheapest_first(self, ask: PodRequest) -> list[tuple[Costs, Choice]]:
-        priced = [(self.extra(ask, choice), choice) for choice in _narrowest(ask.demand)]
+    def cheapest_first(self, index: int) -> list[tuple[Costs, Choice]]:
+        priced = [(self.extra(index, choice), choice) for choice in narrowest(self._requests[index].demand)]
         if len(priced) > 1:
-            priced.sort(key=lambda each: sum(cost / (limit.cap or 1) for limit, cost in each[0].items()))
+            priced.sort(key=lambda each: _expense(each[0]))
         return priced
 
-    def widen(self, ask: PodRequest, choice: Choice) -> Choice:
-        for options, picks in _widenings(ask.demand):
-            if not (options <= choice.options and (choice.picks is None or picks <= choice.picks)):
-                wider = _choose(ask.demand, choice.options | options, (choice.picks or frozenset()) | picks)
-                if self.fits(ask, wider):
+    def assign(self, runs: list[Sequence[int]], skip: int = 0) -> tuple[Assignment, bool]:
+        """Give each its cheapest choice that fits, past the `skip` cheapest. Returns whether one fitted for all."""
+        assignment: Assignment = []
+        complete = True
+        for members in runs:
+            priced = self.cheapest_first(members[0])
+            for _, choice in (*priced[skip:], *priced[:skip]):
+                if members and (count := self.how_many_fit(self.extra(members[0], choice), len(members))):
+                    self.take(members[:count], choice)
+                    assignment.append((members[:count], choice))
+                    members = members[count:]
+            if members:
+                complete = False
+                self.take(members, priced[0][1])
+                assignment.append((members, priced[0][1]))
+        return assignment, complete
+
+    def widen(self, members: Sequence[int], choice: Choice) -> Choice:
+        demand = self._requests[members[0]].demand
+        for options, kinds in widenings(demand):
+            if not (options <= choice.options and (choice.kinds is None or kinds <= choice.kinds)):
+                wider = choose(demand, choice.options | options, (choice.kinds or frozenset()) | kinds)
+                if self.fits(members, wider):
                     choice = wider
+        self.take(members, choice)
         return choice
 
 
-def _widenings(demand: Demand) -> Iterator[tuple[frozenset[int], frozenset[DeviceKindChoice]]]:
-    # Preferred alternatives come first, so that they get the room if not everything fits.
-    for index, option in enumerate(demand.options):
-        for need in option.outcomes:
-            yield from ((frozenset([index]), outcome.picks) for outcome in need)
-    yield from ((choice.options, choice.picks or frozenset()) for choice in _narrowest(demand))
+def _add(costs: Costs, limit: Limit, cost: Amount | None) -> None:
+    before = costs.get(limit, 0)
+    costs[limit] = None if before is None or cost is None else before + cost
 
 
-def fit(asks: Sequence[PodRequest], ledger: Ledger, room: Room) -> list[Choice] | None:
-    """The widest choices under which all of these pods fit together, if there are any."""
-    trial = _Trial(ledger, room)
-    for ask in asks:
-        if not trial.fits(ask, _unrestricted(ask.demand)):
+def _expense(costs: Costs) -> tuple[bool, float]:
+    return None in costs.values(), sum(float(cost / (limit.cap or 1)) for limit, cost in costs.items() if cost)
+
+
+def runs_of(requests: Sequence[PodRequest]) -> list[Sequence[int]]:
+    """Alike requests together, the least flexible first: one that takes any card must leave what another needs."""
+    if len(requests) == 1:
+        return [(0,)]
+    uses = Counter(holder for each in requests if len(each.holders) > 1 for holder in each.holders.values())
+    alike: dict[tuple[Hashable, tuple[Holder, ...]], list[int]] = {}
+    for index, each in enumerate(requests):
+        shared = tuple(holder for holder in each.holders.values() if uses[holder] > 1) if uses else ()
+        alike.setdefault((each.equivalence_key, shared), []).append(index)
+    runs: list[Sequence[int]] = []
+    for (_, shared), members in alike.items():
+        # The first to use a shared claim pays for it.
+        runs += filter(None, (members[:1], members[1:])) if shared else [members]
+    return sorted(runs, key=lambda members: len(narrowest(requests[members[0]].demand)))
+
+
+def fit(requests: Sequence[PodRequest], ledger: Ledger, room: Room, known: Way | None = None) -> list[Choice] | None:
+    """The widest choices under which all of these pods fit together. `known` is a way that is known to fit."""
+    runs, trial = runs_of(requests), _Trial(requests, ledger, room)
+    for members in runs:
+        choice = unrestricted(requests[members[0]].demand)
+        if not trial.fits(members, choice):
             break
-        if ask is not asks[-1]:
-            trial.take(ask, _unrestricted(ask.demand))
+        if members is not runs[-1]:
+            trial.take(members, choice)
     else:
-        return [_unrestricted(ask.demand) for ask in asks]
+        return [unrestricted(each.demand) for each in requests]
 
-    trial, choices = _Trial(ledger, room), {}
-    for index, ask in _least_flexible_first(asks):
-        choice = next((each for extra, each in trial.cheapest_first(ask) if trial.has_room_for(extra)), None)
-        if choice is None:
+    trial = _Trial(requests, ledger, room)
+    assignment, complete = trial.assign(runs)
+    if not complete:
+        if known is None:
             return None
-        trial.take(ask, choice)
-        choices[index] = choice
-    for index, ask in enumerate(asks):
-        choices[index] = trial.widen(ask, choices[index])
-        trial.take(ask, choices[index])
-    return [choices[index] for index in range(len(asks))]
+        trial, assignment = _Trial(requests, ledger, room), known.assignment
+        for members, choice in assignment:
+            trial.take(members, choice)
+    choices: dict[int, Choice] = {}
+    for members, choice in sorted(assignment, key=lambda each: each[0][0]):
+        choices |= dict.fromkeys(members, trial.widen(members, choice))
+    return [choices[index] for index in range(len(requests))]
 
 
-def _least_flexible_first(asks: Sequence[PodRequest]) -> list[tuple[int, PodRequest]]:
-    """A gang is fitted greedily, so a member that would take any card must not take the one that another needs."""
-    return sorted(enumerate(asks), key=lambda each: len(_narrowest(each[1].demand)))
+def ways_to_serve(requests: Sequence[PodRequest], ledger: Ledger) -> list[Way]:
+    """The cheapest first. For a pod these are all; a gang whose members have a choice has more than are listed."""
+    if len(requests) == 1:
+        return [Way(extra, [((0,), each)]) for extra, each in _Trial(requests, ledger, whole_cap).cheapest_first(0)]
+    runs, ways = runs_of(requests), []
+    most_choices = len(narrowest(requests[runs[-1][0]].demand))
+    for skip in range(min(most_choices, _MAX_GANG_WAYS if len(runs) < 100 else 1)):
+        trial = _Trial(requests, ledger, whole_cap)
+        assignment, _ = trial.assign(runs, skip)
+        ways.append(Way(trial.taken, assignment))
+    return ways
 
 
-def free_room(limit: Limit) -> Cost:
-    return limit.room
-
-
-def whole_cap(limit: Limit) -> Cost:
-    return limit.cap or 0
-
-
-def least_costs(asks: Sequence[PodRequest], ledger: Ledger) -> list[tuple[Costs, Reservation]]:
-    """The room that would be enough, in each of the ways that these pods could be served."""
-    trial = _Trial(ledger, whole_cap)
-    if len(asks) == 1:
-        return [(extra, each.reservation) for extra, each in trial.cheapest_first(asks[0])]
-    reserved: Reservation = {}
-    for _, ask in _least_flexible_first(asks):
-        choices = trial.cheapest_first(ask)
-        choice = next((each for extra, each in choices if trial.has_room_for(extra)), choices[0][1])
-        trial.take(ask, choice)
-        reserved |= {f"{ask.pod.metadata.uid}/{entry}": bound for entry, bound in choice.reservation.items()}
-    return [(trial.taken, reserved)]
+def least_of_each(requests: Sequence[PodRequest], ledger: Ledger) -> Amounts:
+    """For each limit, the least that any way needs of it."""
+    trial = _Trial(requests, ledger, whole_cap)
+    least: Amounts = {}
+    seen: set[Holder] = set()
+    for members in runs_of(requests):
+        holders = set(requests[members[0]].holders.values())
+        if seen.isdisjoint(holders):  # What one pays beside another that shares its claim may be nothing.
+            first, *others = (costs for costs, _ in trial.cheapest_first(members[0]))
+            for limit, cost in first.items():
+                if cost and (amount := min([cost, *(each.get(limit, 0) or 0 for each in others)])):
+                    least[limit] = least.get(limit, 0) + amount * len(members)
+        seen |= holders
+    return least

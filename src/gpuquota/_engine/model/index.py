@@ -18,6 +18,9 @@ class Index(Generic[_Key, _Item]):
     def __len__(self) -> int:
         return len(self._items)
 
+    def keys(self) -> Collection[_Key]:
+        return self._items.keys()
+
     def keys_of(self, item: _Item) -> tuple[_Key, ...]:
         return self._keys.get(item, ())
 

@@ -1,43 +1,48 @@
-"""Who holds how much of which limit."""
-
-from gpuquota._engine.model.limits import Costs, Holder, Limit
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.ids import Holder
+from gpuquota._engine.model.limits import Costs
 
 _NOTHING: Costs = {}
 
 
 class Ledger:
-    def __init__(self) -> None:
+    """Who holds how much of which limit. Nothing else changes a limit's usage."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
         self._held: dict[Holder, Costs] = {}
-        # Limits that may have more room than before. The queue takes these.
-        self.freed: set[Limit] = set()
-        self.changed_quotas: set[str] = set()
+        self._leaving: set[Holder] = set()
+        # Counts the changes, so that a recount can tell whether it made any.
         self.revision = 0
 
     def held(self, holder: Holder) -> Costs:
         return self._held.get(holder, _NOTHING)
 
-    def hold(self, holder: Holder, costs: Costs) -> bool:
-        """Replace what a holder is charged. Returns whether that changed anything."""
-        before = self.held(holder)
-        if before == costs:
+    def hold(self, holder: Holder, costs: Costs, *, leaving: bool = False) -> bool:
+        """Replace what a holder is charged. Returns whether its costs changed."""
+        before, leaving = self.held(holder), leaving and bool(costs)
+        if before == costs and leaving == (holder in self._leaving):
             return False
         self.revision += 1
-        for limit in before.keys() | costs.keys():
-            old, new = before.get(limit, 0), costs.get(limit, 0)
-            if isinstance(old, float):
-                limit.unknown.discard(holder)
-            else:
-                limit.used -= old
-            if isinstance(new, float):
+        for limit, cost in before.items():
+            limit.unknown.discard(holder)
+            limit.used -= cost or 0
+            if holder in self._leaving:
+                limit.leaving -= cost or 0
+        for limit, cost in costs.items():
+            if cost is None:
                 limit.unknown.add(holder)
-            else:
-                limit.used += new
-            if new < old:
-                self.freed.add(limit)
-            if new != old:
-                self.changed_quotas.add(limit.quota)
+            limit.used += cost or 0
+            if leaving:
+                limit.leaving += cost or 0
+        for limit in before | costs:
+            self._changes.limits[limit] = None
+            if before.get(limit, 0) != costs.get(limit, 0):
+                self._changes.statuses.quotas.add(limit.quota)
+
+        (self._leaving.add if leaving else self._leaving.discard)(holder)
         if costs:
             self._held[holder] = costs
         else:
             del self._held[holder]
-        return True
+        return before != costs

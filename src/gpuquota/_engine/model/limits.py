@@ -1,38 +1,16 @@
 """To the engine every cap is the same thing: a named limit with a used amount."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from gpuquota._api.quantity import Amount, format_bytes, format_number, format_quantity
 from gpuquota._charges.charge import Charge, ChargeRange, total
 from gpuquota._devices.cards import is_model
-
-# An unknown amount is infinite, so it fits nowhere.
-UNKNOWN = math.inf
-Cost: TypeAlias = Amount | float
-
-
-class Holder(NamedTuple):
-    """Something charged: a pod's extended resources, a pod's CPU and memory, or a claim."""
-
-    kind: str
-    id: str
-
-
-def pod_holder(uid: str) -> Holder:
-    return Holder("pod", uid)
-
-
-def compute_holder(uid: str) -> Holder:
-    return Holder("compute", uid)
-
-
-def claim_holder(key: str) -> Holder:
-    return Holder("claim", key)
+from gpuquota._engine.model.ids import Holder
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +24,8 @@ class Measure:
     varies_by_card: bool = True
     # What to tell a pod whose reading is unknown, where its devices cannot say.
     unknown: str = ""
+    # It reads only zero or unknown, so its limit is a condition on pods and has no amount to show.
+    is_check: bool = False
 
 
 @lru_cache(maxsize=1024)
@@ -82,15 +62,32 @@ COMPUTE_MEASURES = {
 }
 
 
+class Part(Enum):
+    """Which of its quota's pods a limit counts."""
+
+    ALL = auto()
+    MODEL = auto()
+    NAMESPACE = auto()
+    LABEL = auto()
+
+
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Limit:
+    """One cap of one quota. It stays the same object for as long as edits leave its name and measure alone."""
+
     quota: str
     name: str
     measure: Measure
-    # None for an amount that is reported but not capped.
-    cap: Amount | None
-    backfill_seconds: int
+    part: Part = Part.ALL
+
+    # Set by its Quota. The cap is None for an amount that is only reported.
+    cap: Amount | None = None
+    backfill_seconds: int = 0
+
+    # Set by the Ledger.
     used: Amount = 0
+    # The part of `used` whose holders are terminating.
+    leaving: Amount = 0
     # Holders of an unknown amount. While there is one, nobody can tell how much room is left.
     unknown: set[Holder] = field(default_factory=set)
 
@@ -98,44 +95,48 @@ class Limit:
         return f"<{self.quota} {self.name} {self.used}/{self.cap}>"
 
     @property
-    def room(self) -> Cost:
-        return self.room_after(0)
+    def free(self) -> Amount:
+        return 0 if self.unknown or not self.cap or self.used > self.cap else self.cap - self.used
 
-    def room_after(self, freed: Cost) -> Cost:
-        if self.cap is None:
-            return math.inf
-        return 0 if self.unknown else max(self.cap - self.used + freed, 0)
-
-    def cost(self, bound: ChargeRange) -> Cost:
-        result: Cost = 0
+    def cost(self, charges: ChargeRange) -> Amount | None:
+        result: Amount = 0
         read = self.measure.read
-        for part in bound:
-            most: Cost = 0
+        for part in charges:
+            most: Amount = 0
             for charge in part:
                 amount = read(charge)
                 if amount is None:
-                    return UNKNOWN
+                    return None
                 if amount > most:
                     most = amount
             result += most
         return result
 
-    def show(self, amount: Cost) -> str:
-        return "an unknown amount" if isinstance(amount, float) else self.measure.show(amount)
+    def show(self, amount: Amount | None) -> str:
+        return "an unknown amount" if amount is None else self.measure.show(amount)
 
 
-Costs: TypeAlias = dict[Limit, Cost]
+# Both leave out zeros. In Costs, None is an unknown amount, which fits no room.
+Costs: TypeAlias = dict[Limit, Amount | None]
+Amounts: TypeAlias = dict[Limit, Amount]
 
 
-def costs_of(bound: ChargeRange, limits: tuple[Limit, ...]) -> Costs:
-    return {limit: cost for limit in limits if (cost := limit.cost(bound))}
+def exceeds(cost: Amount | None, other: Amount | None) -> bool:
+    return other is not None and (cost is None or cost > other)
 
 
-def add_costs(all_costs: Iterable[Costs]) -> Costs:
-    """The sum of the known amounts."""
-    result: Costs = {}
+def costs_of(charges: ChargeRange, limits: Iterable[Limit]) -> Costs:
+    return {limit: cost for limit in limits if (cost := limit.cost(charges)) != 0}
+
+
+def larger_costs(first: Costs, second: Costs) -> Costs:
+    return first | {limit: cost for limit, cost in second.items() if exceeds(cost, first.get(limit, 0))}
+
+
+def known_sum(all_costs: Iterable[Costs]) -> Amounts:
+    result: Amounts = {}
     for costs in all_costs:
         for limit, cost in costs.items():
-            if cost != UNKNOWN:
+            if cost is not None:
                 result[limit] = result.get(limit, 0) + cost
     return result

@@ -1,6 +1,6 @@
-"""The engine's copy of the cluster. Storing an object only marks what it may affect."""
+"""The engine's copy of the cluster."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from gpuquota._api.budget import CostBudget
@@ -20,8 +20,11 @@ from gpuquota._api.resize import ResizeRequest
 from gpuquota._charges.options import Estimator
 from gpuquota._devices.fleet import Fleet
 from gpuquota._devices.inventory import Inventory
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.coverage import Coverage, Quotas, ScopeIndex
+from gpuquota._engine.model.ids import GangId
 from gpuquota._engine.model.index import Index
-from gpuquota._engine.model.quotas import Coverage, Quota, Quotas, budget_key, covers
+from gpuquota._engine.model.quotas import Quota, budget_key
 
 _Stored = TypeVar("_Stored")
 
@@ -34,8 +37,11 @@ def _put(store: dict[str, _Stored], key: str, value: _Stored, present: bool) -> 
 
 
 class Store:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+    """The objects, with their indexes. Storing one works nothing out: it only marks what the object may affect."""
+
+    def __init__(self, config: Config, changes: Changes) -> None:
+        self.config, self._changes = config, changes
+        self._gang_labels = [each.label for each in config.all_gang_labels]
         self.fleet = Fleet(config)
         self.inventory = Inventory(config)
         self.estimator = Estimator(self.fleet, self.inventory, config)
@@ -53,18 +59,14 @@ class Store:
         self.pods_on_node: Index[str, str] = Index()
         self.pods_naming_claim: Index[str, str] = Index()
         self.pods_in_group: Index[str, str] = Index()
+        self.pods_in_gang: Index[GangId, str] = Index()
         self.claims_reserved_for: Index[str, str] = Index()
         self._claims_in_namespace: Index[str, str] = Index()
         self._claims_in_pool: Index[tuple[str, str], str] = Index()
+        self._namespaces_under: dict[Quota, set[str]] | None = None
 
-        # What must be looked at again. Pods keep their order, which breaks ties in age.
-        self.stale_pods: dict[str, None] = {}
-        self.stale_claims: set[str] = set()
-        self.stale_quotas: set[str] = set()
-        self.stale_budgets: set[str] = set()
-        self.hardware_changed = False
-
-    def store(self, item: Object, *, present: bool) -> None:
+    def put(self, item: Object, *, present: bool) -> None:
+        changes = self._changes
         match item:
             case Pod():
                 self._store_pod(item, present)
@@ -78,39 +80,55 @@ class Store:
                 self._store_budget(item, present)
             case ResizeRequest():
                 _put(self.resize_requests, item.spec.pod_uid, item, present)
-                self.touch([item.spec.pod_uid])
+                changes.mark_pods([item.spec.pod_uid])
             case Namespace():
                 self._store_namespace(item, present)
             case ResourceClaimTemplate():
                 _put(self.templates, item.key, item, present)
             case PodGroup():
-                _put(self.groups, item.key, item, present)
-                for uid in list(self.pods_in_group[item.key]):
-                    self._store_pod(self.pods[uid], True)
+                self._store_group(item, present)
             case ResourceSlice():
                 for pool in self.inventory.set_slice(item.key, item if present else None):
-                    self.touch_claims(self._claims_in_pool[pool])
-                self.hardware_changed = True
+                    self._mark_with_pods(self._claims_in_pool[pool])
+                changes.hardware = True
             case DeviceClass():
                 self.inventory.set_class(item.key, item if present else None)
-                self.touch_claims(self.claims)
+                self._mark_with_pods(self.claims)
                 self.estimator.forget()
-                self.touch(uid for uid, pod in self.pods.items() if not pod.spec.node_name)
+                changes.mark_pods(uid for uid, pod in self.pods.items() if not pod.spec.node_name)
             case DeviceTaintRule():
                 _put(self.inventory.taint_rules, item.key, item, present)
-                self.hardware_changed = True
+                changes.hardware = True
             case _:
                 raise TypeError(f"the engine has no use for a {type(item).__name__}")
 
-    def touch(self, uids: Iterable[str]) -> None:
-        self.stale_pods.update(dict.fromkeys(uids))
+    def mark_in_scope(self, quotas: Iterable[Quota]) -> Iterator[None]:
+        """Mark what these quotas cover now, in one sweep however many they are."""
+        quotas = list(quotas)
+        scopes = ScopeIndex(quotas)
+        by_pod = any(each.spec.selector and each.spec.selector_target == "Pods" for each in quotas)
+        for name in {*self.pods_in_namespace.keys(), *self._claims_in_namespace.keys()}:
+            labels = self.namespaces.get(name, {})
+            if scopes.over(name, {}, labels):
+                self._changes.mark_pods(self.pods_in_namespace[name])
+            elif by_pod:
+                for uid in self.pods_in_namespace[name]:
+                    if uid not in self._changes.pods and scopes.over(name, self.pods[uid].metadata.labels, labels):
+                        self._changes.pods[uid] = None
+                    yield
+            else:
+                continue
+            self._changes.mark_claims(self._claims_in_namespace[name])
+            yield
 
-    def touch_claims(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            self.stale_claims.add(key)
-            self.touch(self.pods_naming_claim[key])
-            if claim := self.claims.get(key):
-                self.touch(each.uid for each in claim.status.reserved_for if each.uid in self.pods)
+    def namespaces_under(self, quota: Quota) -> set[str]:
+        """The namespaces in which a quota covers a pod with no labels."""
+        if self._namespaces_under is None:
+            self._namespaces_under = {each: set() for each in self.quotas}
+            for name in {*self.namespaces, *filter(None, (each.spec.namespace_ref for each in self.quotas))}:
+                for each in self.quotas.scopes.over(name, {}, self.namespaces.get(name, {})):
+                    self._namespaces_under[each].add(name)
+        return self._namespaces_under[quota]
 
     def coverage(self, meta: ObjectMeta) -> Coverage:
         return self.quotas.covering(meta.namespace, meta.labels, self.namespaces.get(meta.namespace, {}))
@@ -123,7 +141,7 @@ class Store:
             map(self.inventory.class_name_for, self.estimator.resources(pod.spec))
         )
 
-    def concerned(self, pod: Pod) -> Coverage:
+    def applicable_quotas(self, pod: Pod) -> Coverage:
         """The covering quotas that have a say over this pod."""
         coverage = self.coverage(pod.metadata)
         return coverage if self.wants_devices(pod) else coverage.without_devices
@@ -136,6 +154,17 @@ class Store:
     def group_of(self, pod: Pod) -> str | None:
         group = pod.spec.scheduling_group
         return f"{pod.metadata.namespace}/{group.pod_group_name}" if group and group.pod_group_name else None
+
+    def gang_of(self, pod: Pod) -> GangId | None:
+        meta = pod.metadata
+        if pod.spec.scheduling_group and (key := self.group_of(pod)):
+            group = self.groups.get(key)
+            if group is None or group.spec.scheduling_policy.gang:
+                return GangId(meta.namespace, pod.spec.scheduling_group.pod_group_name)
+        for label in self._gang_labels:
+            if label in meta.labels:
+                return GangId(meta.namespace, meta.labels[label], label)
+        return None
 
     def is_group_claim(self, pod: Pod, entry: ClaimReference) -> bool:
         group = self.groups.get(self.group_of(pod) or "")
@@ -151,18 +180,31 @@ class Store:
             name = next((each.resource_claim_name for each in statuses if each.name == entry.name), None)
         return name and f"{pod.metadata.namespace}/{name}"
 
+    def _mark_with_pods(self, claims: Iterable[str]) -> None:
+        for key in claims:
+            self._changes.claims[key] = None
+            self._changes.mark_pods((*self.pods_naming_claim[key], *self.claims_reserved_for.keys_of(key)))
+
     def _store_pod(self, pod: Pod, present: bool) -> None:
         uid = pod.metadata.uid
         _put(self.pods, uid, pod, present)
-        self.stale_pods[uid] = None
+        self._changes.pods[uid] = None
         self.pods_in_namespace.set_keys(uid, (pod.metadata.namespace,) if present else ())
         self.pods_on_node.set_keys(uid, (pod.spec.node_name,) if present and pod.spec.node_name else ())
         if pod.spec.resource_claims:
-            self.stale_claims.update(self.pods_naming_claim.keys_of(uid))
             keys = (self.claim_key(pod, entry) for entry in pod.spec.resource_claims if present)
             self.pods_naming_claim.set_keys(uid, filter(None, keys))
         if group := self.group_of(pod):
             self.pods_in_group.set_keys(uid, (group,) if present else ())
+        gang = self.gang_of(pod) if present else None
+        self.pods_in_gang.set_keys(uid, (gang,) if gang else ())
+
+    def _store_group(self, group: PodGroup, present: bool) -> None:
+        old = self.groups.get(group.key)
+        _put(self.groups, group.key, group, present)
+        if not (present and old and (old.spec, old.status) == (group.spec, group.status)):
+            for uid in list(self.pods_in_group[group.key]):
+                self._store_pod(self.pods[uid], True)
 
     def _store_node(self, node: Node, present: bool) -> None:
         name = node.metadata.name
@@ -170,20 +212,25 @@ class Store:
         if not present:
             self.fleet.remove(name)
         if not present or self.fleet.update(node):
-            self.hardware_changed = True
+            self._changes.hardware = True
         elif was_ready == node.ready:
             return
-        self.touch(self.pods_on_node[name])
+        self._changes.mark_pods(self.pods_on_node[name])
 
     def _store_claim(self, claim: ResourceClaim, present: bool) -> None:
-        key = claim.key
-        self.touch_claims([key])  # its consumers before the change
+        key, old = claim.key, self.claims.get(claim.key)
+        consumers = [each.uid for each in claim.status.reserved_for if present]
+        # Thousands of pods may share a claim, and one more consumer changes nothing for the others.
+        if present and old and _without_consumers(old) == _without_consumers(claim):
+            self._changes.claims[key] = None
+        else:
+            self._mark_with_pods([key])
+        self._changes.mark_pods(set(self.claims_reserved_for.keys_of(key)).symmetric_difference(consumers))
         _put(self.claims, key, claim, present)
-        self.touch_claims([key])
         results = claim.status.allocation.devices.results if claim.status.allocation else ()
         self._claims_in_pool.set_keys(key, {(each.driver, each.pool) for each in results if present})
         self._claims_in_namespace.set_keys(key, [claim.metadata.namespace] if present else ())
-        self.claims_reserved_for.set_keys(key, (each.uid for each in claim.status.reserved_for if present))
+        self.claims_reserved_for.set_keys(key, consumers)
 
     def _store_namespace(self, namespace: Namespace, present: bool) -> None:
         name, labels = namespace.key, namespace.metadata.labels
@@ -191,51 +238,61 @@ class Store:
             return
         _put(self.namespaces, name, labels, present)
         self.quotas.forget_namespace(name)
-        self.touch(self.pods_in_namespace[name])
-        self.stale_claims.update(self._claims_in_namespace[name])
-        self.stale_quotas.update(quota.key for quota in self.quotas if quota.spec.selector)
+        self._namespaces_under = None
+        self._changes.mark_pods(self.pods_in_namespace[name])
+        self._changes.mark_claims(self._claims_in_namespace[name])
+        self._changes.every_quota_status = True
 
     def _store_budget(self, budget: CostBudget, present: bool) -> None:
         old = self.budgets.get(budget.key)
         _put(self.budgets, budget.key, budget, present)
-        self.stale_budgets.add(budget.key)
+        self._changes.budgets.add(budget.key)
         if not (present and old and (old.spec, old.metadata.uid) == (budget.spec, budget.metadata.uid)):
             for quota in list(self.quotas.naming_budget[budget.key]):
-                self._replace_quota(quota.source, True)
+                self._edit_quota(quota, quota.source)
 
     def _store_quota(self, source: GPUQuota, present: bool) -> None:
-        old = self.quotas.by_key.get(source.key)
-        if present and old and (old.spec, old.source.metadata.uid) == (source.spec, source.metadata.uid):
-            old.source = source
-            self.stale_quotas.add(source.key)
-        else:
-            self._replace_quota(source, present)
+        quota = self.quotas.by_key.get(source.key)
+        self._changes.statuses.quotas.add(source.key)
+        if quota is None and present:
+            self._account_anew(Quota(source, self.budgets.get(budget_key(source))), rescoped=True)
+        elif quota and not present:
+            self._account_anew(quota, rescoped=False)
+            self.quotas.remove(quota)
+        elif quota and quota.spec == source.spec:
+            quota.show(source)
+        elif quota:
+            self._edit_quota(quota, source)
 
-    def _replace_quota(self, source: GPUQuota, present: bool) -> None:
-        self.stale_quotas.add(source.key)
-        versions = []
-        if old := self.quotas.by_key.get(source.key):
-            self.quotas.remove(old)
-            versions.append(old)
-        if present:
-            budget = self.budgets.get(budget_key(source))
-            self.quotas.add(quota := Quota(source, budget.spec if budget else None))
-            versions.append(quota)
-        for version in versions:
-            self._touch_scope(version)
-            if version.spec.guaranteed_gpu_count is not None:
-                self.stale_quotas.update(self.quotas.by_key)  # Any of them may be its pool.
+    def _edit_quota(self, quota: Quota, source: GPUQuota) -> None:
+        """Running pods are charged anew only if they must be, and a new cap is no reason."""
+        scope, accounting, had_guarantee = quota.scope, quota.accounting, quota.spec.guaranteed_gpu_count is not None
+        quota.update(source, self.budgets.get(budget_key(source)))
+        self._changes.edited.add(quota.key)
+        self._changes.statuses.quotas.add(quota.key)
+        self._changes.mark_limits(quota.all_limits())
+        if quota.accounting != accounting:
+            self._changes.every_quota_status |= had_guarantee
+            self._account_anew(quota, rescoped=quota.scope != scope)
 
-    def _touch_scope(self, quota: Quota) -> None:
-        spec = quota.spec
-        if spec.selector is None:
-            self.touch(self.pods_in_namespace[spec.namespace_ref or ""])
-            self.stale_claims.update(self._claims_in_namespace[spec.namespace_ref or ""])
-            return
+    def _account_anew(self, quota: Quota, *, rescoped: bool) -> None:
+        changes = self._changes
+        self.quotas.add(quota)
+        self._namespaces_under = None
+        changes.recharged.add(quota.key)
+        if rescoped:
+            changes.rescoped.add(quota.key)
+        # Any quota may be a team's pool.
+        changes.every_quota_status |= quota.spec.guaranteed_gpu_count is not None
 
-        def in_scope(item: Object) -> bool:
-            meta = item.metadata
-            return covers(spec, meta.namespace, meta.labels, self.namespaces.get(meta.namespace, {}))
 
-        self.touch(uid for uid, pod in self.pods.items() if in_scope(pod))
-        self.stale_claims.update(key for key, claim in self.claims.items() if in_scope(claim))
+def _without_consumers(claim: ResourceClaim) -> object:
+    meta = claim.metadata
+    return (
+        meta.uid,
+        meta.deletion_timestamp,
+        meta.owner_references,
+        meta.annotations,
+        claim.status.allocation,
+        claim.spec,
+    )

@@ -1,27 +1,37 @@
 import heapq
-import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from itertools import count
 
 
 class Timers:
-    """Moments at which pods must be looked at again."""
+    """The engine's one way to wait: a moment for each key, at which its owner looks at it again.
+
+    Only a key's earliest moment is kept, so whoever is woken sets any later one anew.
+    """
 
     def __init__(self) -> None:
-        self._heap: list[tuple[float, str]] = []
-        self._set: set[tuple[float, str]] = set()
+        self._moments: dict[Hashable, float] = {}
+        self._heap: list[tuple[float, int, Hashable]] = []
+        self._serials = count()
 
     @property
-    def deadline(self) -> float:
-        return self._heap[0][0] if self._heap else math.inf
+    def earliest(self) -> float | None:
+        while self._heap and self._moments.get(self._heap[0][2]) != self._heap[0][0]:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
 
-    def passed(self, moment: float, uid: str, now: float) -> bool:
-        """Whether a moment has come. If not, the pod is due when it does."""
-        if now < moment and (moment, uid) not in self._set:
-            self._set.add((moment, uid))
-            heapq.heappush(self._heap, (moment, uid))
-        return now >= moment
+    def wake_at(self, key: Hashable, moment: float) -> None:
+        if key not in self._moments or moment < self._moments[key]:
+            self._moments[key] = moment
+            heapq.heappush(self._heap, (moment, next(self._serials), key))
 
-    def due(self, now: float) -> Iterator[str]:
-        while self.deadline <= now:
-            self._set.remove(self._heap[0])
-            yield heapq.heappop(self._heap)[1]
+    def cancel(self, key: Hashable) -> None:
+        if self._moments.pop(key, None) is not None and len(self._heap) > 2 * len(self._moments) + 100:
+            self._heap = [each for each in self._heap if self._moments.get(each[2]) == each[0]]
+            heapq.heapify(self._heap)
+
+    def take_due(self, now: float) -> Iterator[Hashable]:
+        while (moment := self.earliest) is not None and moment <= now:
+            key = heapq.heappop(self._heap)[2]
+            del self._moments[key]
+            yield key

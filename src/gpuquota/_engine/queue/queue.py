@@ -1,391 +1,267 @@
-"""The queue: priority, then age, with bounded overtaking.
+"""The queue: who holds what while waiting, and who must be tried again after a change.
 
-Waiters that ask for the same thing under the same limits share a lane, and only a lane's head is
-ever tried. A blocked lane sleeps until one of the limits that stopped it changes. One that lacks
-nothing but room is parked, and sleeps on while those ahead of it use that room up. So freeing a
-GPU costs the same however long the queue is, but for one glance at each team that waits.
+An entry is awake, or asleep in the lines of some limits. These hold whenever none is awake:
+
+1. No entry fits the room that those ahead of it leave.
+2. An entry that has waited `backfillSeconds` holds what its cheapest way needs of each limit, from the narrowest up to
+   and including the first that it lacks.
+3. An entry that may evict, and that fits once the terminating pods are gone, holds what it needs of all its limits.
+
+So where an entry stands follows from the ledger, the time and those ahead of it, and never from its past. A change to
+a limit wakes only those for whom one of these no longer holds, so freeing a GPU costs the same however many wait.
 """
 
-import heapq
-import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
-from typing import Protocol
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 
-from sortedcontainers import SortedKeyList
-
-from gpuquota._engine.fitting.diagnosis import Blockage, Reason, ReservedFor, WaitReason, diagnose
-from gpuquota._engine.fitting.fit import Choice, PodRequest, Room, fit, least_costs
+from gpuquota._api.quantity import Amount
+from gpuquota._engine.eviction.preemption import Shortfall
+from gpuquota._engine.eviction.victims import Victims
+from gpuquota._engine.fitting.fit import Room, fit
+from gpuquota._engine.fitting.request import Choice
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.ledger import Ledger
-from gpuquota._engine.model.limits import Cost, Holder, Limit
+from gpuquota._engine.model.limits import Amounts, Limit
 from gpuquota._engine.model.quotas import Quota
-from gpuquota._engine.queue.parking import Parking, Rank
-from gpuquota._engine.queue.replacement_holds import ReplacementHold, ReplacementHolds
+from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.queue.entry import Age, EquivalenceClass, QueueEntry
+from gpuquota._engine.queue.lines import Awake, Line, Rank, Rows
+from gpuquota._engine.queue.replacement_holds import ReplacementHolds
+from gpuquota._engine.queue.room import Rooms
+from gpuquota._engine.sharing import Sharing
 
-# Victims can appear with no limit changing, as when a disruption budget eases, so evictors look again.
-_RETHINK_SECONDS = 5
-_MAX_EVICTORS_AT_ONCE = 32
-
-
-@dataclass(eq=False, slots=True)
-class QueueEntry:
-    id: str
-    name: str
-    asks: tuple[PodRequest, ...]
-    priority: int
-    since: float
-    # Equal for waiters that any amount of room would treat alike.
-    likeness: Hashable
-    holds_others_back: bool = True
-    server: str | None = None
-    # Breaks ties in age, since timestamps have whole seconds.
-    arrival: int = 0
-    inherits: ReplacementHold | None = None
-    team: Quota | None = None
-    # The rest of a gang whose release was cut short.
-    finishing: bool = False
-    # The fewest GPUs that it would add to its team's.
-    least_gpus: Cost = 0
-
-    @property
-    def seniority(self) -> Rank:
-        return -self.priority, self.inherits is None, self.since, self.arrival
-
-    @property
-    def gpus_over_guarantee(self) -> Cost:
-        return self.team.gpus_over_guarantee if self.team else 0
-
-    @property
-    def guaranteed(self) -> bool:
-        return 0 < self.least_gpus <= -self.gpus_over_guarantee
-
-    @property
-    def rank(self) -> Rank:
-        """Between teams, the one furthest below its guarantee goes first. This changes as pods come and go."""
-        # A borrower that went ahead of a guaranteed pod would only be evicted for it.
-        return not self.finishing, not self.guaranteed, self.gpus_over_guarantee, *self.seniority
+# Where an entry stands, and with what amount.
+_Places = dict[tuple[Limit, Rows], Amount]
 
 
-def within_guarantee(waiter: QueueEntry, asks: Sequence[PodRequest], ledger: Ledger) -> bool:
-    team = waiter.team
-    return team is not None and any(
-        team.gpus_over_guarantee + costs.get(team.gpus, 0) <= 0 for costs, _ in least_costs(asks, ledger)
-    )
-
-
-class Evictor(Protocol):
-    def may_evict(self, waiter: QueueEntry) -> bool: ...
-
-    def make_room(
-        self, waiters: Sequence[QueueEntry], lacks: frozenset[Limit], room: Callable[[Limit, Cost], Cost], now: float
-    ) -> bool: ...
-
-
-@dataclass(eq=False, slots=True)
-class _EquivalenceClass:
-    key: Hashable
-    waiters: "SortedKeyList[QueueEntry, Rank]" = field(default_factory=lambda: SortedKeyList(key=lambda w: w.seniority))
-    verdict: WaitReason | None = None
-    # Whether pods are leaving to make room for its head.
-    evicting: bool = False
-    # What last stopped it, while that can be trusted.
-    blockage: Blockage | None = None
-    # Its team's standing at that time. With another, it may come within its guarantee and reclaim.
-    gpus_over_guarantee: Cost = 0
-
-    @property
-    def head(self) -> QueueEntry:
-        return self.waiters[0]
+def first_lacked(needs: Amounts, room: Room) -> Limit | None:
+    for limit, amount in needs.items():
+        if amount > room(limit):
+            return limit
+    return None
 
 
 class Queue:
-    def __init__(self, ledger: Ledger, describe: Callable[[Holder], str]) -> None:
-        self._ledger, self._describe = ledger, describe
-        self.waiters: dict[str, QueueEntry] = {}
-        self._lanes: dict[Hashable, _EquivalenceClass] = {}
-        self._lane_of: dict[str, _EquivalenceClass] = {}
-        self._awake: dict[_EquivalenceClass, None] = {}
-        self._watching: Index[Limit, _EquivalenceClass] = Index()
-        # Every limit that a lane's head has lacked since it became the head.
-        self._lacked: Index[Limit, _EquivalenceClass] = Index()
-        # A parked lane is in here instead of in those two, for the limits that it needs.
-        self._parking: Parking[_EquivalenceClass] = Parking()
-        self._kept = ReplacementHolds()
-        self._of_server: Index[str, str] = Index()
-        self._rethink: dict[_EquivalenceClass, float] = {}
-        # Waiters whose verdict is new.
-        self.explained: dict[str, None] = {}
+    """Hands out the entries to try, in order, and puts those that cannot start to sleep."""
 
-    def verdict(self, waiter_id: str) -> WaitReason | None:
-        lane = self._lane_of.get(waiter_id)
-        return lane.verdict if lane else None
+    def __init__(
+        self, ledger: Ledger, sharing: Sharing, victims: Victims, holds: ReplacementHolds, timers: Timers
+    ) -> None:
+        self._ledger, self._sharing, self._victims = ledger, sharing, victims
+        self._holds, self._timers = holds, timers
+        self._lines: dict[Limit, Line] = {}
+        self.rooms = Rooms(self._lines, sharing, holds)
+        self._awake = Awake(sharing.rank)
+        self._places: dict[QueueEntry, _Places] = {}
+        self._awaiting: set[QueueEntry] = set()
+        self._of_class: dict[EquivalenceClass, list[tuple[Age, QueueEntry]]] = {}
+        self._of_team: Index[tuple[Quota, Limit], EquivalenceClass] = Index()
+        self._limits_of_team: dict[Quota, set[Limit]] = {}
+        # Limits whose lines must be checked: for those who may now pass, for those who hold too much, or for all.
+        self._loosened: set[Limit] = set()
+        self._tightened: set[Limit] = set()
+        self._changed: set[Limit] = set()
+        self._found_short: set[tuple[QueueEntry, Limit]] = set()
 
-    @property
-    def deadline(self) -> float:
-        kept = self._kept.first
-        return min(kept.until if kept else math.inf, next(iter(self._rethink.values()), math.inf))
+    def entries_of(self, alike: EquivalenceClass) -> list[tuple[Age, QueueEntry]]:
+        return self._of_class.get(alike, [])
 
-    def wake_all(self) -> None:
-        for lane in self._lanes.values():
-            self._retry(lane)
+    def add(self, entry: QueueEntry) -> None:
+        if entry.alike not in self._of_class:
+            self._add_class(entry.alike)
+        insort(self._of_class[entry.alike], (entry.age, entry))
+        self._places[entry] = {}
+        self._count(entry, 1)
+        self._awake.add(entry)
 
-    def put(self, waiter: QueueEntry) -> None:
-        """Add a waiter, or update it in its place."""
-        old = self.waiters.get(waiter.id)
-        if old and (old.likeness, old.since, old.priority) == (waiter.likeness, waiter.since, waiter.priority):
-            old.asks, old.least_gpus = waiter.asks, waiter.least_gpus
-            if not all(ask.holders.keys() <= {""} for ask in waiter.asks):
-                self._retry(self._lane_of[waiter.id])  # what its claims hold may have changed
-            return
-        # An edit to the hardware or to a claim must not cost a blocked pod the room it was gathering.
-        if lane := self._lane_of.get(waiter.id):
-            self._unpark(lane)
-        lacked = self._lacked.keys_of(lane) if lane and lane.head is old else ()
-        evicting = bool(lane and lane.evicting)
-        self.remove(waiter.id)
-        self.waiters[waiter.id] = waiter
-        lane = self._enter(waiter)
-        if lane.head is waiter:
-            self._lacked.set_keys(lane, {*lacked, *self._lacked.keys_of(lane)})
-            lane.evicting |= evicting
-        if waiter.server:
-            self._of_server.set_keys(waiter.id, [waiter.server])
-            for kept in self._kept.for_server[waiter.server]:
-                self._bequeath(kept, [waiter])
-
-    def remove(self, waiter_id: str) -> None:
-        if waiter := self.waiters.pop(waiter_id, None):
-            self._leave(waiter)
-            self._of_server.set_keys(waiter_id, ())
-            if kept := waiter.inherits:
-                kept.heir = None
-                self._bequeath(kept, (self.waiters[each] for each in self._of_server[kept.server]))
-
-    def keep(self, kept: ReplacementHold) -> None:
-        self._kept.add(kept)
-        self._bequeath(kept, (self.waiters[each] for each in self._of_server[kept.server]))
-
-    def expire(self, now: float) -> None:
-        while (kept := self._kept.first) and kept.until <= now:
-            self._give_up(kept)
-        while self._rethink and self._rethink[lane := next(iter(self._rethink))] <= now:
-            del self._rethink[lane]
-            self._awake[lane] = None
-
-    def admit(self, now: float, evictor: Evictor) -> Iterator[tuple[QueueEntry, list[Choice]]]:
-        """Yield each waiter that can start, in turn. The caller charges it before taking the next."""
-        heap: list[tuple[Rank, int, _EquivalenceClass]] = []
-        queued: set[_EquivalenceClass] = set()
-        offering: set[Limit] = set()
-        while True:
-            offering = self._wake(offering)
-            for lane in self._awake.keys() - queued:
-                heapq.heappush(heap, (lane.head.rank, id(lane), lane))
-                queued.add(lane)
-            self._awake.clear()
-            if not heap:
-                return
-            rank, _, lane = heapq.heappop(heap)
-            queued.remove(lane)
-            if not lane.waiters:
-                continue
-            waiter = lane.head
-            if (
-                lane.blockage
-                and lane.gpus_over_guarantee == waiter.gpus_over_guarantee
-                and lane.blockage.still_stands()
-            ):
-                if not self._lacked.keys_of(lane):  # It has a new head, which lacks the same.
-                    self._block(lane, lane.blockage)
-                self._park(lane)
-                continue
-            if waiter.rank != rank:
-                self._awake[lane] = None
-                continue
-            result = self.attempt(waiter, now)
-            if isinstance(result, Blockage):
-                self._block(lane, result)
-                self._try_evicting(lane, result, evictor, now)
-                self._park(lane)
-                continue
-            if kept := waiter.inherits:
-                self._give_up(kept)
-            self.remove(waiter.id)
-            if waiter.team:
-                # Its team falls back in the order, and may no longer hold others back.
-                self._ledger.freed.update(limit for ask in waiter.asks for limit in ask.limits)
-            yield waiter, result
-
-    def attempt(self, waiter: QueueEntry, now: float) -> list[Choice] | Blockage:
-        """Whether a waiter could start now, given who is ahead of it. Changes nothing."""
-        rooms: dict[Limit, tuple[Cost, ReservedFor | None]] = {}
-
-        def share(limit: Limit) -> tuple[Cost, ReservedFor | None]:
-            if limit not in rooms:
-                rooms[limit] = self._share(waiter, limit, now)
-            return rooms[limit]
-
-        room: Room = lambda limit: share(limit)[0]  # noqa: E731
-        choices = fit(waiter.asks, self._ledger, room)
-        if choices is None:
-            return diagnose(waiter.asks, self._ledger, room, lambda limit: share(limit)[1], self._describe)
-        return choices
-
-    def _try_evicting(self, lane: _EquivalenceClass, blockage: Blockage, evictor: Evictor, now: float) -> None:
-        was_evicting, lane.evicting, head = lane.evicting, False, lane.head
-        self._rethink.pop(lane, None)
-        if blockage.lacks and evictor.may_evict(head):
-            self._rethink[lane], lane.blockage = now + _RETHINK_SECONDS, None
-            lane.evicting = was_evicting  # while it is asked what room it would have
-            lane.evicting = evictor.make_room(
-                list(lane.waiters.islice(stop=_MAX_EVICTORS_AT_ONCE)),
-                blockage.lacks,
-                lambda limit, freed: self._share(head, limit, now, freed, planning=True)[0],
-                now,
-            )
-        if was_evicting and not lane.evicting:
-            self._ledger.freed.update(self._lacked.keys_of(lane))
-
-    def _holds_back(self, lane: _EquivalenceClass, waiter: QueueEntry, limit: Limit, now: float) -> bool:
-        ahead, own = lane.head, self._lane_of.get(waiter.id)
-        if lane is own:
-            return False
-        if lane.evicting:
-            # The room that it frees is its own, unless another that evicts too is further ahead.
-            return not (own and own.evicting and waiter.rank < ahead.rank)
-        if ahead.rank >= waiter.rank or (now - ahead.since < limit.backfill_seconds and not ahead.finishing):
-            return False
-        if own and own.evicting:
-            return False
-        # A borrower never holds back a guaranteed pod.
-        ledger = self._ledger
-        return not within_guarantee(waiter, waiter.asks, ledger) or within_guarantee(ahead, ahead.asks, ledger)
-
-    def _share(
-        self, waiter: QueueEntry, limit: Limit, now: float, freed: Cost = 0, *, planning: bool = False
-    ) -> tuple[Cost, ReservedFor | None]:
-        """How much of a limit's free room this waiter may take, and who the rest is for."""
-        room, claimant = limit.room_after(freed), None
-        if not room:
-            return 0, None
-        parked = (lane for lane in self._parking.on(limit, waiter.rank) if lane.head.holds_others_back)
-        for lane in chain(self._lacked[limit], parked):
-            if self._holds_back(lane, waiter, limit, now):
-                ahead = lane.head
-                return 0, ReservedFor(
-                    Reason.HELD_BACK, f"{ahead.name}, which is ahead in the queue and must start first"
-                )
-        # What it reclaims it takes within its guarantee, or its victim would reclaim that back.
-        own = self._lane_of.get(waiter.id)
-        evicts = planning or (own and own.evicting)
-        if evicts and waiter.team and limit is waiter.team.gpus and within_guarantee(waiter, waiter.asks, self._ledger):
-            room = min(room, freed - waiter.team.gpus_over_guarantee)
-        for kept in self._kept.kept_from(limit, waiter.team if waiter.guaranteed else None):
-            if kept.priority >= waiter.priority and kept.server != waiter.server:
-                room = max(room - kept.costs[limit], 0)
-                claimant = ReservedFor(Reason.ROOM_KEPT, f"the replacement of {kept.server}, for a few seconds")
-        # An heir goes ahead of others only with the room that its predecessor had.
-        rivals = chain(self._watching[limit], self._parking.on(limit))
-        if waiter.inherits and any(lane.head.server != waiter.server for lane in rivals):
-            room = min(room, waiter.inherits.costs.get(limit, 0))
-        return room, claimant
-
-    def _block(self, lane: _EquivalenceClass, blockage: Blockage) -> None:
-        lane.blockage, lane.gpus_over_guarantee = blockage, lane.head.gpus_over_guarantee
-        # When its own team uses less, it may come within the guarantee and reclaim.
-        team = lane.head.team
-        self._watching.set_keys(lane, {*blockage.watches, team.gpus} if team and blockage.watches else blockage.watches)
-        lacked = self._lacked.keys_of(lane)
-        if blockage.watches and lane.head.holds_others_back:
-            self._lacked.set_keys(lane, {*lacked, *blockage.lacks})
+    def remove(self, entry: QueueEntry) -> None:
+        self._move(entry, {})
+        del self._places[entry]
+        self._count(entry, -1)
+        self._awake.discard(entry)
+        self._awaiting.discard(entry)
+        self._timers.cancel(entry)
+        entries = self._of_class[entry.alike]
+        del entries[bisect_left(entries, (entry.age,))]
+        if entries:
+            self._wake_evictor(entry.alike)
         else:
-            self._stop_holding(lane)
-        verdict, earlier = blockage.verdict, lane.verdict
-        if verdict.reason is Reason.ROOM_KEPT and earlier:
-            return  # It passes in seconds, and is not worth rewriting every pod of the lane twice.
-        lane.verdict = verdict
-        if earlier is None or earlier.cause != verdict.cause:
-            self.explained.update(dict.fromkeys(waiter.id for waiter in lane.waiters))
+            self._remove_class(entry.alike)
 
-    def _enter(self, waiter: QueueEntry) -> _EquivalenceClass:
-        key = waiter.id if waiter.inherits else (waiter.likeness, waiter.priority)
-        lane = self._lanes.get(key) or self._lanes.setdefault(key, _EquivalenceClass(key))
-        self._lane_of[waiter.id] = lane
-        lane.waiters.add(waiter)
-        self._retry(lane)  # even behind the head, so that the newcomer is told current figures
-        self.explained[waiter.id] = None
-        return lane
+    def wake(self, entry: QueueEntry) -> None:
+        self._awake.add(entry)
 
-    def _leave(self, waiter: QueueEntry) -> None:
-        lane = self._lane_of.pop(waiter.id)
-        if lane.head is waiter:
-            self._unpark(lane)
-            # Evictions are made for a whole lane, so the next in it has the same claim on their room.
-            if not (lane.evicting and len(lane.waiters) > 1):
-                self._stop_holding(lane)
-            self._awake[lane] = None
-        lane.waiters.remove(waiter)
-        if not lane.waiters:
-            del self._lanes[lane.key]
-            self._awake.pop(lane, None)
-            self._watching.set_keys(lane, ())
-            self._rethink.pop(lane, None)
+    def next_to_try(self, changed: Iterable[Limit]) -> QueueEntry | None:
+        """The first in order of those for whom these limits' changes, or anything before, may matter."""
+        for limit in changed:
+            self._changed.add(limit)
+            if team := self._sharing.team_ranked_by(limit):
+                self._reorder(team)
+        if self._changed:
+            self._victims.forget_summaries()
+        for limit in self._changed | self._tightened | self._loosened:
+            if line := self._lines.get(limit):
+                self._review(limit, line)
+        for limits in (self._changed, self._tightened, self._loosened):
+            limits.clear()
+        if (entry := self._awake.pop()) is None:
+            self._found_short.clear()
+        return entry
 
-    def _park(self, lane: _EquivalenceClass) -> None:
-        """Only a lane whose blockage can be trusted, and that has no team to change its rank."""
-        if lane.blockage and not lane.head.team and (needs := lane.blockage.needs):
-            self._parking.park(lane, lane.head.rank, needs)
-            self._watching.set_keys(lane, ())
-            self._lacked.set_keys(lane, set(self._lacked.keys_of(lane)) - lane.blockage.lacks)
+    def room_for(self, entry: QueueEntry) -> Room:
+        return cache(partial(self.rooms.now, entry))
 
-    def _unpark(self, lane: _EquivalenceClass) -> None:
-        if limits := self._parking.unpark(lane):
-            self._watching.set_keys(lane, limits)
-            if lane.head.holds_others_back:
-                self._lacked.set_keys(lane, {*self._lacked.keys_of(lane), *limits})
+    def choices(self, entry: QueueEntry, room: Room) -> list[Choice] | None:
+        """How an entry would start now, if it can."""
+        alike = entry.alike
+        for way, needs in zip(alike.ways, alike.needs, strict=True):
+            if first_lacked(needs, room) is None:
+                return fit(entry.requests, self._ledger, room, way)
+        if alike.least is not None and first_lacked(alike.least, room) is None:
+            return fit(entry.requests, self._ledger, room)
+        return None
 
-    def _retry(self, lane: _EquivalenceClass) -> None:
-        self._unpark(lane)
-        lane.blockage = None
-        self._awake[lane] = None
+    def awaited(self, entry: QueueEntry, shortfalls: Iterable[Shortfall]) -> Amounts | None:
+        """What the entry needs, if terminating pods will leave room for that."""
+        room = partial(self.rooms.once_pods_leave, entry)
+        return next((each.needs for each in shortfalls if not each.lacks and not first_lacked(each.needs, room)), None)
 
-    def _stop_holding(self, lane: _EquivalenceClass) -> None:
-        lacked = self._lacked.keys_of(lane)
-        self._lacked.set_keys(lane, ())
-        self._ledger.freed.update(lacked)
+    def hold_for_release(self, entry: QueueEntry, room: Room) -> None:
+        """A standby leaves an entry that fits where it is, and keeps its room as the leader's release will."""
+        ways = entry.alike.needs
+        needs = next((each for each in ways if first_lacked(each, room) is None), entry.alike.least or {})
+        self._awaiting.discard(entry)
+        self._move(entry, {(limit, self._lines[limit].holding): amount for limit, amount in needs.items()})
 
-    def _wake(self, offering: set[Limit]) -> set[Limit]:
-        """Wake whoever may use freed room. Returns the limits that have yet to offer it to the next parked lane."""
-        freed, offered = self._ledger.freed, set()
-        for limit in freed:
-            self._awake.update(dict.fromkeys(self._watching[limit]))
-        for limit in offering | freed:
-            for lane in self._parking.next_served_by(limit):
-                self._unpark(lane)
-                self._awake[lane] = None
-                offered.add(limit)
-        freed.clear()
-        return offered
+    def sleep(self, entry: QueueEntry, room: Room, now: float, awaited: Amounts | None = None) -> None:
+        alike, lines = entry.alike, self._lines
+        places: _Places = {}
+        for needs in alike.needs if alike.least is None else (*alike.needs, alike.least):
+            if limit := first_lacked(needs, room):
+                place = limit, lines[limit].stopped
+                places[place] = min(needs[limit], places.get(place, needs[limit]))
+        if (alike.least is not None and first_lacked(alike.least, room) is None) or (awaited and len(alike.needs) > 1):
+            places |= {(limit, lines[limit].watching): 0 for limit in alike.limits}
 
-    def _bequeath(self, kept: ReplacementHold, candidates: Iterable[QueueEntry]) -> None:
-        """Give kept room to the first waiting pod of its server that needs no more than that."""
-        if kept.heir:
-            return
-        for waiter in candidates:
-            if not waiter.inherits and fit(waiter.asks, self._ledger, lambda limit: kept.costs.get(limit, 0)):
-                kept.heir = waiter.id
-                self._move(waiter, kept)
+        if awaited:
+            places |= {(limit, lines[limit].awaiting): amount for limit, amount in awaited.items()}
+        elif entry.holds_others_back:
+            for limit, amount in alike.needs[0].items():
+                lacks, overdue_at = amount > room(limit), entry.age[0] + limit.backfill_seconds
+                if entry.finishing or now >= overdue_at:
+                    places[limit, lines[limit].blocking if lacks else lines[limit].holding] = amount
+                else:
+                    self._timers.wake_at(entry, overdue_at)
+                if lacks:
+                    break
+        self._move(entry, places)
+        if not awaited:
+            self._awaiting.discard(entry)
+        elif entry not in self._awaiting:
+            self._awaiting.add(entry)
+            self._wake_evictor(alike)
+
+    def _move(self, entry: QueueEntry, new: _Places) -> None:
+        old, self._places[entry] = self._places[entry], new
+        for (limit, rows), amount in old.items():
+            line = self._lines[limit]
+            if rows is line.stopped:
+                self._loosened.add(limit)  # It may have been woken in the stead of the next in that line.
+            if new.get((limit, rows)) != amount:
+                rows.remove(entry)
+                if rows is not line.stopped and rows is not line.watching:
+                    self._changed.add(limit)
+        for (limit, rows), amount in new.items():
+            if old.get((limit, rows)) != amount:
+                rows.add(entry, amount)
+                if rows is not self._lines[limit].stopped:
+                    self._tightened.add(limit)
+
+    def _review(self, limit: Limit, line: Line) -> None:
+        changed = limit in self._changed
+        if changed or limit in self._tightened:
+            self._wake_those_left_short(limit, line.holding, self.rooms.now)
+            self._wake_those_left_short(limit, line.awaiting, self.rooms.once_pods_leave)
+        if limit.free and line.stopped.by_group and (changed or limit in self._loosened):
+            self._wake_first_to_pass(limit, line)
+        if changed:
+            for row in line.watching.by_group.values():
+                self._wake_all(row)
+            for group in line.classes.keys():  # noqa: SIM118
+                if self._sharing.may_evict(group):
+                    for alike in line.classes[group]:
+                        self._wake_evictor(alike)
+                else:
+                    self._wake_all(line.awaiting.by_group.get(group, ()))
+
+    def _wake_all(self, row: Iterable[tuple[Age, Amount, QueueEntry]]) -> None:
+        for _, _, entry in row:
+            self._awake.add(entry)
+
+    def _wake_those_left_short(self, limit: Limit, rows: Rows, room: Callable[[QueueEntry, Limit], Amount]) -> None:
+        """If the last who holds some of a limit still has room for that, so have all before it."""
+        for _, amount, entry in rows.last_first(self._sharing.rank) if rows.by_group else ():
+            if ((entry, limit) in self._found_short and entry in self._awake) or amount <= room(entry, limit):
                 return
+            self._found_short.add((entry, limit))
+            self._awake.add(entry)
 
-    def _give_up(self, kept: ReplacementHold) -> None:
-        self._kept.remove(kept)
-        self._ledger.freed.update(kept.costs)
-        if kept.heir:
-            self._move(self.waiters[kept.heir], None)
+    def _wake_first_to_pass(self, limit: Limit, line: Line) -> None:
+        """Once that one has moved on, the line is reviewed again for the next."""
+        rank_of, found = self._sharing.rank, None
+        blocker = line.blocking.first(rank_of)
+        last: Rank | None = blocker[0] if blocker else None
+        for group, row in line.stopped.by_group.items():
+            group_rank, room = rank_of(group), limit.free
+            for age, amount, entry in row:
+                if last and (group_rank, age) > last:
+                    break
+                # Those behind have no more room than this one, unless some is kept for their own workload.
+                may_pass = amount <= room or (entry.workload and self._holds.of(entry.workload))
+                if may_pass and amount <= (room := self.rooms.now(entry, limit)):
+                    last, found = (group_rank, age), entry
+                    break
+        if found:
+            self._awake.add(found)
 
-    def _move(self, waiter: QueueEntry, inherits: ReplacementHold | None) -> None:
-        self._leave(waiter)
-        waiter.inherits = inherits
-        self._enter(waiter)
+    def _wake_evictor(self, alike: EquivalenceClass) -> None:
+        """If the first of a class that has no room on its way finds no victims, nor would the rest."""
+        group = alike.group
+        hopeful = self._sharing.may_evict(group) and any(
+            limit.leaving or self._victims.could_serve(group, limit) for limit in alike.limits
+        )
+        if hopeful and (entry := next((each for _, each in self._of_class[alike] if each not in self._awaiting), None)):
+            self._awake.add(entry)
+
+    def _count(self, entry: QueueEntry, change: int) -> None:
+        group = entry.alike.group
+        if group.evicted_others and group.team:
+            self._sharing.count_waiting(group, change)
+            self._reorder(group.team)
+
+    def _reorder(self, team: Quota) -> None:
+        self._awake.reorder(team)
+        self._changed.update(self._limits_of_team.get(team, ()))
+
+    def _add_class(self, alike: EquivalenceClass) -> None:
+        self._of_class[alike] = []
+        for limit in alike.limits:
+            line = self._lines.get(limit) or self._lines.setdefault(limit, Line())
+            line.classes.set_keys(alike, [alike.group])
+        if team := alike.group.team:
+            self._of_team.set_keys(alike, [(team, limit) for limit in alike.limits])
+            self._limits_of_team.setdefault(team, set()).update(alike.limits)
+
+    def _remove_class(self, alike: EquivalenceClass) -> None:
+        del self._of_class[alike]
+        self._of_team.set_keys(alike, ())
+        team = alike.group.team
+        for limit in alike.limits:
+            self._lines[limit].classes.set_keys(alike, ())
+            if not self._lines[limit].classes:
+                del self._lines[limit]
+            if team and not self._of_team[team, limit]:
+                self._limits_of_team[team].discard(limit)
+        if team and not self._limits_of_team.get(team):
+            self._limits_of_team.pop(team, None)

@@ -1,63 +1,91 @@
 """Room freed by a server's pod, kept a few seconds for its replacement."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from gpuquota._api.core import Pod
+from gpuquota._api.quantity import Amount
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.ids import EntryId
 from gpuquota._engine.model.index import Index
-from gpuquota._engine.model.limits import Cost, Costs, Limit
+from gpuquota._engine.model.limits import Amounts, Limit
 from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.queue.entry import QueueEntry
+from gpuquota._engine.sharing import Sharing, headroom
 
 
 def workload_key(pod: Pod) -> str | None:
     """What a pod and its replacement have in common, if a Deployment or StatefulSet would make one."""
-    meta, owner = pod.metadata, pod.metadata.controller
-    if owner and owner.kind == "StatefulSet":
-        return f"pod {meta.namespace}/{meta.name}"
-    revision = meta.labels.get("pod-template-hash")
-    if owner and owner.kind == "ReplicaSet" and revision:
-        return f"a pod of Deployment {meta.namespace}/{owner.name.removesuffix(f'-{revision}')}"
-    return None
+    kind, name = pod.workload
+    if kind == "StatefulSet":
+        return f"pod {pod.key}"
+    return f"a pod of Deployment {pod.metadata.namespace}/{name}" if kind == "Deployment" else None
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class ReplacementHold:
-    server: str
+    """The room that one pod had."""
+
+    workload: str
     priority: int
-    costs: Costs
-    until: float
-    team: Quota | None = None
-    # The waiter that will use it.
-    heir: str | None = None
+    amounts: Amounts
+    team: Quota | None
 
 
 class ReplacementHolds:
-    def __init__(self) -> None:
+    """The holds that have not run out, and which waiting pod will use each. Only this process knows of them."""
+
+    def __init__(self, sharing: Sharing, timers: Timers, changes: Changes) -> None:
+        self._sharing, self._timers, self._changes = sharing, timers, changes
         self._on_limit: Index[Limit, ReplacementHold] = Index()
-        self.for_server: Index[str, ReplacementHold] = Index()
-        # All are kept for equally long, so the first is the next to expire.
-        self._all: dict[ReplacementHold, None] = {}
+        self._of_workload: Index[str | None, ReplacementHold] = Index()
+        self._assigned: dict[EntryId, ReplacementHold] = {}
+        self._replacements: dict[ReplacementHold, EntryId] = {}
 
-    @property
-    def first(self) -> ReplacementHold | None:
-        return next(iter(self._all), None)
+    def on(self, limit: Limit) -> Collection[ReplacementHold]:
+        return self._on_limit[limit]
 
-    def kept_from(self, limit: Limit, guaranteed_team: Quota | None) -> Iterator[ReplacementHold]:
+    def of(self, workload: str | None) -> Collection[ReplacementHold]:
+        return self._of_workload[workload]
+
+    def assigned_to(self, entry_id: EntryId) -> ReplacementHold | None:
+        return self._assigned.get(entry_id)
+
+    def is_assigned(self, hold: ReplacementHold) -> bool:
+        return hold in self._replacements
+
+    def kept_from(self, entry: QueueEntry, limit: Limit) -> Iterator[ReplacementHold]:
         """What another team would only borrow is not kept from a guaranteed pod, which would then evict for it."""
-        standings: dict[Quota, Cost] = {}
-        for kept in self._on_limit[limit]:
-            if guaranteed_team and (team := kept.team) and team is not guaranteed_team:
-                standings[team] = standings.get(team, team.gpus_over_guarantee) + kept.costs.get(team.gpus, 0)
-                if standings[team] > 0:
+        group, rooms = entry.alike.group, dict[Quota, Amount]()
+        guaranteed = self._sharing.is_guaranteed(group)
+        for hold in self._on_limit[limit]:
+            if guaranteed and (team := hold.team) and team is not group.team:
+                rooms[team] = rooms.get(team, headroom(team)) - hold.amounts.get(team.gpus, 0)
+                if rooms[team] < 0:
                     continue
-            yield kept
+            if hold.priority >= group.priority and hold.workload != entry.workload:
+                yield hold
 
-    def add(self, kept: ReplacementHold) -> None:
-        self._all[kept] = None
-        self._on_limit.set_keys(kept, kept.costs)
-        self.for_server.set_keys(kept, [kept.server])
+    def add(self, hold: ReplacementHold, until: float) -> None:
+        self._on_limit.set_keys(hold, hold.amounts)
+        self._of_workload.set_keys(hold, [hold.workload])
+        self._timers.wake_at(hold, until)
 
-    def remove(self, kept: ReplacementHold) -> None:
-        del self._all[kept]
-        self._on_limit.set_keys(kept, ())
-        self.for_server.set_keys(kept, ())
+    def assign(self, hold: ReplacementHold, entry_id: EntryId) -> None:
+        self._assigned[entry_id], self._replacements[hold] = hold, entry_id
+
+    def unassign(self, entry_id: EntryId) -> ReplacementHold | None:
+        if hold := self._assigned.pop(entry_id, None):
+            del self._replacements[hold]
+        return hold
+
+    def remove(self, hold: ReplacementHold) -> EntryId | None:
+        """Returns the entry that was to use it."""
+        self._on_limit.set_keys(hold, ())
+        self._of_workload.set_keys(hold, ())
+        self._timers.cancel(hold)
+        self._changes.mark_limits(hold.amounts)
+        if entry_id := self._replacements.get(hold):
+            self.unassign(entry_id)
+        return entry_id

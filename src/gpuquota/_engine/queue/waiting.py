@@ -1,66 +1,228 @@
-"""Where each waiting thing stands: in the queue, alone or with its gang, or aside with a verdict."""
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from collections.abc import Iterable, Iterator
-from itertools import count
+from msgspec.structs import replace
 
-from gpuquota._engine.fitting.diagnosis import WaitReason
-from gpuquota._engine.queue.queue import Queue, QueueEntry
+from gpuquota._engine.fitting.choices import narrowest
+from gpuquota._engine.fitting.diagnosis import kept_for_another, never_fits, short_of_room, subject_of
+from gpuquota._engine.fitting.fit import Way, free_room, least_of_each, over, ways_to_serve, whole_cap
+from gpuquota._engine.fitting.request import PodRequest
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.ids import EntryId, GangId, PodId, ResizeId
+from gpuquota._engine.model.index import Index
+from gpuquota._engine.model.ledger import Ledger
+from gpuquota._engine.model.limits import Amounts, Limit
+from gpuquota._engine.model.wait_reasons import WaitReason
+from gpuquota._engine.queue.entry import EquivalenceClass, QueueEntry
+from gpuquota._engine.queue.queue import Queue, first_lacked
+from gpuquota._engine.queue.replacement_holds import ReplacementHold, ReplacementHolds
+from gpuquota._engine.queue.shortages import Shortages
+from gpuquota._engine.sharing import Sharing, team_of
+from gpuquota._engine.usage.accounts import Accounts
+
+_MAX_UNUSED_CLASSES = 1000
 
 
 class WaitingPods:
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
-        self._aside: dict[str, WaitReason] = {}
-        self._arrivals: dict[str, int] = {}
-        self._counter = count(1)
-        # A gang's members, and each member's gang.
-        self._members: dict[str, tuple[str, ...]] = {}
-        self._entry_of: dict[str, str] = {}
+    """Where each waiting pod, gang or resize is: in the queue, or aside with a reason that is not a lack of room."""
 
-    def arrival(self, name: str) -> int:
-        """A number that orders those created in the same second. It lasts until `leave`."""
-        return self._arrivals.get(name) or self._arrivals.setdefault(name, next(self._counter))
+    def __init__(
+        self,
+        ledger: Ledger,
+        accounts: Accounts,
+        sharing: Sharing,
+        holds: ReplacementHolds,
+        queue: Queue,
+        changes: Changes,
+    ) -> None:
+        self._ledger, self._accounts, self._sharing = ledger, accounts, sharing
+        self._holds, self._queue, self._changes = holds, queue, changes
+        self.entries: dict[EntryId, QueueEntry] = {}
+        self._aside: dict[EntryId, WaitReason] = {}
+        self._classes: dict[Hashable, EquivalenceClass] = {}
+        self._shortages = Shortages(holds)
+        self._of_workload: Index[str, EntryId] = Index()
 
-    def enter(self, waiter: QueueEntry, members: Iterable[str] = ()) -> None:
-        self._aside.pop(waiter.id, None)
-        for uid in (uids := tuple(members)):
-            self.drop(uid)
-            if self._entry_of.get(uid) != waiter.id:
-                self._queue.explained[uid] = None
-        self._set_members(waiter.id, uids)
-        self._queue.put(waiter)
+    def enter(self, entry: QueueEntry) -> None:
+        """Add an entry, or bring the one of its id up to date."""
+        old = self.entries.get(entry.id)
+        if old and (old.key, old.age, old.workload) == (entry.key, entry.age, entry.workload):
+            old.requests = entry.requests
+            return
+        self.drop(entry.id)
+        if hopeless := self._classify(entry):
+            self._aside[entry.id] = hopeless
+            self._tell(entry.members)
+            return
+        self._add(entry)
+        if entry.workload:
+            self._of_workload.set_keys(entry.id, [entry.workload])
+            for hold in self._holds.of(entry.workload):
+                if self._offer(hold, entry):
+                    break
 
-    def set_aside(self, name: str, verdict: WaitReason) -> None:
+    def update_member(self, gang: GangId, index: int, request: PodRequest) -> None:
+        """For a new version of a member's pod that asks for the same."""
+        if entry := self.entries.get(gang):
+            entry.requests[index] = request
+
+    def set_aside(self, entry_id: EntryId, reason: WaitReason) -> None:
         """It waits for something other than room, so it holds nobody back."""
-        self._queue.remove(name)
-        if self._aside.get(name) != verdict:
-            self._aside[name] = verdict
-            self._queue.explained[name] = None
+        if self._aside.get(entry_id) != reason:
+            self.drop(entry_id)
+            self._aside[entry_id] = reason
+            self._tell([] if isinstance(entry_id, GangId) else [entry_id])
 
-    def drop(self, name: str) -> None:
-        self._queue.remove(name)
-        self._aside.pop(name, None)
-        self._set_members(name, ())
+    def drop(self, entry_id: EntryId) -> None:
+        self._aside.pop(entry_id, None)
+        if entry := self.entries.get(entry_id):
+            self._remove(entry)
+            self._of_workload.set_keys(entry_id, ())
+            if hold := self._holds.unassign(entry_id):
+                self._find_replacement(hold)
 
-    def leave(self, name: str) -> None:
-        self._arrivals.pop(name, None)
+    def start(self, entry: QueueEntry) -> None:
+        if hold := self._holds.unassign(entry.id):
+            self._holds.remove(hold)
+        self.drop(entry.id)
 
-    def verdict(self, name: str) -> WaitReason | None:
-        return self._aside.get(name) or self._queue.verdict(self.entry_of(name))
+    def keep_room(self, hold: ReplacementHold, until: float) -> None:
+        self._holds.add(hold, until)
+        self._find_replacement(hold)
 
-    def entry_of(self, uid: str) -> str:
-        """The id of the queue's entry for a pod."""
-        return uid if uid in self._queue.waiters else self._entry_of.get(uid, uid)
+    def give_up(self, hold: ReplacementHold) -> None:
+        if entry_id := self._holds.remove(hold):
+            self._requeue(self.entries[entry_id])
 
-    def take_explained(self) -> Iterator[str]:
-        names, self._queue.explained = self._queue.explained, {}
-        for name in names:
-            yield from self._members.get(name, (name,))
+    def reason(self, entry_id: EntryId) -> WaitReason | None:
+        """Worked out now, so its figures are current. None also for an entry that fits."""
+        entry = self.entries.get(entry_id)
+        return self._diagnose(entry) if entry else self._aside.get(entry_id)
 
-    def _set_members(self, name: str, uids: tuple[str, ...]) -> None:
-        for uid in self._members.pop(name, ()):
-            if self._entry_of.get(uid) == name:
-                del self._entry_of[uid]
-        if uids:
-            self._members[name] = uids
-            self._entry_of.update(dict.fromkeys(uids, name))
+    def reason_if_entered(self, entry: QueueEntry) -> WaitReason | None:
+        return self._classify(entry) or self._diagnose(entry)
+
+    def notice_new_reasons(self, changed: Iterable[Limit]) -> Iterator[None]:
+        for alike in self._shortages.changed(changed):
+            for _, entry in self._queue.entries_of(alike) if alike else ():
+                self._tell(entry.members)
+            yield
+
+    def _diagnose(self, entry: QueueEntry) -> WaitReason | None:
+        alike, room, subject = entry.alike, self._queue.room_for(entry), subject_of(entry.requests)
+        lacked = [first_lacked(needs, room) for needs in alike.needs]
+        if None in lacked or (
+            alike.least is not None and entry.id not in self.entries and self._queue.choices(entry, room)
+        ):
+            return None
+        if short := short_of_room(alike.ways, subject, self._accounts.describe_unknown):
+            return short
+        way, limit = min(zip(alike.ways, lacked, strict=True), key=lambda each: len(over(each[0].costs, free_room)))
+        assert limit
+        return kept_for_another(*self._queue.rooms.kept_for(entry, limit), limit, way, subject)
+
+    def _classify(self, entry: QueueEntry) -> WaitReason | None:
+        """Give an entry its class, or say why no amount of room would do."""
+        key = entry.key, self._holds.assigned_to(entry.id) is not None
+        if alike := self._classes.get(key):
+            entry.alike = alike
+            return None
+        ways = ways_to_serve(entry.requests, self._ledger)
+        if hopeless := never_fits(entry.requests, ways):
+            return hopeless
+        entry.alike = self._new_class(
+            entry, [way for way in ways if not over(way.costs, whole_cap)], replacement=key[1]
+        )
+        if len(self._classes) > len(self.entries) + _MAX_UNUSED_CLASSES:
+            self._classes = {key: each for key, each in self._classes.items() if self._queue.entries_of(each)}
+        if not isinstance(entry.id, GangId):
+            self._classes[key] = entry.alike
+        return None
+
+    def _new_class(self, entry: QueueEntry, ways: list[Way], *, replacement: bool) -> EquivalenceClass:
+        shapes = list({each.equivalence_key: each for each in entry.requests}.values())
+        flexible = len(entry.requests) > 1 and any(len(narrowest(each.demand)) > 1 for each in shapes)
+        least = least_of_each(entry.requests, self._ledger) if flexible else None
+        if least is not None and any(way.costs == least for way in ways):
+            least = None
+        wanted = {limit: None for way in ways for limit in way.costs}
+        if least is not None:
+            wanted |= {limit: None for each in shapes for limit in (*each.limits, *each.compute_limits)}
+        limits = self._sharing.narrowest_first(wanted)
+        ways, needs = _cheapest(ways, limits)
+
+        with_gpus = [each.coverage for each in shapes if each.demand.uses_gpus]
+        group = self._sharing.rank_group([each.pod for each in shapes], with_gpus)
+        team = team_of(shapes[0].coverage) if shapes[0].resizing else group.team
+        group = replace(
+            group,
+            team=team,
+            gpus=min(each.get(team.gpus, 0) for each in needs) if team else 0,
+            finishing=entry.finishing,
+            evicted_others=any(each.evicted_others for each in shapes),
+            replacement=replacement,
+            evicts=group.evicts and entry.holds_others_back,
+        )
+        return EquivalenceClass(
+            group, ways, needs, least and {k: least[k] for k in limits if k in least}, tuple(limits)
+        )
+
+    def _add(self, entry: QueueEntry) -> None:
+        self.entries[entry.id] = entry
+        if not self._queue.entries_of(entry.alike):
+            self._shortages.watch(entry.alike)
+        self._queue.add(entry)
+        self._tell(entry.members)
+
+    def _remove(self, entry: QueueEntry) -> None:
+        del self.entries[entry.id]
+        self._queue.remove(entry)
+        if not self._queue.entries_of(entry.alike):
+            self._shortages.forget(entry.alike)
+
+    def _requeue(self, entry: QueueEntry) -> None:
+        """With or without a hold, it has another place in the order."""
+        self._remove(entry)
+        again = QueueEntry(entry.id, entry.name, entry.requests, entry.age, entry.key, workload=entry.workload)
+        if hopeless := self._classify(again):
+            self._of_workload.set_keys(entry.id, ())
+            self._holds.unassign(entry.id)
+            self._aside[entry.id] = hopeless
+        else:
+            self._add(again)
+
+    def _find_replacement(self, hold: ReplacementHold) -> None:
+        for entry_id in list(self._of_workload[hold.workload]):
+            if self._offer(hold, self.entries[entry_id]):
+                return
+
+    def _offer(self, hold: ReplacementHold, entry: QueueEntry) -> bool:
+        """Kept room goes to a waiting pod of its workload that needs no more than that."""
+        if self._holds.is_assigned(hold) or self._holds.assigned_to(entry.id):
+            return False
+        if all(first_lacked(needs, lambda limit: hold.amounts.get(limit, 0)) for needs in entry.alike.needs):
+            return False
+        self._holds.assign(hold, entry.id)
+        self._requeue(entry)
+        return True
+
+    def _tell(self, members: Iterable[PodId | ResizeId]) -> None:
+        statuses = self._changes.statuses
+        for each in members:
+            (statuses.pods if isinstance(each, PodId) else statuses.resizes).add(each.uid)
+
+
+def _cheapest(ways: list[Way], limits: Sequence[Limit]) -> tuple[list[Way], list[Amounts]]:
+    """In an order that is not the nodes', and without any way that needs more of everything than another."""
+
+    def expense(way: Way) -> tuple[float, list[float]]:
+        shares = [float((way.costs.get(limit) or 0) / (limit.cap or 1)) for limit in limits]
+        return sum(shares), shares
+
+    kept: list[Way] = []
+    needs: list[Amounts] = []
+    for way in sorted(ways, key=expense) if len(ways) > 1 else ways:
+        amounts = {limit: cost for limit in limits if (cost := way.costs.get(limit))}
+        if not any(all(amount <= amounts.get(limit, 0) for limit, amount in other.items()) for other in needs):
+            kept.append(way)
+            needs.append(amounts)
+    return kept, needs

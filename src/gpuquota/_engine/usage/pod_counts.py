@@ -1,24 +1,30 @@
-"""Who is under each quota: its pods, those that wait, and the unhealthy GPUs that they hold."""
+from collections import defaultdict
+from collections.abc import Sequence, Set
 
-from collections.abc import Sequence
-
+from gpuquota._api.core import Pod
+from gpuquota._devices.plugins import is_gpu_resource
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.coverage import UNCOVERED, Coverage
 from gpuquota._engine.model.index import Index
-from gpuquota._engine.model.quotas import UNCOVERED, Coverage, Quota
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.model.store import Store
 
 
 class PodCounts:
-    def __init__(self, changed: set[str]) -> None:
-        # Receives the quotas whose status this may have changed.
-        self._changed = changed
+    """Who is under each quota, by its key: its live pods, those that wait, and the unhealthy GPUs that they hold."""
+
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
         self._coverages: dict[str, Coverage] = {}
-        self._waiting: Index[str, str] = Index()
+        self._members: dict[str, set[str]] = defaultdict(set)
+        self.waiting: Index[str, str] = Index()
         # Released pods that no node can take.
         self.stalled: Index[str, str] = Index()
         self._with_unhealthy: Index[str, str] = Index()
         self._unhealthy: dict[str, frozenset[str]] = {}
 
-    def waiting(self, quota: str) -> int:
-        return len(self._waiting[quota])
+    def members(self, quota: str) -> Set[str]:
+        return self._members.get(quota, frozenset())
 
     def unhealthy(self, quota: str) -> set[str]:
         return {device for uid in self._with_unhealthy[quota] for device in self._unhealthy[uid]}
@@ -32,25 +38,44 @@ class PodCounts:
         stalled: bool = False,
         unhealthy: frozenset[str] = frozenset(),
     ) -> None:
-        before = self._coverages.pop(uid, UNCOVERED)
+        changed, before = self._changes.statuses.quotas, self._coverages.pop(uid, UNCOVERED)
         if coverage is not UNCOVERED:
             self._coverages[uid] = coverage
         if before is not coverage:
             for quota in before.quotas:
-                quota.members.discard(uid)
+                self._members[quota.key].discard(uid)
+                if not self._members[quota.key]:
+                    del self._members[quota.key]
+                    changed.add(quota.key)
             for quota in coverage.quotas:
-                quota.members.add(uid)
-            self._changed.update(q.key for q in (*before.quotas, *coverage.quotas) if len(q.members) <= 1)
+                if quota.key not in self._members:
+                    changed.add(quota.key)
+                self._members[quota.key].add(uid)
 
-        for index, quotas in ((self._waiting, waits_for), (self.stalled, coverage.quotas if stalled else ())):
-            keys = tuple(quota.key for quota in quotas)
-            if keys != (earlier := index.keys_of(uid)):
-                self._changed.update(keys, earlier)
+        for index, quotas in ((self.waiting, waits_for), (self.stalled, coverage.quotas if stalled else ())):
+            earlier = index.keys_of(uid)
+            if (quotas or earlier) and (keys := tuple(quota.key for quota in quotas)) != earlier:
+                changed.update(keys, earlier)
                 index.set_keys(uid, keys)
 
         if self._unhealthy.pop(uid, None) or unhealthy:
             keys = tuple(quota.key for quota in coverage.quotas if unhealthy)
-            self._changed.update(keys, self._with_unhealthy.keys_of(uid))
+            changed.update(keys, self._with_unhealthy.keys_of(uid))
             self._with_unhealthy.set_keys(uid, keys)
         if unhealthy:
             self._unhealthy[uid] = unhealthy
+
+
+def unhealthy_gpus(pod: Pod, store: Store) -> frozenset[str]:
+    found = set()
+    for container in (*pod.status.container_statuses, *pod.status.init_container_statuses):
+        for resource in container.allocated_resources_status:
+            for device in resource.resources:
+                if device.health != "Unhealthy":
+                    continue
+                if device.resource_id.partition("/")[0] in store.inventory.gpu_drivers:
+                    found.add(device.resource_id)
+                elif is_gpu_resource(resource.name, store.config):
+                    # Replicas of one time-sliced card differ only after the two colons.
+                    found.add(f"{pod.spec.node_name}/{device.resource_id.partition('::')[0]}")
+    return frozenset(found)

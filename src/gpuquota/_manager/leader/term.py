@@ -1,9 +1,8 @@
 """One term as leader: put up the fence, catch up with the cluster, then decide and write."""
 
 import asyncio
-import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,12 +10,12 @@ import structlog
 
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._cluster.feed import Feed
-from gpuquota._engine.decisions import ClaimLost, Eviction, PodEvent, Release
-from gpuquota._engine.engine import Decision, Engine
+from gpuquota._engine import ClaimLost, Decision, Eviction, PodEvent, Release, Step, WebhooksInForce
 from gpuquota._install.admission import EPOCH_PREFIX, Webhooks
 from gpuquota._kube.client import Client, KubeError
 from gpuquota._kube.lease import Elector
 from gpuquota._kube.work import Tasks, race
+from gpuquota._manager.driver import Driver
 from gpuquota._manager.leader.registration import Registration
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.budget_status import BudgetStatuses
@@ -33,6 +32,8 @@ from gpuquota._manager.writers.unreadable import UnreadableStatuses
 
 _log = structlog.get_logger()
 
+_HANDED_OUT_AT_ONCE = 200
+
 
 @dataclass(frozen=True)
 class Replica:
@@ -40,7 +41,7 @@ class Replica:
 
     client: Client
     user: str
-    engine: Engine
+    driver: Driver
     feed: Feed
     elector: Elector
     denials: Denials
@@ -53,19 +54,19 @@ class Term:
     """The writers and background work of one leader, from its fence until it steps down."""
 
     def __init__(self, replica: Replica) -> None:
-        self._replica, self._engine = replica, replica.engine
-        client, engine, recorder = replica.client, replica.engine, replica.recorder
+        self._replica, self._driver = replica, replica.driver
+        client, driver, recorder = replica.client, replica.driver, replica.recorder
         self._epoch = EPOCH_PREFIX + uuid.uuid4().hex[:12]
         self._registration = Registration(client, replica.elector, replica.user, self._epoch, replica.webhooks)
-        self._releases = Releases(client, engine, replica.feed, self._epoch, recorder, replica.metrics)
-        self._explanations = PodConditions(client, engine, replica.denials, recorder, self._releases)
-        self._statuses = QuotaStatuses(client, engine, replica.feed, recorder, self._releases)
-        self._resizes = ResizeWriter(client, engine, replica.feed, self._epoch, replica.denials, recorder)
-        self._evictions = Evictions(client, engine, replica.feed, recorder, replica.metrics)
-        self.checkpoints = BudgetStatuses(client, engine, replica.feed, self._epoch, recorder)
+        self._releases = Releases(client, driver, replica.feed, self._epoch, recorder, replica.metrics)
+        self._pod_conditions = PodConditions(client, driver, replica.denials, recorder, self._releases)
+        self._statuses = QuotaStatuses(client, driver, replica.feed, recorder, self._releases)
+        self._resizes = ResizeWriter(client, driver, self._epoch, replica.denials, recorder)
+        self._evictions = Evictions(client, driver, recorder, replica.metrics)
+        self.checkpoints = BudgetStatuses(client, driver, replica.feed, self._epoch, recorder)
         self._unreadable = UnreadableStatuses(client, replica.feed, self._epoch, self._statuses, self.checkpoints)
         self._tasks = Tasks()
-        self.deciding = self.has_decided = False
+        self._running = self.deciding = self.has_decided = False
         self.webhooks_in_force = False
 
     @property
@@ -75,56 +76,52 @@ class Term:
     async def run(self) -> None:
         await self._registration.establish()
         await self._replica.feed.refresh()
-        self._engine.set_hard_in_force(())
-        self._engine.take_over(time.time())
-        self.deciding = self.has_decided = True
-        self._replica.feed.changed.set()
-        _log.info("leading", epoch=self._epoch)
+        self._running = True
+        self._driver.report(WebhooksInForce(()))
+        self._driver.lead(self._carry_out_step)
         try:
-            await race(
-                self._tasks.run(),
-                self._registration.maintain(self._on_webhooks_in_force),
-                self._explanations.run(),
-                self._statuses.run(),
-                self._resizes.work.run(),
-                self.checkpoints.work.run(),
-                self._unreadable.run(),
-                self._recount(),
-            )
+            await race(self._tasks.run(), self._write())
         finally:
-            self.deciding = False
+            self._running = self.deciding = False
+            self._driver.follow()
 
-    def step(self) -> None:
-        """One pass of the engine."""
-        with self._replica.metrics.decision_seconds.time():
-            decisions = self._engine.decide(time.time())
-        uncovered = [each for each in decisions if isinstance(each, Release) and not each.covered]
-        if uncovered:
+    async def _write(self) -> None:
+        # Until the engine has taken over, its budgets lack the time that no leader billed.
+        await self._driver.settled()
+        self.deciding = self.has_decided = True
+        _log.info("leading", epoch=self._epoch)
+        await race(
+            self._registration.maintain(self._on_webhooks_in_force),
+            self._pod_conditions.run(),
+            self._statuses.run(),
+            self._resizes.work.run(),
+            self.checkpoints.work.run(),
+            self._unreadable.run(),
+            self._recount(),
+        )
+
+    async def _carry_out_step(self, step: Step) -> None:
+        for count, _ in enumerate(self._hand_out(step), 1):
+            if count % _HANDED_OUT_AT_ONCE == 0:
+                await asyncio.sleep(0)
+                if not self._running:
+                    return
+
+    def _hand_out(self, step: Step) -> Iterator[None]:
+        if uncovered := [each for each in step.decisions if isinstance(each, Release) and not each.covered]:
             self._tasks.start(self._release_uncovered(uncovered))
-        for decision in decisions:
-            self._carry_out(decision)
-        for uid in self._engine.take_explained():
-            self._explanations.notice(uid)
-        for key in self._engine.take_changed_quotas():
-            self._statuses.notice(key)
-        for uid in self._engine.resizes.changed:
-            self._resizes.work.add(uid)
-        for key in self._engine.budgets.changed:
-            self.checkpoints.notice(key)
-        self._engine.resizes.changed.clear()
-        self._engine.budgets.changed.clear()
-        self._registration.check()
+        yield from map(self._carry_out, step.decisions)
+        yield from map(self._pod_conditions.notice, step.statuses.pods)
+        yield from map(self._statuses.notice, step.statuses.quotas)
+        yield from map(self._resizes.work.add, step.statuses.resizes)
+        yield from map(self.checkpoints.notice, step.statuses.budgets)
+        if step.finished:
+            self._registration.check()
 
     async def _recount(self) -> None:
-        """Work every charge out again, a little at a time so that webhooks are not kept waiting."""
         while True:
-            await asyncio.sleep(self._engine.state.config.recount_seconds)
-            for drift in self._engine.recount(time.time):
-                if drift:
-                    _log.error("a recount corrected charges; this is a bug", count=drift)
-                    self._replica.metrics.drift.inc(drift)
-                self._replica.feed.changed.set()
-                await asyncio.sleep(0.01)
+            await asyncio.sleep(self._driver.read().config.recount_seconds)
+            self._driver.recount()
 
     def _carry_out(self, decision: Decision) -> None:
         match decision:
@@ -148,5 +145,4 @@ class Term:
 
     def _on_webhooks_in_force(self, webhooks: Webhooks) -> None:
         self.webhooks_in_force = True
-        self._engine.set_hard_in_force(webhooks.hard)
-        self._replica.feed.changed.set()
+        self._driver.report(WebhooksInForce(webhooks.hard))

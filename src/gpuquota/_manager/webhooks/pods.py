@@ -1,15 +1,13 @@
 """What the webhooks answer. Every replica serves them, and they reserve nothing."""
 
-import time
-
 from gpuquota._api.core import MIRROR, Pod
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.meta import Object
 from gpuquota._api.names import GATE
 from gpuquota._cluster.feed import Feed
-from gpuquota._engine.engine import Engine
 from gpuquota._install.admission import PROBE
-from gpuquota._kube.patches import add_gate, drop_our_annotations, node_name_to_affinity, operation
+from gpuquota._kube.patches import add_gate, drop_our_annotations, node_name_to_affinity, note_arrival, operation
+from gpuquota._manager.driver import Driver
 from gpuquota._manager.webhooks.protocol import Answer, Request, Reviewer
 from gpuquota._manager.writers.denials import Denials
 
@@ -23,8 +21,8 @@ def _is_mirror(pod: Pod, request: Request) -> bool:
 class PodWebhooks:
     """The webhooks for new pods, for claims' allocations and for the probe."""
 
-    def __init__(self, engine: Engine, feed: Feed, denials: Denials) -> None:
-        self._engine, self._feed, self._denials = engine, feed, denials
+    def __init__(self, driver: Driver, feed: Feed, denials: Denials) -> None:
+        self._driver, self._feed, self._denials = driver, feed, denials
 
     def by_name(self) -> dict[str, Reviewer]:
         return {"gate": self.gate, "ungated": self.ungated, "allocation": self.allocation, "probe": self.probe}
@@ -34,7 +32,8 @@ class PodWebhooks:
         patch = list(drop_our_annotations(pod))
         if _is_mirror(pod, request):
             return Answer(patch)
-        preview = self._engine.preview(pod, time.time())
+        reader = self._driver.read()
+        preview = reader.preview(pod)
         if preview.refusal:
             if not request.dry_run:
                 self._denials.count(preview.refusal.quotas)
@@ -45,30 +44,30 @@ class PodWebhooks:
         if preview.audit:
             warnings.append(f"{name} is let through by a quota in Audit: {preview.audit.message}")
         if node := pod.spec.node_name:
-            if not self._engine.is_in_gang(pod) and not await self._enforced(pod):
+            if not reader.cluster.gang_of(pod) and not await self._enforced(pod):
                 return Answer(patch, warnings)
             if pod.is_mirror:
                 return Answer.refuse(f"only a kubelet may create a mirror pod under a GPUQuota; remove {MIRROR}")
-            host = self._engine.state.fleet.hosts.get(node)
+            host = reader.cluster.fleet.hosts.get(node)
             patch += node_name_to_affinity(pod, host.taints if host else ())
             warnings.append(
                 f"nodeName was turned into node affinity for {node}, so that the pod can wait for its quota"
             )
-        return Answer([*patch, *add_gate(pod)], warnings)
+        return Answer([*patch, *add_gate(pod), note_arrival(pod, reader.now)], warnings)
 
     async def ungated(self, request: Request) -> Answer:
         pod = request.read(Pod)
         if pod.gated or _is_mirror(pod, request) or not await self._enforced(pod):
             return Answer()
         if not request.dry_run:
-            self._denials.count(quota.key for quota in self._engine.state.concerned(pod).enforcing)
+            self._denials.count(quota.key for quota in self._driver.read().cluster.applicable_quotas(pod).enforcing)
         return Answer.refuse(
             f"a GPUQuota covers this pod, but it arrived without the {GATE} scheduling gate; "
             "another admission webhook removed the gate, or added a GPU after gpuquota had looked"
         )
 
     async def allocation(self, request: Request) -> Answer:
-        problem = self._engine.check_allocation(request.read(ResourceClaim), time.time())
+        problem = self._driver.read().check_allocation(request.read(ResourceClaim))
         return Answer.refuse(problem) if problem else Answer()
 
     async def probe(self, request: Request) -> Answer:
@@ -76,4 +75,5 @@ class PodWebhooks:
         return Answer([operation("add", ["metadata", "annotations"], annotations)] if request.dry_run else [])
 
     async def _enforced(self, pod: Pod) -> bool:
-        return bool(self._engine.state.concerned(pod).enforcing) or any(await self._feed.covered_in_fact([pod]))
+        cluster = self._driver.read().cluster
+        return bool(cluster.applicable_quotas(pod).enforcing) or any(await self._feed.covered_in_fact([pod], cluster))

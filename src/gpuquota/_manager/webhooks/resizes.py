@@ -1,7 +1,6 @@
 """The resize gate's webhooks. Any replica stores a growing resize, and waits briefly for the leader's answer."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,12 +11,11 @@ from gpuquota._api.core import Pod
 from gpuquota._api.meta import Json, timestamp
 from gpuquota._api.names import RESIZE_REVIEWED
 from gpuquota._api.resize import PodSize, ResizeRequest, ResizeSpec
-from gpuquota._cluster.feed import Feed
-from gpuquota._engine.admission.resizes import ResizePreview
-from gpuquota._engine.engine import Engine
+from gpuquota._engine import ResizePreview
 from gpuquota._kube.client import ApiError, Client
-from gpuquota._kube.patches import operation
+from gpuquota._kube.patches import arrival_at, operation
 from gpuquota._kube.resources import PODS, RESIZE_REQUESTS
+from gpuquota._manager.driver import Driver
 from gpuquota._manager.webhooks.protocol import Answer, Request
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
@@ -31,10 +29,8 @@ _NO_ANSWER = "The gpuquota leader has not answered yet."
 class ResizeWebhooks:
     """The mutating and the validating webhook for `pods/resize`."""
 
-    def __init__(
-        self, client: Client, user: str, engine: Engine, feed: Feed, denials: Denials, recorder: Recorder
-    ) -> None:
-        self._client, self._user, self._engine, self._feed = client, user, engine, feed
+    def __init__(self, client: Client, user: str, driver: Driver, denials: Denials, recorder: Recorder) -> None:
+        self._client, self._user, self._driver = client, user, driver
         self._denials, self._recorder = denials, recorder
 
     async def resize(self, request: Request) -> Answer:
@@ -94,7 +90,7 @@ class ResizeWebhooks:
     async def _ask_leader(
         self, request: Request, pod: Pod, size: PodSize, stored: ResizeRequest | None, warnings: list[str]
     ) -> Answer:
-        asked = ResizeSpec(pod.metadata.uid, timestamp(time.time()), size)
+        asked = ResizeSpec(pod.metadata.uid, timestamp(self._driver.read().now), size)
         written = await self._store(pod, stored, lambda _: asked)
         assert written
         message = _NO_ANSWER
@@ -107,10 +103,10 @@ class ResizeWebhooks:
                     if stored and _told_to_wait(stored, written):
                         message, written = stored.status.message, stored
                         break
-                    current = self._engine.state.pods.get(pod.metadata.uid)
+                    current = self._driver.read().cluster.pods.get(pod.metadata.uid)
                     if current and current.metadata.generation > pod.metadata.generation:
                         return Answer()  # The pod has changed, so the API server will call again or refuse.
-                    await self._feed.next_change_of(pod.metadata.uid)
+                    await self._driver.next_change_of(pod.metadata.uid)
         # Unless a later resize has replaced it, it is now ours to apply.
         await self._store(pod, written, lambda spec: spec if spec and spec.size != size else replace(asked, held=True))
         return _hold(request, message)
@@ -144,6 +140,9 @@ class ResizeWebhooks:
             body["metadata"]["ownerReferences"] = [
                 {"apiVersion": "v1", "kind": "Pod", "name": meta.name, "uid": meta.uid}
             ]
+            body["metadata"]["annotations"] = (
+                stored.metadata.annotations if stored and old else arrival_at(self._driver.read().now)
+            )
             try:
                 if stored and old:
                     body["metadata"]["resourceVersion"] = stored.metadata.resource_version
@@ -162,18 +161,17 @@ class ResizeWebhooks:
         return stored
 
     def _preview(self, pod: Pod, size: PodSize) -> ResizePreview:
-        self._engine.settle(time.time())
-        return self._engine.resizes.preview(pod, size, time.time())
+        return self._driver.read().preview_resize(pod, size)
 
     def _cached(self, pod: Pod) -> ResizeRequest | None:
-        return self._engine.state.resize_requests.get(pod.metadata.uid)
+        return self._driver.read().cluster.resize_requests.get(pod.metadata.uid)
 
     async def _read(self, pod: Pod) -> ResizeRequest | None:
         return await self._client.find(RESIZE_REQUESTS.path_of(pod), ResizeRequest, seconds=4)
 
     def _allows(self, stored: ResizeRequest | None, pod: Pod, size: PodSize) -> bool:
         grant = stored.status.grant if stored and stored.spec.pod_uid == pod.metadata.uid else None
-        return self._engine.resizes.allows(grant, pod, size, time.time())
+        return self._driver.read().grant_allows(grant, pod, size)
 
 
 def _told_to_wait(stored: ResizeRequest, written: ResizeRequest) -> bool:

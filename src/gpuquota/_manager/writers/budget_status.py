@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from gpuquota._api.budget import BudgetStatus, CostBudget, exact
 from gpuquota._cluster.feed import Feed
-from gpuquota._engine.budgets.budgets import WARNING_PERCENTS
-from gpuquota._engine.engine import Engine
+from gpuquota._engine import WARNING_PERCENTS, Reader
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.patches import operation
 from gpuquota._kube.resources import BUDGETS
 from gpuquota._kube.work import WorkQueue
+from gpuquota._manager.driver import Driver
 from gpuquota._manager.writers.conditions import stamped, unreadable_condition
 from gpuquota._manager.writers.events import Recorder
 
@@ -23,27 +23,30 @@ CHECKPOINT_SECONDS = 15
 class BudgetStatuses:
     """The writer of budgets' checkpoints and of their warning Events."""
 
-    def __init__(self, client: Client, engine: Engine, feed: Feed, epoch: str, recorder: Recorder) -> None:
-        self._client, self._engine, self._epoch, self._recorder = client, engine, epoch, recorder
+    def __init__(self, client: Client, driver: Driver, feed: Feed, epoch: str, recorder: Recorder) -> None:
+        self._client, self._driver, self._epoch, self._recorder = client, driver, epoch, recorder
         self._undecodable = feed.informers[CostBudget].undecodable
         self._written: dict[str, tuple[float, str, BudgetStatus]] = {}
-        self.work = WorkQueue("checkpoints", self._write, workers=2)
+        self.work = WorkQueue("checkpoints", self._sync, workers=2)
 
     def notice(self, key: str) -> None:
         self.work.add(key, self._written[key][0] + _GATHER_SECONDS - time.monotonic() if key in self._written else 0)
 
     async def flush(self) -> None:
-        for key, meter in list(self._engine.budgets.meters.items()):
-            if meter.rates or key in self.work:
-                await self._write(key)
+        """At shutdown, when the engine is no longer stepped."""
+        for key in list(self._driver.read().cluster.budgets):
+            reader = self._driver.read()
+            if (meter := reader.meter(key)) and (meter.rates or key in self.work):
+                await self._write(key, reader)
 
-    async def _write(self, key: str) -> None:
-        now = time.time()
-        self._engine.settle(now)
-        if key not in self._engine.budgets.meters:
+    async def _sync(self, key: str) -> None:
+        await self._write(key, await self._driver.settled())
+
+    async def _write(self, key: str, reader: Reader) -> None:
+        if (budget := reader.cluster.budgets.get(key)) is None:
             self._written.pop(key, None)
             return
-        budget, status = self._engine.budgets.checkpoint(key, now)
+        status, meter = reader.budget_status(budget), reader.meter(key)
         meta = budget.metadata
         # The cached object may not show our latest write yet.
         last = self._written[key][2] if key in self._written and self._written[key][1] == meta.uid else budget.status
@@ -52,6 +55,8 @@ class BudgetStatuses:
             # The earlier version goes on metering, and its spend must still be saved.
             conditions = (unreadable_condition(found), *(each for each in conditions if each.type != "Ready"))
         status = replace(status, conditions=conditions)
+        if meter is None and status == budget.status:
+            return
         # The figures are absolute, so a write that is repeated bills nothing twice.
         patch = [operation("test", ["metadata", "uid"], meta.uid), operation("add", ["status"], status)]
         try:
@@ -61,7 +66,7 @@ class BudgetStatuses:
                 raise
             return
         self._written[key] = time.monotonic(), meta.uid, status
-        if (meter := self._engine.budgets.meters.get(key)) and meter.rates:
+        if meter and meter.rates:
             self.work.add(key, CHECKPOINT_SECONDS)
 
         announced = last.warned_percent if last.period_start == status.period_start else 0

@@ -10,7 +10,7 @@ from gpuquota._api.dra import POD_CLAIM_NAME
 from gpuquota._api.meta import Json, Object
 from gpuquota._api.names import GATE, NARROWED_CLAIMS
 from gpuquota._charges.steering import narrow_claim
-from gpuquota._engine.decisions import ClaimLost, Narrowing
+from gpuquota._engine import ClaimLost, Narrowing
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.decoding import decode
 from gpuquota._kube.patches import annotate, operation

@@ -1,7 +1,6 @@
 """Carries out evictions through the Eviction API, so that PodDisruptionBudgets hold."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,11 +8,11 @@ import structlog
 
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import KubeStruct, LabelSelector
-from gpuquota._cluster.feed import Feed
-from gpuquota._engine.decisions import Eviction
-from gpuquota._engine.engine import Engine
+from gpuquota._api.names import EVICTED_OTHERS
+from gpuquota._engine import Eviction, EvictionRefused
 from gpuquota._kube.client import ApiError, Client, KubeError
 from gpuquota._kube.resources import DISRUPTION_BUDGETS, PODS
+from gpuquota._manager.driver import Driver
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.events import Recorder
 
@@ -44,8 +43,8 @@ class _DisruptionBudget(KubeStruct, frozen=True):
 class Evictions:
     """Evicts the pods that the engine chose, and reports refusals back to it."""
 
-    def __init__(self, client: Client, engine: Engine, feed: Feed, recorder: Recorder, metrics: Metrics) -> None:
-        self._client, self._engine, self._feed, self._recorder, self._metrics = client, engine, feed, recorder, metrics
+    def __init__(self, client: Client, driver: Driver, recorder: Recorder, metrics: Metrics) -> None:
+        self._client, self._driver, self._recorder, self._metrics = client, driver, recorder, metrics
         self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
         # Waiting pods that have been told of a refusal. It is tried again every few seconds.
         self._told: set[str] = set()
@@ -60,12 +59,25 @@ class Evictions:
         if len(pods) > 1 and (refused := await self._beyond_disruption_budgets(pods)):
             self._report(eviction, refused)
             return
+        if eviction.cause and not await self._mark_as_evictor(eviction.cause):
+            self._report(eviction, list(pods))
+            return
         for index, pod in enumerate(pods):
             if not await self._evict(pod, dry_run=False):
                 self._report(replace(eviction, pods=pods[index:]), [pod])
                 return
             self._metrics.evictions.labels(eviction.reason).inc()
             self._recorder.record(pod, eviction.reason, eviction.message, warning=True)
+
+    async def _mark_as_evictor(self, pod: Pod) -> bool:
+        """Any later leader then knows whose the freed room is. It also proves that the pod is still there."""
+        metadata = {"uid": pod.metadata.uid, "annotations": {EVICTED_OTHERS: pod.metadata.uid}}
+        try:
+            await self._client.patch(PODS.path_of(pod, "status"), {"metadata": metadata})
+        except KubeError as error:
+            _log.info("cannot mark the pod that needs room", name=pod.key, error=str(error))
+            return False
+        return True
 
     async def _beyond_disruption_budgets(self, pods: Sequence[Pod]) -> list[Pod]:
         """A dry run judges each pod alone, and cannot tell that together they would exhaust a budget."""
@@ -107,11 +119,10 @@ class Evictions:
     def _report(self, eviction: Eviction, refused: list[Pod]) -> None:
         _log.info("not evicting", protected=[pod.key for pod in refused], cause=eviction.message)
         if (cause := eviction.cause) and cause.metadata.uid not in self._told:
-            self._told = {cause.metadata.uid, *filter(self._engine.verdict, self._told)}
+            self._told = {cause.metadata.uid, *filter(self._driver.read().cluster.pods.__contains__, self._told)}
             message = (
                 f"Evicting pod {refused[0].key} to make room was refused, most likely by a PodDisruptionBudget. "
                 "Other pods are tried now, and that one again later."
             )
             self._recorder.record(cause, "EvictionRefused", message, warning=True)
-        self._engine.eviction_refused(eviction, refused, time.time())
-        self._feed.changed.set()
+        self._driver.report(EvictionRefused(eviction, refused))

@@ -1,4 +1,4 @@
-"""Writes each waiting pod's QuotaAdmitted condition and Event, when its reason changes."""
+"""Writes each waiting pod's QuotaAdmitted condition and Event, when its reason changes, and a bound pod's charge."""
 
 import time
 from dataclasses import dataclass, field
@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import Json, timestamp
 from gpuquota._api.names import ADMITTED, WAITED_FOR
-from gpuquota._engine.engine import Engine
-from gpuquota._engine.fitting.diagnosis import Reason, WaitReason
+from gpuquota._engine import Reason, WaitReason
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.resources import PODS
 from gpuquota._kube.work import WorkQueue
+from gpuquota._manager.driver import Driver
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
 from gpuquota._manager.writers.releases import Releases
@@ -34,9 +34,9 @@ class PodConditions:
     """The writer of the condition that says why a pod waits."""
 
     def __init__(
-        self, client: Client, engine: Engine, denials: Denials, recorder: Recorder, releases: Releases
+        self, client: Client, driver: Driver, denials: Denials, recorder: Recorder, releases: Releases
     ) -> None:
-        self._client, self._engine, self._denials, self._recorder = client, engine, denials, recorder
+        self._client, self._driver, self._denials, self._recorder = client, driver, denials, recorder
         self._told: dict[str, _Told] = {}
         self._work = WorkQueue("explanations", self._explain, workers=4, before=releases.wait_for_releases)
 
@@ -44,23 +44,29 @@ class PodConditions:
         await self._work.run()
 
     def notice(self, uid: str) -> None:
-        pod, verdict = self._engine.state.pods.get(uid), self._engine.verdict(uid)
-        if pod and verdict:
+        reader = self._driver.read()
+        pod, wait = reader.cluster.pods.get(uid), reader.wait_reason(uid)
+        if pod and wait:
             if uid not in self._told:
                 # The annotation is how a pod counts once across restarts.
                 marked = filter(None, pod.metadata.annotations.get(WAITED_FOR, "").split(","))
                 self._told[uid] = _Told(counted=set(marked))
-            self._told[uid].waited_for |= verdict.quotas
-            self._work.add(uid, _GRACE_SECONDS.get(verdict.reason, 0))
-        elif uid in self._told or (pod and pod.shown_waiting):
+            self._told[uid].waited_for |= wait.quotas
+            self._work.add(uid, _GRACE_SECONDS.get(wait.reason, 0))
+        elif uid in self._told or (pod and (pod.shown_waiting or reader.annotations_due(pod))):
             self._work.add(uid)
 
     async def _explain(self, uid: str) -> None:
-        pod, verdict = self._engine.state.pods.get(uid), self._engine.verdict(uid)
+        reader = await self._driver.settled()
+        pod, wait = reader.cluster.pods.get(uid), reader.wait_reason(uid)
         told = self._told.get(uid) or _Told()
         try:
-            if pod and verdict:
-                await self._show_waiting(pod, verdict, told)
+            if pod and (due := reader.annotations_due(pod)):
+                await self._client.patch(PODS.path_of(pod, "status"), {"metadata": {"uid": uid, "annotations": due}})
+            if pod and wait:
+                if wait.reason is Reason.ROOM_KEPT:
+                    self._work.add(uid, 1)  # The engine says nothing when that has passed.
+                await self._show_waiting(pod, wait, told)
                 return
             self._count(told, set(told.waited_for))
             if pod and pod.gated and not pod.metadata.deletion_timestamp and not pod.finished:
@@ -74,22 +80,22 @@ class PodConditions:
         except ApiError as error:
             if error.code not in (404, 422):  # The pod is gone, or another one has its name.
                 raise
-        if self._engine.verdict(uid) is None:
+        if (await self._driver.settled()).wait_reason(uid) is None:
             self._told.pop(uid, None)
 
-    async def _show_waiting(self, pod: Pod, verdict: WaitReason, told: _Told) -> None:
+    async def _show_waiting(self, pod: Pod, wait: WaitReason, told: _Told) -> None:
         shown = pod.condition(ADMITTED)
         # A new leader has only the pod to tell it what was said before.
-        news = told.cause != verdict.cause if told.cause else not (shown and shown.reason == verdict.reason)
-        outdated = (told.cause is None or verdict.live) and shown is not None and shown.message != verdict.message
+        news = told.cause != wait.cause if told.cause else not (shown and shown.reason == wait.reason)
+        outdated = (told.cause is None or wait.live) and shown is not None and shown.message != wait.message
         waited_for = told.waited_for | told.counted
         if news or outdated or waited_for != told.counted:
             marks = {WAITED_FOR: ",".join(sorted(waited_for))} if waited_for else {}
-            await self._write(pod, "False", verdict.reason, verdict.message, marks)
+            await self._write(pod, "False", wait.reason, wait.message, marks)
             self._count(told, waited_for)
-        told.cause = verdict.cause
+        told.cause = wait.cause
         if news:
-            self._recorder.record(pod, verdict.reason, verdict.message, warning=True)
+            self._recorder.record(pod, wait.reason, wait.message, warning=True)
 
     def _count(self, told: _Told, quotas: set[str]) -> None:
         self._denials.count(quotas - told.counted)

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from gpuquota._api.meta import Condition, Json, Object, find_condition
 from gpuquota._api.quota import GPUQuota, QuotaStatus
 from gpuquota._cluster.feed import Feed
-from gpuquota._engine.engine import Engine
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.resources import QUOTAS
 from gpuquota._kube.work import WorkQueue
+from gpuquota._manager.driver import Driver
 from gpuquota._manager.writers.conditions import stamped
 from gpuquota._manager.writers.events import Recorder
 from gpuquota._manager.writers.releases import Releases
@@ -47,8 +47,8 @@ class _Written:
 class QuotaStatuses:
     """The writer of quotas' statuses and of their warning Events."""
 
-    def __init__(self, client: Client, engine: Engine, feed: Feed, recorder: Recorder, releases: Releases) -> None:
-        self._client, self._engine, self._recorder, self._releases = client, engine, recorder, releases
+    def __init__(self, client: Client, driver: Driver, feed: Feed, recorder: Recorder, releases: Releases) -> None:
+        self._client, self._driver, self._recorder, self._releases = client, driver, recorder, releases
         self._undecodable = feed.informers[GPUQuota].undecodable
         self._written: dict[str, _Written] = {}
         self._work = WorkQueue("statuses", self._write, workers=2, before=releases.wait_for_releases)
@@ -65,8 +65,8 @@ class QuotaStatuses:
         return self._releases.busy and not edited and time.monotonic() < last.at + _BUSY_INTERVAL_SECONDS
 
     async def _write(self, key: str) -> None:
-        self._engine.settle(time.time())
-        quota = self._engine.state.quotas.by_key.get(key)
+        reader = await self._driver.settled()
+        quota = reader.cluster.quotas.by_key.get(key)
         if quota is None:
             self._written.pop(key, None)
             return
@@ -76,7 +76,7 @@ class QuotaStatuses:
         if last and self._can_wait(last, source):
             self._work.add(key, _INTERVAL_SECONDS)
             return
-        stored, counted = source.status, self._engine.status(key)
+        stored, counted = source.status, reader.quota_status(quota)
         wanted = replace(
             counted,
             admission_denials=stored.admission_denials,

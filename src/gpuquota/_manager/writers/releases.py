@@ -15,11 +15,11 @@ from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.names import GANG_RELEASE, RESERVATION
 from gpuquota._charges.reservation import encode_reservation, same_reservation
 from gpuquota._cluster.feed import Feed
-from gpuquota._engine.decisions import Release
-from gpuquota._engine.engine import Engine
+from gpuquota._engine import Release, ReleaseFailed
 from gpuquota._kube.client import ApiError, Client, KubeError, Patch
 from gpuquota._kube.patches import annotate, apply_pin, lift_gate, operation, unchanged_since
 from gpuquota._kube.resources import PODS
+from gpuquota._manager.driver import Driver
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.claim_swap import swap_claim
 from gpuquota._manager.writers.events import Recorder
@@ -37,9 +37,9 @@ class Releases:
     """The releases that are being written."""
 
     def __init__(
-        self, client: Client, engine: Engine, feed: Feed, epoch: str, recorder: Recorder, metrics: Metrics
+        self, client: Client, driver: Driver, feed: Feed, epoch: str, recorder: Recorder, metrics: Metrics
     ) -> None:
-        self._client, self._engine, self._feed, self._epoch = client, engine, feed, epoch
+        self._client, self._driver, self._feed, self._epoch = client, driver, feed, epoch
         self._recorder, self._metrics = recorder, metrics
         self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
         self._in_flight = 0
@@ -67,7 +67,8 @@ class Releases:
             if not batch:
                 return []
             try:
-                covered = await until_definite(lambda: self._feed.covered_in_fact(each.pod for each in batch))
+                pods, cluster = [each.pod for each in batch], self._driver.read().cluster
+                covered = await until_definite(lambda: self._feed.covered_in_fact(pods, cluster))
             except ApiError as error:
                 for release in batch:
                     self._roll_back(release, str(error))
@@ -152,16 +153,15 @@ class Releases:
         # It keeps its room until the engine has seen the change, and can decide on that.
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
-                while self._engine.state.pods.get(uid) is pod:
-                    await self._feed.next_change_of(uid)
+                while self._driver.read().cluster.pods.get(uid) is pod:
+                    await self._driver.next_change_of(uid)
         # An admin may have lifted the gate: then the engine must not think, even briefly, that the pod waits.
-        while not fresh.gated and (cached := self._engine.state.pods.get(uid)) and cached.gated:
-            await self._feed.next_change_of(uid)
+        while not fresh.gated and (cached := self._driver.read().cluster.pods.get(uid)) and cached.gated:
+            await self._driver.next_change_of(uid)
         self._roll_back(release)
 
     def _roll_back(self, release: Release, failure: str | None = None) -> None:
         if failure:
             self._metrics.release_failures.inc()
             _log.warning("cannot release", name=release.pod.key, error=failure)
-        self._engine.roll_back(release, time.time(), failure)
-        self._feed.changed.set()
+        self._driver.report(ReleaseFailed(release, failure))

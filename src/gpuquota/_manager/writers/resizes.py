@@ -1,20 +1,17 @@
 """The leader's side of the resize gate: it answers each ResizeRequest, applies held ones, and clears up."""
 
-import time
-
 from msgspec.structs import replace
 
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import Json
 from gpuquota._api.resize import Grant, PodSize, ResizeRequest, ResizeStatus, Sizes
-from gpuquota._cluster.feed import Feed
-from gpuquota._engine.admission.resizes import GRANT_SECONDS, RESIZE_PREFIX, is_wanted
-from gpuquota._engine.engine import Engine
+from gpuquota._engine import GrantExpired, ResizeState
 from gpuquota._kube.causes import Cause
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.patches import operation
 from gpuquota._kube.resources import PODS, RESIZE_REQUESTS
 from gpuquota._kube.work import WorkQueue
+from gpuquota._manager.driver import Driver
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
 
@@ -25,60 +22,51 @@ _PASSING = (Cause.NOT_FOUND, Cause.CONFLICT, Cause.FENCED, Cause.DENIED_BY_OUR_W
 class ResizeWriter:
     """The writer of ResizeRequests' statuses, and of the resizes that were held."""
 
-    def __init__(
-        self, client: Client, engine: Engine, feed: Feed, epoch: str, denials: Denials, recorder: Recorder
-    ) -> None:
-        self._client, self._engine, self._feed, self._epoch = client, engine, feed, epoch
+    def __init__(self, client: Client, driver: Driver, epoch: str, denials: Denials, recorder: Recorder) -> None:
+        self._client, self._driver, self._epoch = client, driver, epoch
         self._denials, self._recorder = denials, recorder
         self._causes: dict[str, object] = {}
         self.work = WorkQueue("resizes", self._sync, workers=16)
 
     async def _sync(self, uid: str) -> None:
-        engine, now = self._engine, time.time()
-        engine.settle(now)
-        request, pod = engine.state.resize_requests.get(uid), engine.state.pods.get(uid)
-        grant = engine.accounts.grant(pod) if pod else None
-        if pod and grant and now >= grant.granted_at.timestamp() + GRANT_SECONDS:
-            await self._expire(pod, grant, request)
-        elif request is None or pod is None:
+        reader = await self._driver.settled()
+        request, pod = reader.cluster.resize_requests.get(uid), reader.cluster.pods.get(uid)
+        state = reader.resize_state(pod) if pod else None
+        if pod and state and state.grant and state.expired:
+            await self._expire(pod, state.grant, request)
+        elif request is None or pod is None or state is None:
             self._causes.pop(uid, None)  # The garbage collector takes a request whose pod is gone.
         elif pod.finished or pod.metadata.deletion_timestamp:
             await self._end(request, pod, "the pod has ended")
-        elif grant is None and not is_wanted(request, pod, now):
+        elif state.grant is None and not state.wanted:
             await self._delete(request)
         else:
-            await self._answer(request, pod, grant, now)
+            await self._answer(request, pod, state)
 
-    async def _answer(self, request: ResizeRequest, pod: Pod, grant: Grant | None, now: float) -> None:
-        uid, size, stored = pod.metadata.uid, request.spec.size, request.status
-        verdict = self._engine.verdict(RESIZE_PREFIX + uid)
+    async def _answer(self, request: ResizeRequest, pod: Pod, state: ResizeState) -> None:
+        uid, size, stored, wait = pod.metadata.uid, request.spec.size, request.status, state.wait
         status = ResizeStatus(
-            "Ended", observed_generation=request.metadata.generation, grant=grant, waited_for=stored.waited_for
-        )
-        granted = (
-            size is not None and is_wanted(request, pod, now) and self._engine.resizes.allows(grant, pod, size, now)
+            "Ended", observed_generation=request.metadata.generation, grant=state.grant, waited_for=stored.waited_for
         )
         news = False
-        if granted:
+        if state.granted:
             status = replace(status, phase="Granted")
-        elif verdict:
-            news = self._causes[uid] != verdict.cause if uid in self._causes else stored.reason != verdict.reason
-            message = verdict.message if news or not stored.message else stored.message
-            waited_for = tuple(sorted({*stored.waited_for, *verdict.quotas}))
-            status = replace(
-                status, phase="Waiting", reason=verdict.reason.value, message=message, waited_for=waited_for
-            )
-        elif is_wanted(request, pod, now):
+        elif wait:
+            news = self._causes[uid] != wait.cause if uid in self._causes else stored.reason != wait.reason
+            message = wait.message if news or not stored.message else stored.message
+            waited_for = tuple(sorted({*stored.waited_for, *wait.quotas}))
+            status = replace(status, phase="Waiting", reason=wait.reason.value, message=message, waited_for=waited_for)
+        elif state.wanted:
             return  # The engine has yet to decide.
         if status != stored:
             await self._write_status(request, status)
             self._denials.count(set(status.waited_for) - set(stored.waited_for))
-        if verdict:
-            self._causes[uid] = verdict.cause
+        if wait:
+            self._causes[uid] = wait.cause
             if news:
-                self._recorder.record(pod, "ResizeHeld", verdict.message, warning=True)
+                self._recorder.record(pod, "ResizeHeld", wait.message, warning=True)
         # The watch brings the written status back here, so only a stored grant is ever applied.
-        if size and granted and request.spec.held and status == stored:
+        if size and state.granted and request.spec.held and status == stored:
             await self._apply(request, pod, size)
 
     async def _apply(self, request: ResizeRequest, pod: Pod, size: PodSize) -> None:
@@ -124,10 +112,7 @@ class ResizeWriter:
         if fresh and fresh.metadata.uid == uid and fresh.metadata.generation == grant.pod_generation:
             if request and request.status.grant:
                 await self._write_status(request, replace(request.status, grant=None))
-            if self._engine.accounts.grants.get(uid) is grant:
-                del self._engine.accounts.grants[uid]
-            self._engine.state.touch([uid])
-            self._feed.changed.set()
+            self._driver.report(GrantExpired(uid, grant))
 
     async def _write_status(self, request: ResizeRequest, status: ResizeStatus) -> None:
         patch = [

@@ -1,0 +1,49 @@
+from collections.abc import Iterable
+
+from gpuquota._api.core import Pod
+from gpuquota._engine.decisions import Eviction, EvictionRefused
+from gpuquota._engine.model.ids import PodId
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.usage.pending import Pending
+
+# A refused eviction is not tried again for this long.
+_PROTECTED_SECONDS = 10
+
+
+class Evictions:
+    """The one place where an eviction starts, and the memory of those that were refused."""
+
+    def __init__(self, store: Store, pending: Pending, timers: Timers) -> None:
+        self._store, self._pending, self._timers = store, pending, timers
+        self._protected_until: dict[str, float] = {}
+
+    def start(self, pods: Iterable[Pod], reason: str, message: str, cause: Pod | None = None) -> Eviction | None:
+        """None if it is under way already, or was just refused."""
+        staying = tuple(pod for pod in pods if not self._pending.is_leaving(pod))
+        if not staying or any(pod.metadata.uid in self._protected_until for pod in staying):
+            return None
+        self._pending.assume_eviction(staying, cause)
+        return Eviction(staying, reason, message, cause)
+
+    def refused(self, refusal: EvictionRefused, now: float) -> None:
+        """Other victims may be chosen now, and these again after a while."""
+        self._pending.undo_eviction(refusal.eviction.pods, refusal.eviction.cause)
+        for pod in refusal.blockers:
+            if pod.metadata.uid in self._store.pods:
+                self._protected_until[pod.metadata.uid] = now + _PROTECTED_SECONDS
+        for pod in refusal.eviction.pods:
+            self._timers.wake_at(PodId(pod.metadata.uid), now + _PROTECTED_SECONDS)
+
+    def sync(self, pod: Pod, now: float) -> bool:
+        """Returns whether the pod may be evicted now."""
+        uid = pod.metadata.uid
+        if until := self._protected_until.get(uid):
+            if now < until:
+                self._timers.wake_at(PodId(uid), until)
+                return False
+            del self._protected_until[uid]
+        return not (pod.gated or pod.is_mirror)
+
+    def forget(self, uid: str) -> None:
+        self._protected_until.pop(uid, None)

@@ -1,0 +1,118 @@
+from bisect import bisect_left, insort
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.ids import ComputeId, GangId, PodId
+from gpuquota._engine.model.index import Index
+from gpuquota._engine.model.ledger import Ledger
+from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.sharing import RankGroup, Sharing, VictimGroup, borrowed
+from gpuquota._engine.usage.accounts import Account, Accounts
+from gpuquota._engine.usage.pending import Pending
+
+# Among equals in priority, the lowest goes first. The last item is the pod's uid.
+VictimOrder: TypeAlias = tuple[float, str, str]
+
+
+class _Filed(NamedTuple):
+    """Where a pod is in the index."""
+
+    group: VictimGroup
+    order: VictimOrder
+    limits: tuple[Limit, ...]
+
+
+class _Summary(NamedTuple):
+    """Enough about one limit's holders to tell a waiting pod that it need not look."""
+
+    has_borrowers: bool
+    # By quota that allows preemption.
+    lowest_priority: dict[Quota, int]
+
+
+class Victims:
+    """The GPU pods that some other pod could evict, by the limits that they hold, and in the order of eviction."""
+
+    def __init__(
+        self, store: Store, ledger: Ledger, pending: Pending, accounts: Accounts, sharing: Sharing, changes: Changes
+    ) -> None:
+        self._store, self._ledger, self._pending = store, ledger, pending
+        self._accounts, self._sharing, self._changes = accounts, sharing, changes
+        self._filed: dict[str, _Filed] = {}
+        self._rows: dict[Limit, dict[VictimGroup, list[VictimOrder]]] = {}
+        # Members that may not be evicted now, and so shield their whole gang.
+        self._shields: Index[GangId, str] = Index()
+        self._summaries: dict[Limit, _Summary] = {}
+
+    def holding(self, limit: Limit) -> Mapping[VictimGroup, Sequence[VictimOrder]]:
+        return self._rows.get(limit, {})
+
+    def is_shielded(self, uid: str) -> bool:
+        return any(self._shields[gang] for gang in self._store.pods_in_gang.keys_of(uid))
+
+    def could_serve(self, group: RankGroup, limit: Limit) -> bool:
+        """False only if this group has nobody to evict from this limit."""
+        if limit not in self._rows:
+            return False
+        summary = self._summaries.get(limit) or self._summaries.setdefault(limit, self._summarize(limit))
+        lowest = summary.lowest_priority
+        return (summary.has_borrowers and self._sharing.is_guaranteed(group)) or any(
+            lowest.get(quota, group.priority) < group.priority for quota in group.preempts_under
+        )
+
+    def forget_summaries(self) -> None:
+        """Who borrows changes with the ledger."""
+        self._summaries.clear()
+
+    def record(self, uid: str, account: Account | None, *, evictable: bool = True) -> None:
+        staying = account is not None and not self._pending.is_leaving(account.pod)
+        old, new = self._filed.pop(uid, None), self._place(account) if account and staying and evictable else None
+        if new:
+            self._filed[uid] = new
+        if old != new:
+            if old:
+                self._remove(old)
+            if new:
+                self._add(new)
+
+        shielded = self._shields.keys_of(uid)
+        self._shields.set_keys(uid, self._store.pods_in_gang.keys_of(uid) if staying and not evictable else ())
+        for gang in shielded:
+            if not self._shields[gang]:
+                members = filter(None, map(self._filed.get, self._store.pods_in_gang[gang]))
+                self._changes.mark_limits(limit for limits in {each.limits for each in members} for limit in limits)
+
+    def _place(self, account: Account) -> _Filed | None:
+        pod, coverage = account.pod, account.coverage
+        group = self._sharing.victim_group(pod, coverage)
+        if group is None or not self._accounts.holds_gpus(account):
+            return None
+        uid = pod.metadata.uid
+        held = self._ledger.held(PodId(uid)) | self._ledger.held(ComputeId(uid))
+        limits = (*coverage.enforced_limits, *coverage.enforced_compute_limits)
+        order = -pod.metadata.created, pod.key, uid
+        return _Filed(group, order, limits if account.claims else tuple(each for each in limits if each in held))
+
+    def _add(self, filed: _Filed) -> None:
+        for limit in filed.limits:
+            insort(self._rows.setdefault(limit, {}).setdefault(filed.group, []), filed.order)
+        self._changes.mark_limits(filed.limits)
+
+    def _remove(self, filed: _Filed) -> None:
+        for limit in filed.limits:
+            rows = self._rows[limit]
+            del rows[filed.group][bisect_left(rows[filed.group], filed.order)]
+            if not rows[filed.group]:
+                del rows[filed.group]
+            if not rows:
+                del self._rows[limit]
+
+    def _summarize(self, limit: Limit) -> _Summary:
+        lowest: dict[Quota, int] = {}
+        for group in self._rows[limit]:
+            for quota in group.preemptible_under:
+                lowest[quota] = min(lowest.get(quota, group.priority), group.priority)
+        return _Summary(any(group.team and borrowed(group.team) > 0 for group in self._rows[limit]), lowest)

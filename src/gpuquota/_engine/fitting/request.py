@@ -1,0 +1,76 @@
+"""What one pod needs, and what each choice among its options would cost."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from gpuquota._api.core import Pod
+from gpuquota._api.quantity import Amount
+from gpuquota._charges.arithmetic import pod_compute
+from gpuquota._charges.charge import Charge, Compute, exactly, most_compute
+from gpuquota._charges.demand import Demand, DeviceKindChoice
+from gpuquota._charges.reservation import Reservation, merged
+from gpuquota._engine.model.coverage import Coverage
+from gpuquota._engine.model.ids import ComputeId, Holder
+from gpuquota._engine.model.limits import Costs, Limit, Measure, costs_of
+
+_NO_COMPUTE = Compute()
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """A restriction of a pod to some nodes and kinds of device, with a reservation for all that it still allows."""
+
+    # Indexes of the demand's options.
+    options: frozenset[int]
+    # None allows every kind.
+    kinds: frozenset[DeviceKindChoice] | None
+    reservation: Reservation
+    # Choices are shared between alike pods, and measures between alike limits.
+    _readings: dict[tuple[str, Measure], Amount | None] = field(default_factory=dict, compare=False)
+
+    def costs(self, entry: str, limits: tuple[Limit, ...]) -> Costs:
+        costs = {}
+        for limit in limits:
+            key = entry, limit.measure
+            if key not in self._readings:
+                self._readings[key] = limit.cost(self.reservation[entry])
+            if (cost := self._readings[key]) != 0:
+                costs[limit] = cost
+        return costs
+
+
+class PodRequest(msgspec.Struct, frozen=True, eq=False, kw_only=True):
+    """What one pod needs, and the limits that it must fit."""
+
+    pod: Pod
+    demand: Demand
+    coverage: Coverage
+    # Equal for requests that any amount of room would treat alike.
+    equivalence_key: Hashable
+    limits: tuple[Limit, ...] = ()
+    compute_limits: tuple[Limit, ...] = ()
+    # Its CPU and memory, if any limit reads them.
+    compute: Compute = _NO_COMPUTE
+    # Who will hold each entry of the reservation.
+    holders: dict[str, Holder] = {}
+    # A shared claim also grows in the quotas of the pods that use it already.
+    shared_limits: dict[str, tuple[Limit, ...]] = {}
+    # What a released pod has already, when it asks for more.
+    reserved: Reservation | None = None
+    resizing: bool = False
+    evicted_others: bool = False
+
+    def costs(self, choice: Choice) -> dict[Holder, Costs]:
+        if self.reserved:
+            choice = Choice(choice.options, choice.kinds, merged(self.reserved, choice.reservation))
+        costs = {
+            self.holders[entry]: choice.costs(entry, self.limits + self.shared_limits.get(entry, ()))
+            for entry in choice.reservation
+        }
+        if self.compute_limits:
+            claimed = most_compute(choice.reservation.values())
+            compute = self.compute if claimed == _NO_COMPUTE else pod_compute(self.pod, claimed)
+            costs[ComputeId(self.pod.metadata.uid)] = costs_of(exactly(Charge(compute=compute)), self.compute_limits)
+        return costs

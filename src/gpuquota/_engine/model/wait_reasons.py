@@ -1,0 +1,38 @@
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """The reasons of the QuotaAdmitted condition."""
+
+    QUOTA_EXCEEDED = "QuotaExceeded"
+    NEVER_FITS = "NeverFits"
+    CHARGE_UNKNOWN = "ChargeUnknown"
+    USAGE_UNKNOWN = "UsageUnknown"
+    HELD_BACK = "HeldBack"
+    ROOM_KEPT = "RoomKept"
+    BELOW_MIN_PRIORITY = "BelowMinPriority"
+    OTHER_GATE = "OtherGate"
+    MISSING_OBJECT = "MissingObject"
+    BUDGET_EXHAUSTED = "BudgetExhausted"
+    BUDGET_MISSING = "BudgetMissing"
+    GANG_INCOMPLETE = "GangIncomplete"
+    RELEASE_FAILED = "ReleaseFailed"
+
+
+@dataclass(frozen=True, slots=True)
+class WaitReason:
+    """Why a pod or a resize waits: which quota, which limit, the figures, and what would free it."""
+
+    reason: Reason
+    message: str
+    # The quotas that it waits for, each of which counts a denial.
+    quotas: frozenset[str] = frozenset()
+    # What the message says, without the figures that change all the time.
+    dedupe_key: str = ""
+    # Whether new figures are worth a write to the pod, although they are not worth an Event.
+    live: bool = False
+
+    @property
+    def cause(self) -> tuple[Reason, str]:
+        return self.reason, self.dedupe_key or self.message

@@ -1,0 +1,56 @@
+from gpuquota._api.config import Config
+from gpuquota._engine.admission.gangs import Gangs
+from gpuquota._engine.admission.pods import PodAdmission
+from gpuquota._engine.admission.resizes import Resizes
+from gpuquota._engine.budgets.billing import Billing
+from gpuquota._engine.budgets.budgets import Budgets
+from gpuquota._engine.eviction.evictions import Evictions
+from gpuquota._engine.eviction.preemption import Preemption
+from gpuquota._engine.eviction.timeouts import Timeouts
+from gpuquota._engine.eviction.victims import Victims
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.ledger import Ledger
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.queue.queue import Queue
+from gpuquota._engine.queue.replacement_holds import ReplacementHolds
+from gpuquota._engine.queue.waiting import WaitingPods
+from gpuquota._engine.sharing import Sharing
+from gpuquota._engine.usage.accounts import Accounts
+from gpuquota._engine.usage.bound_pods import BoundPods
+from gpuquota._engine.usage.claims import Claims
+from gpuquota._engine.usage.pending import Pending
+from gpuquota._engine.usage.pod_counts import PodCounts
+
+
+class Parts:
+    """The engine's parts, wired from the bottom up. Each knows only some of those above it in this list."""
+
+    def __init__(self, config: Config) -> None:
+        changes = self.changes = Changes()
+        timers = self.timers = Timers()
+        store = self.store = Store(config, changes)
+        ledger = self.ledger = Ledger(changes)
+        sharing = self.sharing = Sharing(store)
+
+        pending = self.pending = Pending(store, changes)
+        claims = self.claims = Claims(store, ledger, changes)
+        self.bound_pods = BoundPods(changes)
+        accounts = self.accounts = Accounts(store, ledger, pending, claims, self.bound_pods)
+        self.counts = PodCounts(changes)
+
+        budgets = self.budgets = Budgets(store, timers, changes)
+        self.billing = Billing(store, accounts, claims, budgets)
+
+        self.evictions = Evictions(store, pending, timers)
+        self.victims = Victims(store, ledger, pending, accounts, sharing, changes)
+        self.preemption = Preemption(store, pending, accounts, sharing, self.victims)
+        self.timeouts = Timeouts(store, accounts, budgets, self.evictions, timers)
+
+        holds = ReplacementHolds(sharing, timers, changes)
+        self.queue = Queue(ledger, sharing, self.victims, holds, timers)
+        waiting = self.waiting = WaitingPods(ledger, accounts, sharing, holds, self.queue, changes)
+
+        self.admission = PodAdmission(store, ledger, pending, claims, accounts, budgets, waiting)
+        self.gangs = Gangs(store, pending, waiting, changes)
+        self.resizes = Resizes(store, ledger, pending, accounts, budgets, waiting, self.admission, timers, changes)

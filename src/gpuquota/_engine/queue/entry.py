@@ -1,0 +1,61 @@
+"""What waits in the queue."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from gpuquota._api.meta import Object
+from gpuquota._api.names import ARRIVAL
+from gpuquota._engine.fitting.fit import Way
+from gpuquota._engine.fitting.request import PodRequest
+from gpuquota._engine.model.ids import EntryId, PodId, ResizeId
+from gpuquota._engine.model.limits import Amounts, Limit
+from gpuquota._engine.sharing import RankGroup
+
+# The oldest is the lowest, and no two objects have the same.
+Age: TypeAlias = tuple[float, int, str, str]
+
+
+def age_of(item: Object) -> Age:
+    """Timestamps have whole seconds, so the webhook notes the order of arrival."""
+    meta = item.metadata
+    arrival = meta.annotations.get(ARRIVAL, "")
+    return meta.created, int(arrival) if arrival.isdecimal() and len(arrival) < 20 else 0, item.key, meta.uid
+
+
+@dataclass(eq=False, slots=True)
+class EquivalenceClass:
+    """What entries have in common when any amount of room would treat them alike."""
+
+    group: RankGroup
+    # The ways that could ever fit, the cheapest first, and for each what it needs, the narrowest limit first.
+    ways: list[Way]
+    needs: list[Amounts]
+    # Only for a gang that has more ways than these: the least that any of them needs.
+    least: Amounts | None
+    # Every limit on which more room could help.
+    limits: tuple[Limit, ...]
+
+
+@dataclass(eq=False, slots=True)
+class QueueEntry:
+    """A pod, a gang or a resize that waits for room."""
+
+    id: EntryId
+    name: str
+    # A gang's are in order of age.
+    requests: list[PodRequest]
+    age: Age
+    # While this stays the same, so does the entry's class.
+    key: Hashable
+    # False for whatever is past the gate already and only asks for more.
+    holds_others_back: bool = True
+    # The rest of a gang whose release was cut short.
+    finishing: bool = False
+    # What it has in common with a pod that it may replace.
+    workload: str | None = None
+    alike: EquivalenceClass = field(init=False)
+
+    @property
+    def members(self) -> list[PodId | ResizeId]:
+        return [self.id] if isinstance(self.id, ResizeId) else [PodId(each.pod.metadata.uid) for each in self.requests]

@@ -1,0 +1,102 @@
+"""How much of a limit an entry may take, given who is ahead of it."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from gpuquota._api.quantity import Amount
+from gpuquota._engine.eviction.preemption import Shortfall
+from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.model.wait_reasons import Reason
+from gpuquota._engine.queue.entry import QueueEntry
+from gpuquota._engine.queue.lines import Line, Rank
+from gpuquota._engine.queue.replacement_holds import ReplacementHolds
+from gpuquota._engine.sharing import Sharing, headroom
+
+
+class Rooms:
+    """Reads the lines, and changes nothing. The entry need not be in the queue."""
+
+    def __init__(self, lines: Mapping[Limit, Line], sharing: Sharing, holds: ReplacementHolds) -> None:
+        self._lines, self._sharing, self._holds = lines, sharing, holds
+
+    def rank(self, entry: QueueEntry) -> Rank:
+        return self._sharing.rank(entry.alike.group), entry.age
+
+    def now(self, entry: QueueEntry, limit: Limit) -> Amount:
+        room, line, group = limit.free, self._lines.get(limit), entry.alike.group
+        if not room:
+            return 0
+        if line and (line.blocking.by_group or line.holding.by_group or line.awaiting.by_group):
+            rank, rank_of = self.rank(entry), self._sharing.rank
+            if line.blocking.any_ahead(rank, rank_of):
+                return 0
+            room -= line.holding.total_ahead(rank, rank_of) + line.awaiting.total_ahead(rank, rank_of)
+        room -= self._kept(entry, limit)
+        # A replacement goes ahead of others only with the room that its predecessor had.
+        if group.replacement and line and (hold := self._holds.assigned_to(entry.id)) and _has_rivals(entry, line):
+            room = min(room, hold.amounts.get(limit, 0))
+        # What it has reclaimed it takes within its guarantee, or its victims could reclaim that back.
+        if group.evicted_others and group.team and limit is group.team.gpus and self._sharing.is_guaranteed(group):
+            room = min(room, headroom(group.team))
+        return max(room, 0)
+
+    def once_pods_leave(self, entry: QueueEntry, limit: Limit) -> Amount:
+        return max((self._without_evicting(entry, limit) or 0) - self._kept(entry, limit), 0)
+
+    def shortfalls(self, entry: QueueEntry) -> Iterator[Shortfall]:
+        """For each way to serve the entry that evictions could open."""
+        group = entry.alike.group
+        rooms = {limit: self._without_evicting(entry, limit) for limit in entry.alike.limits}
+        guarantee = self._guarantee_left(entry) if self._sharing.is_guaranteed(group) else None
+        for needs in entry.alike.needs:
+            known = {limit: room for limit in needs if (room := rooms[limit]) is not None}
+            reclaims = bool(group.team and guarantee is not None and needs.get(group.team.gpus, 0) <= guarantee)
+            if len(known) == len(needs) and (reclaims or group.preempts_under):
+                lacks = {limit: needs[limit] - room for limit, room in known.items() if needs[limit] > room}
+                yield Shortfall(needs, lacks, reclaims)
+
+    def kept_for(self, entry: QueueEntry, limit: Limit) -> tuple[Reason, str]:
+        """Whose the free room is that this entry may not take."""
+        line = self._lines.get(limit) or Line()
+        for rows in (line.blocking, line.awaiting, line.holding):
+            if (first := rows.first(self._sharing.rank)) and first[0] < self.rank(entry):
+                return Reason.HELD_BACK, f"{first[1].name}, which is ahead in the queue and must start first"
+        if hold := next(self._holds.kept_from(entry, limit), None):
+            return Reason.ROOM_KEPT, f"the replacement of {hold.workload}, for a few seconds"
+        return Reason.HELD_BACK, "pods that are ahead in the queue"
+
+    def _without_evicting(self, entry: QueueEntry, limit: Limit) -> Amount | None:
+        """Below zero if the limit would still be passed. None if freeing more of it would not help this entry.
+
+        Room that is kept for a replacement counts as free, since nobody is evicted for the sake of a few seconds.
+        """
+        if limit.unknown:
+            return None
+        free = (limit.cap or 0) - limit.used
+        held: Amount = 0
+        group, rank_of = entry.alike.group, self._sharing.rank
+        if line := self._lines.get(limit):
+            rank = self.rank(entry)
+            if line.blocking.any_ahead((rank_of(replace(group, evicted_others=True)), entry.age), rank_of):
+                return None
+            free -= line.awaiting.total_ahead(rank, rank_of)
+            # Those ahead keep the room that is free now, and have no claim on what this entry frees.
+            held = free if line.blocking.any_ahead(rank, rank_of) else line.holding.total_ahead(rank, rank_of)
+        room = free - max(min(held, free), 0) + limit.leaving
+        if group.team and limit is group.team.gpus and not group.preempts_under:
+            return min(room, self._guarantee_left(entry))
+        return room
+
+    def _kept(self, entry: QueueEntry, limit: Limit) -> Amount:
+        return sum(hold.amounts[limit] for hold in self._holds.kept_from(entry, limit)) if self._holds.on(limit) else 0
+
+    def _guarantee_left(self, entry: QueueEntry) -> Amount:
+        team = entry.alike.group.team
+        assert team
+        line = self._lines.get(team.gpus)
+        return headroom(team) - (line.awaiting.total_ahead(self.rank(entry), self._sharing.rank) if line else 0)
+
+
+def _has_rivals(entry: QueueEntry, line: Line) -> bool:
+    return any(other.workload != entry.workload for row in line.stopped.by_group.values() for _, _, other in row)

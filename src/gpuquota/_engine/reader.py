@@ -1,0 +1,156 @@
+from collections.abc import Collection, Mapping, Sequence, Set
+
+from msgspec.structs import replace
+
+from gpuquota._api.budget import BudgetStatus, CostBudget
+from gpuquota._api.config import Config
+from gpuquota._api.core import Pod
+from gpuquota._api.dra import ResourceClaim
+from gpuquota._api.meta import timestamp
+from gpuquota._api.names import BOUND_CHARGE
+from gpuquota._api.quota import QuotaSpec, QuotaStatus
+from gpuquota._api.resize import Grant, PodSize
+from gpuquota._charges.charge import ChargeRange
+from gpuquota._charges.demand import Demand
+from gpuquota._engine.admission.pods import Preview
+from gpuquota._engine.admission.resizes import ResizePreview, ResizeState
+from gpuquota._engine.budgets.meter import Meter
+from gpuquota._engine.fitting.fit import ways_to_serve
+from gpuquota._engine.model.ids import ClaimId, ComputeId, PodId, ResizeId
+from gpuquota._engine.model.limits import Costs
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.wait_reasons import WaitReason
+from gpuquota._engine.parts import Parts
+from gpuquota._engine.queue.entry import QueueEntry
+from gpuquota._engine.status import quota_status
+from gpuquota._engine.usage.accounts import Account
+from gpuquota._engine.usage.allocation_check import check_allocation
+
+
+class Reader:
+    """Every question that the engine answers.
+
+    The first group may be asked at any time, and in the middle of a pass its answers lag as a watch does. Ask the
+    others only after a step that finished.
+    """
+
+    def __init__(self, parts: Parts, now: float, hard_in_force: tuple[QuotaSpec, ...] | None) -> None:
+        self._parts, self._hard_in_force = parts, hard_in_force
+        self.now = now
+
+    # For the webhooks.
+
+    @property
+    def config(self) -> Config:
+        return self._parts.store.config
+
+    @property
+    def cluster(self) -> Store:
+        """The objects, to read."""
+        return self._parts.store
+
+    def preview(self, pod: Pod) -> Preview:
+        """For a pod that is about to be created, and so is younger than all that wait."""
+        pod = replace(pod, metadata=replace(pod.metadata, creation_timestamp=timestamp(self.now + 1)))
+        return self._parts.admission.preview(pod, self._parts.gangs.completed_by(pod))
+
+    def preview_resize(self, pod: Pod, size: PodSize) -> ResizePreview:
+        return self._parts.resizes.preview(pod, size, self.now)
+
+    def grant_allows(self, grant: Grant | None, pod: Pod, size: PodSize) -> bool:
+        return self._parts.resizes.allows(grant, pod, size, self.now)
+
+    def check_allocation(self, claim: ResourceClaim) -> str | None:
+        """Why this new allocation must be refused, if it must."""
+        parts = self._parts
+        return check_allocation(claim, parts.store, parts.ledger, parts.accounts, parts.claims)
+
+    # For statuses and metrics.
+
+    def wait_reason(self, uid: str) -> WaitReason | None:
+        """None for a pod that does not wait, or that fits."""
+        return self._parts.waiting.reason(PodId(uid)) or self._parts.gangs.wait_reason(uid)
+
+    def annotations_due(self, pod: Pod) -> dict[str, str]:
+        value = self._parts.bound_pods.annotation_due(pod)
+        return {BOUND_CHARGE: value} if value else {}
+
+    def resize_state(self, pod: Pod) -> ResizeState:
+        return self._parts.resizes.state(pod, self.now)
+
+    def quota_status(self, quota: Quota) -> QuotaStatus:
+        parts, in_force = self._parts, self._hard_in_force
+        pending = bool(quota.compute_limits) and in_force is not None and not any(map(quota.spec.same_scope, in_force))
+        return quota_status(quota, parts.store, parts.accounts, parts.budgets, parts.counts, pending=pending)
+
+    def budget_status(self, budget: CostBudget) -> BudgetStatus:
+        return self._parts.budgets.status(budget, self.now)
+
+    def meter(self, key: str) -> Meter | None:
+        meter = self._parts.budgets.meters.get(key)
+        return meter and meter.at(self.now)
+
+    def members(self, quota: Quota) -> Set[str]:
+        """The uids of the live pods that it covers."""
+        return self._parts.counts.members(quota.key)
+
+    def waiting_pods(self, quota: Quota) -> int:
+        return len(self._parts.counts.waiting[quota.key])
+
+    def unhealthy_gpus(self, quota: Quota) -> int:
+        return len(self._parts.counts.unhealthy(quota.key))
+
+    # For the views.
+
+    @property
+    def accounts(self) -> Mapping[str, Account]:
+        return self._parts.accounts.open
+
+    def queue(self) -> list[Sequence[PodId | ResizeId]]:
+        """What waits for room, in order. The members of a gang share a place."""
+        entries = sorted(self._parts.waiting.entries.values(), key=self._parts.queue.rooms.rank)
+        return [each.members for each in entries if each.holds_others_back or isinstance(each.id, ResizeId)]
+
+    def is_guaranteed(self, uid: str) -> bool:
+        """Whether a waiting pod, with its gang, is within its team's guarantee."""
+        entry = self._entry_of(uid)
+        return entry is not None and self._parts.sharing.is_guaranteed(entry.alike.group)
+
+    def demand(self, pod: Pod) -> Demand:
+        """Raises MissingError if an object that it depends on does not exist."""
+        return self._parts.claims.demand(pod, templates=True)
+
+    def needs(self, pod: Pod, demand: Demand) -> list[Costs]:
+        """The room that would be enough for a waiting pod and its gang, in each of the ways to serve them."""
+        parts = self._parts
+        requests = parts.gangs.requests_with(pod.metadata.uid) or [
+            parts.admission.request_for(pod, parts.store.applicable_quotas(pod), demand)
+        ]
+        return [way.costs for way in ways_to_serve(requests, parts.ledger)]
+
+    def judge(self, quota: Quota, pod: Pod, demand: Demand) -> WaitReason | None:
+        """What one quota alone says of one pod, leaving the queue aside."""
+        admission = self._parts.admission
+        return admission.judge([quota], [admission.request_for(pod, self.cluster.applicable_quotas(pod), demand)])
+
+    def devices_held(self, account: Account) -> dict[str, ChargeRange]:
+        """By claim, and under the pod's uid what it holds by itself."""
+        held = {account.pod.metadata.uid: account.own}
+        for key, reserved in account.claims.items():
+            claim = self.cluster.claims.get(key)
+            held[key] = self._parts.claims.allocated(claim) if claim and claim.status.allocation else reserved
+        return held
+
+    def held_by_pod(self, uid: str) -> Costs:
+        """Without its claims."""
+        return self._parts.ledger.held(PodId(uid)) | self._parts.ledger.held(ComputeId(uid))
+
+    def held_by_claim(self, key: str) -> Costs:
+        return self._parts.ledger.held(ClaimId(key))
+
+    def users_of_claim(self, key: str) -> Collection[str]:
+        return self._parts.claims.users_of(key)
+
+    def _entry_of(self, uid: str) -> QueueEntry | None:
+        return self._parts.waiting.entries.get(self._parts.gangs.entry_of(uid) or PodId(uid))

@@ -1,0 +1,237 @@
+"""Brings the ledger, the budgets and the queue up to date with the store. It decides nothing.
+
+Work is level-triggered: whatever is marked is looked at afresh. Each pod ends up in exactly one place, which is the
+ledger, the queue, or aside with a reason.
+"""
+
+from collections.abc import Iterator
+
+from gpuquota._api.core import Pod
+from gpuquota._api.names import NARROWED_CLAIMS
+from gpuquota._charges.demand import NO_DEMAND, Demand
+from gpuquota._engine.admission.pods import entry_for
+from gpuquota._engine.decisions import ClaimLost, ReleaseFailed
+from gpuquota._engine.model.coverage import UNCOVERED, Coverage
+from gpuquota._engine.model.ids import PodId
+from gpuquota._engine.model.index import Index
+from gpuquota._engine.model.priorities import effective_priority
+from gpuquota._engine.model.wait_reasons import Reason, WaitReason
+from gpuquota._engine.parts import Parts
+from gpuquota._engine.queue.replacement_holds import ReplacementHold, workload_key
+from gpuquota._engine.sharing import team_of
+from gpuquota._engine.usage.accounts import Account
+from gpuquota._engine.usage.pod_counts import unhealthy_gpus
+
+_RETRY_SECONDS = 5
+_MAX_UNUSED_DEMANDS = 1000
+
+
+class Sync:
+    """Works off the marks in `Changes`. Its generators yield wherever a step may end."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._store, self._changes = parts, parts.store, parts.changes
+        # Pods whose release was refused, and until when they stand aside.
+        self._failures: dict[str, tuple[float, WaitReason]] = {}
+        # Waiting pods by their demand. Those with none yet are under NO_DEMAND, since new hardware may give them one.
+        self._waiting_with: Index[Demand, str] = Index()
+        # Released pods with devices and no node yet. What they may cost depends on the hardware.
+        self._unbound: set[str] = set()
+        self._lost_claims: dict[str, list[ClaimLost]] = {}
+
+    def run(self, now: float, *, leading: bool, after_outage: bool = False) -> Iterator[None]:
+        changes = self._changes
+        while changes.budgets:
+            self._parts.budgets.sync(changes.budgets.pop(), now, leading=leading and not after_outage)
+            yield
+        yield from self._follow_hardware()
+        while True:
+            yield from self._parts.budgets.check(now)
+            if changes.edited or changes.recharged:
+                yield from self._follow_quotas()
+            if not (changes.pods or changes.claims):
+                break
+            pods, changes.pods = changes.pods, {}
+            for uid in pods:
+                self._sync_pod_or_set_aside(uid, now)
+                yield
+            claims, changes.claims = changes.claims, {}
+            for key in claims:
+                self._sync_claim(key, now, after_outage)
+                yield
+        yield from self._parts.gangs.line_up()
+
+    def continue_surveys(self) -> None:
+        """Costly device selectors get a share of each pass, so that they delay only their own pods."""
+        estimator = self._store.estimator
+        if estimator.has_pending_surveys and estimator.continue_surveys():
+            self._changes.mark_pods((*self._waiting_with[NO_DEMAND], *self._unbound))
+
+    def release_failed(self, failure: ReleaseFailed, now: float) -> None:
+        uid = failure.release.pod.metadata.uid
+        if self._parts.pending.undo_release(uid, failure.release.reservation) and failure.message:
+            reason = WaitReason(Reason.RELEASE_FAILED, f"It fits, but could not be released: {failure.message}")
+            self._failures[uid] = now + _RETRY_SECONDS, reason
+
+    def take_lost_claims(self) -> list[ClaimLost]:
+        lost, self._lost_claims = self._lost_claims, {}
+        return [each for claims in lost.values() for each in claims]
+
+    def start_afresh(self) -> None:
+        """Look again at whatever an earlier leader may have left half done."""
+        self._changes.mark_pods((*self._unbound, *self._failures, *self._store.resize_requests))
+        self._failures.clear()
+
+    def _follow_hardware(self) -> Iterator[None]:
+        changes, estimator = self._changes, self._store.estimator
+        if changes.hardware or len(estimator) > len(self._waiting_with) + _MAX_UNUSED_DEMANDS:
+            estimator.forget(keep=lambda demand: self._waiting_with[demand])
+        if changes.hardware:
+            changes.hardware = False
+            changes.mark_pods((*self._unbound, *self._waiting_with[NO_DEMAND]))
+            for outdated in estimator.refresh():
+                changes.mark_pods(self._waiting_with[outdated] if outdated else ())
+                yield
+
+    def _follow_quotas(self) -> Iterator[None]:
+        changes, counts, store = self._changes, self._parts.counts, self._store
+        edited, recharged, rescoped = changes.edited, changes.recharged, changes.rescoped
+        changes.edited, changes.recharged, changes.rescoped = set(), set(), set()
+        for key in edited - recharged:
+            asking = (*store.resize_requests, *self._unbound)
+            changes.mark_pods((*counts.waiting[key], *filter(counts.members(key).__contains__, asking)))
+            yield
+        for key in recharged:
+            changes.mark_pods(counts.members(key))
+            yield
+        if recharged:
+            changes.mark_claims(self._parts.claims.unused)
+        if present := [store.quotas.by_key[key] for key in rescoped if key in store.quotas.by_key]:
+            yield from store.mark_in_scope(present)
+
+    def _sync_claim(self, key: str, now: float, after_outage: bool) -> None:
+        parts = self._parts
+        try:
+            if parts.claims.charge(key):
+                # Pods that wait to share this claim now have more or less to pay.
+                self._changes.mark_pods(
+                    uid for uid in self._store.pods_naming_claim[key] if uid not in parts.accounts.open
+                )
+            parts.billing.bill_claim(key, now, after_outage=after_outage)
+        except Exception as error:  # One strange claim must not stop every pod. It keeps its last charge.
+            self._changes.faults[f"ResourceClaim {key}"] = error
+
+    def _sync_pod_or_set_aside(self, uid: str, now: float) -> None:
+        pod = self._store.pods.get(uid)
+        try:
+            self._lost_claims.pop(uid, None)
+            if pod is None or self._parts.timeouts.has_ended(pod, now):
+                self._forget(uid, now)
+            else:
+                self._sync_pod(pod, now)
+        except Exception as error:  # One strange pod must not stop every other. It keeps its last charge.
+            self._changes.faults[f"Pod {pod.key if pod else uid}"] = error
+            self._parts.gangs.forget(uid)
+            if pod:
+                reason = WaitReason(Reason.CHARGE_UNKNOWN, f"gpuquota cannot read this pod: {error!r}")
+                self._parts.waiting.set_aside(PodId(uid), reason)
+
+    def _sync_pod(self, pod: Pod, now: float) -> None:
+        store, uid = self._store, pod.metadata.uid
+        coverage, wants_devices = store.coverage(pod.metadata), store.wants_devices(pod)
+        applicable = coverage if wants_devices else coverage.without_devices
+        self._parts.pending.confirm_release(pod)
+        if NARROWED_CLAIMS in pod.metadata.annotations and not pod.spec.node_name:
+            lost = (key for key in store.pods_naming_claim.keys_of(uid) if key not in store.claims)
+            self._lost_claims[uid] = [ClaimLost(pod, key.partition("/")[2]) for key in lost]
+        if pod.gated and not self._parts.pending.has_release(uid):
+            self._sync_waiting(pod, coverage, applicable, now)
+        else:
+            self._sync_released(pod, coverage, applicable, wants_devices, now)
+
+    def _sync_waiting(self, pod: Pod, coverage: Coverage, applicable: Coverage, now: float) -> None:
+        parts, uid = self._parts, pod.metadata.uid
+        if uid in parts.accounts.open:
+            self._close(uid)
+        parts.counts.record(uid, coverage, waits_for=applicable.enforcing)
+        request = self._failed_lately(uid, now) or parts.admission.request(pod, applicable)
+        self._waiting_with.set_keys(uid, (NO_DEMAND if isinstance(request, WaitReason) else request.demand,))
+        if parts.gangs.record(pod, coverage, request):
+            return
+        if isinstance(request, WaitReason):
+            parts.waiting.set_aside(PodId(uid), request)
+        else:
+            parts.waiting.enter(entry_for(request))
+
+    def _sync_released(
+        self, pod: Pod, coverage: Coverage, applicable: Coverage, wants_devices: bool, now: float
+    ) -> None:
+        parts, uid = self._parts, pod.metadata.uid
+        unbound = wants_devices and not pod.spec.node_name
+        (self._unbound.add if unbound else self._unbound.discard)(uid)
+        self._waiting_with.set_keys(uid, ())
+        account = parts.accounts.charge(pod, coverage, wants_devices=wants_devices)
+        in_gang = parts.gangs.record(pod, coverage)
+        parts.victims.record(
+            uid, account if wants_devices or in_gang else None, evictable=parts.evictions.sync(pod, now)
+        )
+        stalled = parts.timeouts.check(account, applicable, now)
+        unhealthy = unhealthy_gpus(pod, self._store) if wants_devices else frozenset()
+        parts.counts.record(uid, coverage, unhealthy=unhealthy, stalled=stalled)
+        parts.resizes.sync(account, now)
+        if wants_devices:
+            parts.billing.bill_pod(account, now)
+
+        may_ask = unbound and not parts.pending.has_release(uid) and not self._failed_lately(uid, now)
+        if request := parts.admission.request_for_more(pod, coverage) if may_ask else None:
+            parts.waiting.enter(entry_for(request))
+        else:
+            parts.waiting.drop(PodId(uid))
+        if not pod.gated and pod.shown_waiting:
+            self._changes.statuses.pods.add(uid)
+
+    def _failed_lately(self, uid: str, now: float) -> WaitReason | None:
+        if uid not in self._failures:
+            return None
+        until, reason = self._failures[uid]
+        if now >= until:
+            del self._failures[uid]
+            return None
+        self._parts.timers.wake_at(PodId(uid), until)
+        return reason
+
+    def _forget(self, uid: str, now: float) -> None:
+        parts = self._parts
+        parts.waiting.drop(PodId(uid))
+        if (account := parts.accounts.open.get(uid)) and not parts.pending.was_evicted(uid):
+            self._keep_room(account, now)
+        parts.billing.end_pod(uid, now)
+        self._close(uid)
+        parts.gangs.forget(uid)
+        parts.counts.record(uid, UNCOVERED)
+        parts.pending.forget(uid)
+        parts.timers.cancel(PodId(uid))
+        self._waiting_with.set_keys(uid, ())
+        self._failures.pop(uid, None)
+        self._changes.statuses.pods.add(uid)
+
+    def _close(self, uid: str) -> None:
+        """The pod holds nothing any more."""
+        parts = self._parts
+        parts.accounts.close(uid)
+        parts.victims.record(uid, None)
+        parts.evictions.forget(uid)
+        parts.timeouts.forget(uid)
+        parts.resizes.forget(uid)
+        self._unbound.discard(uid)
+
+    def _keep_room(self, account: Account, now: float) -> None:
+        config, workload, coverage = self._store.config, workload_key(account.pod), account.coverage
+        if workload and config.replacement_seconds:
+            freed, limits = (
+                self._parts.accounts.freed_by([account]),
+                coverage.enforced_limits + coverage.enforced_compute_limits,
+            )
+            if amounts := {limit: freed[limit] for limit in limits if limit in freed}:
+                hold = ReplacementHold(workload, effective_priority(account.pod, config), amounts, team_of(coverage))
+                self._parts.waiting.keep_room(hold, now + config.replacement_seconds)

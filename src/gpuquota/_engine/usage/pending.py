@@ -1,0 +1,103 @@
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpuquota._api.core import Pod
+from gpuquota._api.names import EVICTED_OTHERS, GANG_RELEASE
+from gpuquota._api.resize import Grant
+from gpuquota._charges.reservation import Reservation, read_reservation, same_reservation
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.store import Store
+
+
+class _Assumed(NamedTuple):
+    """A release that its pod does not show yet."""
+
+    reservation: Reservation
+    gang_mark: str | None
+
+
+class Pending:
+    """What was decided, and the objects do not show yet. Each question is answered as if the write had landed."""
+
+    def __init__(self, store: Store, changes: Changes) -> None:
+        self._store, self._changes = store, changes
+        self._releases: dict[str, _Assumed] = {}
+        self._grants: dict[str, Grant] = {}
+        # These two last until the pod is gone, unless the eviction is refused.
+        self._evicted: set[str] = set()
+        self._evictors: set[str] = set()
+
+    def has_release(self, uid: str) -> bool:
+        return uid in self._releases
+
+    def reservation(self, pod: Pod) -> Reservation | None:
+        assumed = self._releases.get(pod.metadata.uid)
+        return assumed.reservation if assumed else read_reservation(pod)
+
+    def gang_mark(self, pod: Pod) -> str:
+        assumed = self._releases.get(pod.metadata.uid)
+        return (assumed and assumed.gang_mark) or pod.metadata.annotations.get(GANG_RELEASE, "")
+
+    def grant(self, pod: Pod) -> Grant | None:
+        """Room that is set aside for a resize of this pod, and that its spec does not show yet."""
+        request = self._store.resize_requests.get(pod.metadata.uid)
+        grant = self._grants.get(pod.metadata.uid) or (request.status.grant if request else None)
+        return grant if grant and grant.pod_generation >= pod.metadata.generation else None
+
+    def was_evicted(self, uid: str) -> bool:
+        return uid in self._evicted
+
+    def is_leaving(self, pod: Pod) -> bool:
+        return pod.metadata.deletion_timestamp is not None or pod.metadata.uid in self._evicted
+
+    def evicted_others(self, pod: Pod) -> bool:
+        uid = pod.metadata.uid
+        return uid in self._evictors or pod.metadata.annotations.get(EVICTED_OTHERS) == uid
+
+    def assume_release(self, uid: str, reservation: Reservation, gang_mark: str | None) -> None:
+        self._releases[uid] = _Assumed(reservation, gang_mark)
+        self._changes.pods[uid] = None
+
+    def confirm_release(self, pod: Pod) -> None:
+        assumed = self._releases.get(pod.metadata.uid)
+        if assumed and not pod.gated and same_reservation(pod, assumed.reservation):
+            del self._releases[pod.metadata.uid]
+
+    def undo_release(self, uid: str, reservation: Reservation) -> bool:
+        """Returns False, and does nothing, if the pod has been released again since."""
+        assumed = self._releases.get(uid)
+        if assumed is None or assumed.reservation is not reservation:
+            return False
+        del self._releases[uid]
+        self._changes.pods[uid] = None
+        return True
+
+    def assume_grant(self, uid: str, grant: Grant) -> None:
+        self._grants[uid] = grant
+        self._changes.pods[uid] = None
+
+    def undo_grant(self, uid: str, grant: Grant) -> None:
+        if self._grants.get(uid) is grant:
+            del self._grants[uid]
+        self._changes.pods[uid] = None
+
+    def assume_eviction(self, victims: Iterable[Pod], evictor: Pod | None) -> None:
+        self._evicted.update(uids := [pod.metadata.uid for pod in victims])
+        self._evictors.update(evictors := [evictor.metadata.uid] if evictor else [])
+        self._changes.mark_pods(uids + evictors)
+
+    def undo_eviction(self, victims: Iterable[Pod], evictor: Pod | None) -> None:
+        self._evicted.difference_update(uids := [pod.metadata.uid for pod in victims])
+        self._evictors.difference_update(evictors := [evictor.metadata.uid] if evictor else [])
+        self._changes.mark_pods(uids + evictors)
+
+    def forget(self, uid: str) -> None:
+        self._releases.pop(uid, None)
+        self._grants.pop(uid, None)
+        self._evicted.discard(uid)
+        self._evictors.discard(uid)
+
+    def clear(self) -> None:
+        for decided in (self._releases, self._grants, self._evicted, self._evictors):
+            self._changes.mark_pods(decided)
+            decided.clear()

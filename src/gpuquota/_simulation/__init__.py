@@ -1,0 +1,1 @@
+"""The engine on a virtual clock, in a cluster that exists only in memory."""

@@ -1,0 +1,146 @@
+from collections.abc import Callable, Iterator
+from itertools import count
+
+from msgspec.structs import replace
+
+from gpuquota._api.config import Config
+from gpuquota._api.core import ClaimReference, Named, Pod
+from gpuquota._api.dra import PodGroup, ResourceClaim
+from gpuquota._api.meta import Object, ObjectMeta, OwnerReference, timestamp
+from gpuquota._api.names import ARRIVAL, EVICTED_OTHERS, GATE
+from gpuquota._engine import Decision, Engine, Eviction, EvictionRefused, Outcome, Reader, Release, Step, WaitReason
+from gpuquota._simulation.writes import annotated, narrowed, released
+
+
+class Simulation:
+    """Plays the API server, the manager and the claim controller to a leading engine.
+
+    It runs no scheduler and no kubelet: its user binds pods, and deletes those that were evicted.
+    """
+
+    def __init__(self, config: Config, now: float, *, grace_seconds: float = 30) -> None:
+        self.config, self.now, self._grace_seconds = config, now, grace_seconds
+        # By uid.
+        self.objects: dict[str, Object] = {}
+        # The uids of pods that a disruption budget protects.
+        self.protected: set[str] = set()
+        # Called with each object that the simulation itself has changed.
+        self.on_write: Callable[[Object], None] = lambda _: None
+        self.faults: dict[str, Exception] = {}
+        self._arrivals = count(1)
+        self.restart()
+
+    def restart(self) -> None:
+        """Replace the engine with a new leader that knows only the objects."""
+        self.engine = Engine(self.config)
+        for item in self.objects.values():
+            self.engine.store(item)
+        self.lead()
+
+    def lead(self) -> None:
+        self.engine.lead()
+        self.wake_at: float | None = self.now
+
+    def read(self) -> Reader:
+        return self.engine.read(self.now)
+
+    def apply(self, item: Object) -> None:
+        self.objects[item.metadata.uid or f"{type(item).__name__} {item.key}"] = item
+        self.engine.store(item)
+        self.wake_at = self.now
+
+    def delete(self, item: Object) -> None:
+        self.engine.discard(self.objects.pop(item.metadata.uid))
+        self.wake_at = self.now
+
+    def create(self, pod: Pod) -> WaitReason | None:
+        """Create a pod through the webhook, as of the last step. Returns why it is refused, if it is."""
+        reader = self.read()
+        if refusal := reader.preview(pod).refusal:
+            return refusal
+        cluster, pod = (
+            reader.cluster,
+            replace(pod, metadata=replace(pod.metadata, creation_timestamp=timestamp(self.now))),
+        )
+        if pod.metadata.namespace not in self.config.exempt and (
+            cluster.wants_devices(pod) or cluster.gang_of(pod) or cluster.applicable_quotas(pod).quotas
+        ):
+            spec = replace(pod.spec, scheduling_gates=(*pod.spec.scheduling_gates, Named(GATE)))
+            pod = replace(annotated(pod, {ARRIVAL: str(next(self._arrivals))}), spec=spec)
+        self.apply(pod)
+        self.make_claims(pod)
+        return None
+
+    def make_claims(self, pod: Pod) -> None:
+        """Generate a pod's claims from their templates, and its group's."""
+        if not pod.spec.resource_claims:
+            return
+        cluster, meta = self.read().cluster, pod.metadata
+        for entry in pod.spec.resource_claims:
+            template = cluster.templates.get(f"{meta.namespace}/{entry.resource_claim_template_name}")
+            group = cluster.groups[cluster.group_of(pod) or ""] if cluster.is_group_claim(pod, entry) else None
+            owner = self.objects[(group or pod).metadata.uid]
+            assert isinstance(owner, Pod | PodGroup)
+            if template is None or any(each.name == entry.name for each in owner.status.resource_claim_statuses):
+                continue
+            name = f"{owner.metadata.name}-{entry.name}-{owner.metadata.uid}"
+            reference = OwnerReference(type(owner).__name__, owner.metadata.name, owner.metadata.uid, controller=True)
+            self.apply(
+                ResourceClaim(ObjectMeta(name, meta.namespace, name, owner_references=(reference,)), template.spec.spec)
+            )
+            statuses = (*owner.status.resource_claim_statuses, ClaimReference(entry.name, name))
+            self.apply(replace(owner, status=replace(owner.status, resource_claim_statuses=statuses)))
+
+    def step(self, out_of_time: Callable[[], bool] = lambda: False) -> Step:
+        """One step of the engine, whose decisions are not carried out yet."""
+        step = self.engine.step(self.now, out_of_time)
+        self.wake_at = step.wake_at
+        self.faults |= step.faults
+        reader = self.read()
+        for pod in filter(None, map(reader.cluster.pods.get, step.statuses.pods)):
+            if due := reader.annotations_due(pod):
+                self._edit(pod, lambda stored: annotated(stored, due))
+        return step
+
+    def settle(self) -> Iterator[Decision]:
+        """Step until nothing more happens at this moment. Each decision is yielded once it has been carried out."""
+        while self.wake_at is not None and self.wake_at <= self.now:
+            for decision in self.step().decisions:
+                if self.carry_out(decision):
+                    yield decision
+
+    def run_until(self, moment: float) -> Iterator[Decision]:
+        """Let time pass. The engine is stepped only when it asked to be, and `now` is the time of each decision."""
+        while self.wake_at is not None and self.wake_at <= moment:
+            self.now = max(self.now, self.wake_at)
+            yield from self.settle()
+        self.now = moment
+
+    def carry_out(self, decision: Decision) -> bool:
+        """Returns False for an eviction that was refused."""
+        if isinstance(decision, Release):
+            for narrowing in decision.narrowings:
+                self._write(narrowed(narrowing))
+            self._edit(decision.pod, lambda pod: released(pod, decision))
+        elif isinstance(decision, Eviction):
+            if blockers := [pod for pod in decision.pods if pod.metadata.uid in self.protected]:
+                self.report(EvictionRefused(decision, blockers))
+                return False
+            if decision.cause:
+                self._edit(decision.cause, lambda pod: annotated(pod, {EVICTED_OTHERS: pod.metadata.uid}))
+            end = timestamp(self.now + self._grace_seconds)
+            for victim in decision.pods:
+                self._edit(victim, lambda pod: replace(pod, metadata=replace(pod.metadata, deletion_timestamp=end)))
+        return True
+
+    def report(self, outcome: Outcome) -> None:
+        self.engine.report(outcome)
+        self.wake_at = self.now
+
+    def _edit(self, pod: Pod, change: Callable[[Pod], Pod]) -> None:
+        if isinstance(stored := self.objects.get(pod.metadata.uid), Pod):
+            self._write(change(stored))
+
+    def _write(self, item: Object) -> None:
+        self.apply(item)
+        self.on_write(item)

@@ -1,0 +1,42 @@
+"""What the manager's writes do to objects."""
+
+import msgspec
+from msgspec.structs import replace
+
+from gpuquota._api.core import Affinity, NodeAffinity, NodeSelector, NodeSelectorTerm, Pod, PodSpec
+from gpuquota._api.dra import ClaimSpec, ResourceClaim
+from gpuquota._api.names import GANG_RELEASE, GATE, RESERVATION
+from gpuquota._charges.reservation import encode_reservation
+from gpuquota._charges.steering import Pin, narrow_claim
+from gpuquota._engine import Narrowing, Release
+
+
+def annotated(pod: Pod, annotations: dict[str, str]) -> Pod:
+    return replace(pod, metadata=replace(pod.metadata, annotations=pod.metadata.annotations | annotations))
+
+
+def released(pod: Pod, release: Release) -> Pod:
+    marks = {RESERVATION: encode_reservation(pod, release.reservation)}
+    marks |= {GANG_RELEASE: release.gang_mark} if release.gang_mark else {}
+    gates = tuple(each for each in pod.spec.scheduling_gates if each.name != GATE)
+    return replace(annotated(pod, marks), spec=replace(_pinned(pod.spec, release.pin), scheduling_gates=gates))
+
+
+def narrowed(narrowing: Narrowing) -> ResourceClaim:
+    spec = narrow_claim(
+        msgspec.json.decode(msgspec.json.encode(narrowing.claim.spec)), narrowing.entry, narrowing.picks
+    )
+    return replace(narrowing.claim, spec=msgspec.convert(spec, ClaimSpec))
+
+
+def _pinned(spec: PodSpec, pin: Pin) -> PodSpec:
+    if pin.node_selector:
+        return replace(spec, node_selector=pin.node_selector)
+    terms = pin.terms
+    if (more := pin.every_term) and spec.required_affinity:
+        terms = tuple(
+            NodeSelectorTerm(each.match_expressions + more.match_expressions, each.match_fields + more.match_fields)
+            for each in spec.required_affinity.node_selector_terms
+            if each.match_expressions or each.match_fields
+        )
+    return replace(spec, affinity=Affinity(NodeAffinity(NodeSelector(terms)))) if terms else spec
