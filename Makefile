@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test bench chaos chart lint format constraints
+.PHONY: demo sandbox test test-fast bench chaos chart lint format constraints
 
 demo: .venv/.installed
 	$(BIN)/gpuquota demo
@@ -12,9 +12,14 @@ sandbox: .venv/.installed
 test: .venv/.installed
 	$(BIN)/pytest
 
+# Everything that needs no cluster and no browser.
+test-fast: .venv/.installed
+	$(BIN)/pytest tests/unit tests/engine tests/differential tests/stored tests/cli
+
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.blocks
 
 # For example: make chaos CHAOS="--faults 20 --seed 7"
 chaos: .venv/.installed

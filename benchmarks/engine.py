@@ -14,12 +14,12 @@ import msgspec
 
 from gpuquota._api.config import Config
 from gpuquota._api.meta import timestamp
-from gpuquota._api.names import GATE, RESERVATION
-from gpuquota._charges.reservation import encode_reservation
+from gpuquota._api.names import GATE
 from gpuquota._engine import Release
-from gpuquota._engine import Engine
 from gpuquota._manager.service import calm_the_collector
 from gpuquota._sandbox.fleet import A100, H100, L4, plugin_node
+from gpuquota._simulation.simulation import Simulation
+from gpuquota._simulation.writes import released
 from tests.builders import GI, namespace, pod, quota
 from tests.world import SHAPES, START, World
 
@@ -86,7 +86,8 @@ def measure(scale):
         }
         lines.append((manifest["kind"], msgspec.json.encode(manifest)))
     decoders = {kind: msgspec.json.Decoder(shape) for kind, shape in SHAPES.items()}
-    now, engine = START + 3600, Engine(Config())
+    now = START + 3600
+    engine = Simulation(Config(), now).engine
 
     calm_the_collector()
     started = time.process_time()
@@ -94,12 +95,13 @@ def measure(scale):
     while lines:
         kind, line = lines.pop()
         engine.store(decoders[kind].decode(line))
-    assert not engine.decide(now)
+    assert not engine.step(now).decisions
     loaded = time.process_time() - started
     gc.freeze()
-    pods = engine.state.pods
+    cluster = engine.read(now).cluster
+    pods = cluster.pods
     print(
-        f"scale {scale}: {len(engine.state.fleet.hosts)} nodes, {len(pods)} pods, {len(engine.state.quotas.by_key)} quotas, {len(engine.queue.waiters)} waiting"
+        f"scale {scale}: {len(cluster.fleet.hosts)} nodes, {len(pods)} pods, {len(cluster.quotas.by_key)} quotas, {len(engine.read(now).queue())} waiting"
     )
     print(
         f"  loaded in {loaded:.1f} s, peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB"
@@ -110,23 +112,19 @@ def measure(scale):
     def event(name, change, item):
         began = time.thread_time()
         change(item)
-        decisions = engine.decide(now)
-        engine.take_explained()
-        engine.take_changed_quotas()
+        decisions = engine.step(now).decisions
         costs.setdefault(name, []).append(time.thread_time() - began)
         return decisions
 
     replace, rng = msgspec.structs.replace, random.Random(1)
-    running = [each for each in pods.values() if each.spec.node_name and engine.state.wants_devices(each)]
+    running = [each for each in pods.values() if each.spec.node_name and cluster.wants_devices(each)]
     for index, gone in enumerate(rng.sample(running, ROUNDS)):
         (release,) = (
             each for each in event("pod deleted, next released", engine.discard, gone) if isinstance(each, Release)
         )
-        waiting = release.pod
-        meta = replace(waiting.metadata, annotations={RESERVATION: encode_reservation(waiting, release.reservation)})
-        released = replace(waiting, metadata=meta, spec=replace(waiting.spec, scheduling_gates=()))
-        event("release seen", engine.store, released)
-        event("pod bound", engine.store, replace(released, spec=replace(released.spec, node_name=gone.spec.node_name)))
+        waiting, shown = release.pod, released(release.pod, release)
+        event("release seen", engine.store, shown)
+        event("pod bound", engine.store, replace(shown, spec=replace(shown.spec, node_name=gone.spec.node_name)))
         event(
             "pod created, waits",
             engine.store,

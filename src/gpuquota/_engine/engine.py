@@ -14,7 +14,6 @@ from typing import NamedTuple
 from gpuquota._api.config import Config
 from gpuquota._api.meta import Object
 from gpuquota._api.quota import QuotaSpec
-from gpuquota._engine.admission.gangs import release_mark
 from gpuquota._engine.decisions import (
     Decision,
     EvictionRefused,
@@ -156,6 +155,7 @@ class Engine:
                     parts.changes.statuses.quotas.update(each.key for each in parts.store.quotas if each.compute_limits)
                 case _Role():
                     parts.pending.clear()
+                    self._sync.start_afresh()
                     took_over = message is _Role.LEADER
             yield
         # It may have been told to follow while this pass was between two steps.
@@ -166,7 +166,6 @@ class Engine:
 
     def _take_over(self) -> Iterator[None]:
         parts, store, changes = self._parts, self._parts.store, self._parts.changes
-        self._sync.start_afresh()
         parts.bound_pods.mark_unrecorded()
         parts.budgets.forget_the_past()
         changes.budgets.update(store.budgets)
@@ -257,7 +256,7 @@ class Engine:
         if isinstance(entry.id, ResizeId):
             parts.resizes.grant(entry.requests[0], now)
         else:
-            mark, releases = release_mark(entry), []
+            mark, releases = parts.gangs.release_mark(entry), []
             for request, choice in zip(entry.requests, choices, strict=True):
                 releases.append(parts.admission.release(request, choice, mark))
                 yield

@@ -65,6 +65,10 @@ class _Gang:
     # Members whose reason is new. A pod that has merely been told its reason is not one, or that would never end.
     to_tell: set[str] = field(default_factory=set)
 
+    @property
+    def last_released(self) -> tuple[int, str] | None:
+        return max(filter(None, map(_read_mark, self.marks)), default=None)
+
     def place_of(self, seniority: _Seniority) -> int | None:
         index = bisect_left(self.together, seniority)
         return index if self.together[index : index + 1] == [seniority] else None
@@ -153,6 +157,14 @@ class Gangs:
             return size
         return [gang.request_of(each) for each in gang.ready] if len(gang.members) == size - 1 < MAX_SHAPES else []
 
+    def release_mark(self, entry: QueueEntry) -> str | None:
+        """What a gang's release records on each member: the last, in order of age, of those that go together."""
+        if not isinstance(entry.id, GangId):
+            return None
+        gang = self._gangs[entry.id]
+        created, name = gang.last_released or gang.together[-1][:2]
+        return f"{created}@{name}"
+
     def line_up(self) -> Iterator[None]:
         while self._stale:
             gang_id, _ = self._stale.popitem()
@@ -195,7 +207,7 @@ class Gangs:
         if not gang.waiting or (gang.covered and not gang.enforced):
             return [], False, None  # Audit never holds.
         if gang.marks:
-            last = max(filter(None, map(_read_mark, gang.marks)), default=None)
+            last = gang.last_released
             return gang.ready[: bisect_right(gang.ready, last, key=lambda each: each[:2])] if last else [], True, None
 
         size, present = self._size(gang_id, list(gang.sizes)), len(gang.members)
@@ -256,14 +268,6 @@ class Gangs:
         return _incomplete(
             f"The size of {gang_id} is unknown: set the annotation {key} to a number from 1 to {MAX_MEMBERS}."
         )
-
-
-def release_mark(entry: QueueEntry) -> str | None:
-    """What a gang's release records on each member: the last, in order of age, of those that go together."""
-    if len(entry.requests) == 1 or entry.finishing:
-        return None
-    created, name, _ = _seniority(entry.requests[-1].pod)
-    return f"{created}@{name}"
 
 
 def _is_news(gang: _Gang, earlier: WaitReason | None) -> bool:

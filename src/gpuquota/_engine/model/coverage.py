@@ -103,6 +103,10 @@ class Quotas:
             self._with_hard = tuple(quota.spec for quota in self if quota.compute_limits)
         return self._with_hard
 
+    def note_edit(self, quota: Quota) -> None:
+        if quota.compute_limits:
+            self._with_hard = None
+
     def forget_namespace(self, name: str) -> None:
         self._by_namespace.pop(name, None)
 

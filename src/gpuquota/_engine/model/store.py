@@ -268,6 +268,7 @@ class Store:
         """Running pods are charged anew only if they must be, and a new cap is no reason."""
         scope, accounting, had_guarantee = quota.scope, quota.accounting, quota.spec.guaranteed_gpu_count is not None
         quota.update(source, self.budgets.get(budget_key(source)))
+        self.quotas.note_edit(quota)
         self._changes.edited.add(quota.key)
         self._changes.statuses.quotas.add(quota.key)
         self._changes.mark_limits(quota.all_limits())
