@@ -4,11 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from gpuquota._api.config import Config
 from gpuquota._cli.doctor import certificate_finding
 from gpuquota._kube.certificates import new_authority
 from gpuquota._sandbox.fleet import A100, H100, L4, node, nvidia_class, plugin_node, resource_slice
 from gpuquota._views.explain import explain
-from gpuquota._views.findings import findings
+from gpuquota._views.findings import findings, priority_findings
 from gpuquota._views.fleet import fleet
 from gpuquota._views.snapshot import Snapshot
 from tests.builders import (
@@ -183,3 +184,13 @@ def test_a_pod_that_waiting_cannot_help_holds_no_place_and_is_not_told_to_jump_t
 def test_the_doctor_spots_a_ban_on_a_model_that_does_not_exist():
     world = World(*mixed_fleet(), quota(1, models=[{"model": "A1000", "gpuCount": 0}]))
     assert any("bans model A1000" in each.message for each in findings(look(world)))
+
+
+@pytest.mark.parametrize(
+    ("config", "warned"),
+    [(Config(), True), (Config(classless_priority=0), False), (Config(priority_tiers={"train": "low"}), False)],
+)
+def test_classes_below_a_pod_with_no_class_are_pointed_out(config, warned):
+    classes = {"train": 50, "llmkube-low": 1000, "spot": -10, "system-node-critical": 2 * 10**9}
+    messages = [each.message for each in priority_findings(classes, config)]
+    assert [each.endswith("of class train (50).") for each in messages] == [True] * warned

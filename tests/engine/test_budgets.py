@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 from fractions import Fraction
 
@@ -225,3 +226,26 @@ def test_an_old_claim_whose_pod_never_binds_is_not_billed_for_its_age():
     world.allocate("c", "n", "gpu-0")
     world.advance(HOUR)
     assert world.checkpoint().spent_usd == "4.00"
+
+
+@pytest.mark.parametrize("limit", [0, 1e-300, 1e15, "1e999999999"])
+@pytest.mark.parametrize("rate", [1e-300, 1e15, "1e999999999", -1])
+def test_any_amount_is_metered_and_gives_a_status_that_the_crd_takes(limit, rate):
+    world = metered(limit, gpuRates=[{"usdPerHour": rate}])
+    world.add(pod("p", 8, nodeName="h100"), gate=False)
+    world.advance(1000 * HOUR)
+    status = world.checkpoint()
+    assert re.fullmatch(r"[0-9]{1,15}\.[0-9]{1,12}", status.spent_usd)
+    assert status.conditions[0].reason == "Metering"
+
+
+def test_a_budget_that_cannot_be_metered_is_set_aside_alone():
+    world = metered(10)
+    broken = budget(1, "broken", gpuRates=RATES) | {"status": {"lines": [{"usd": "plenty"}]}}
+    world.add(broken, quota(9, "other", selector={"matchLabels": {"in": "other"}}, costBudgetRef="broken"))
+    world.add(pod("held", labels={"in": "other"}), pod("free"))
+    assert world.started == {"free"}
+    assert "cannot be metered" in world.wait_reason("held").message
+    assert world.checkpoint("broken").conditions[0].reason == "Unreadable"
+    world.edit("CostBudget", "broken", status={"lines": []})
+    assert world.started == {"free", "held"}

@@ -1,7 +1,10 @@
 """The time between a decision and its write: late writes, failed writes and changes of leader."""
 
+from gpuquota._api.names import NARROWED_CLAIMS
 from gpuquota._api.resize import PodSize
-from tests.builders import cpu_pod, mixed_fleet, namespace, pod, quota
+from gpuquota._engine import ClaimLost
+from gpuquota._sandbox.fleet import H100, nvidia_class
+from tests.builders import ask, budget, claim, claim_pod, cpu_pod, dra_node, gang, mixed_fleet, namespace, pod, quota
 from tests.world import World, typed
 
 
@@ -49,3 +52,68 @@ def test_a_relabelled_namespace_comes_under_other_quotas():
     world.add(namespace("team", {"tier": "free"}), pod("after"))
     assert world.started == {"before"}
     assert world.used()[0] == "1"
+
+
+def test_a_timeout_that_falls_due_on_a_standby_is_acted_on_as_it_leads():
+    world = World(*mixed_fleet(), quota(1), pod("p"), unschedulableTimeoutSeconds=60)
+    world.follow()
+    world.edit(
+        "Pod", "p", status={"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+    )
+    world.advance(600)
+    assert world.evicted == []
+    world.lead()
+    assert world.evicted == ["p"]
+
+
+def test_a_budget_that_runs_out_on_a_standby_evicts_as_it_leads():
+    spending = budget(1, gpuRates=[{"usdPerHour": 1}], whenExhausted="Evict")
+    world = World(*mixed_fleet(), spending, quota(1, costBudgetRef="budget"), pod("p"))
+    world.bind("p", "l4")
+    world.follow()
+    world.advance(7200)
+    world.lead()
+    assert world.evicted == ["p"]
+
+
+def test_a_claim_that_is_lost_on_a_standby_is_replaced_as_it_leads():
+    world = World(*dra_node("n", H100), nvidia_class(), quota(0), claim("c", ask()))
+    world.add(claim_pod("p", claim="c", annotations={NARROWED_CLAIMS: "gpu"}))
+    world.follow()
+    world.delete("c", kind="ResourceClaim")
+    assert world.decisions == []
+    world.lead()
+    assert [type(each) for each in world.decisions] == [ClaimLost]
+
+
+def in_slices(world):
+    """The steps of one pass that stops wherever it may."""
+    while not (step := world.simulation.step(lambda: True)).finished:
+        yield step
+    yield step
+
+
+def test_nothing_is_released_until_a_new_quota_has_counted_every_pod():
+    world = World(*mixed_fleet(), quota(9), *(pod(f"runs-{index}") for index in range(8)), pod("large", 2))
+    world.objects["GPUQuota", "quota"]["spec"]["gpuCount"] = 99
+    world.store(world.objects["GPUQuota", "quota"])
+    world.store(
+        quota(8, "new", "team", namespaceRef="team") | {"metadata": {"name": "new", "namespace": "team", "uid": "new"}}
+    )
+    steps = list(in_slices(world))
+    assert len(steps) > 8
+    assert [decision for step in steps for decision in step.decisions] == []
+
+
+def test_a_leader_that_is_told_to_follow_in_the_middle_of_a_pass_decides_no_more():
+    world = World(*mixed_fleet(), quota(0), pod("first"), *gang("g", 3), pod("last"))
+    world.objects["GPUQuota", "quota"]["spec"]["gpuCount"] = 9
+    world.store(world.objects["GPUQuota", "quota"])
+    released = []
+    for step in in_slices(world):
+        released += (each.pod.metadata.name for each in step.decisions)
+        if released:
+            world.simulation.engine.follow()
+    assert released == ["first"]
+    world.lead()
+    assert len(world.started) == 5

@@ -407,3 +407,62 @@ def test_no_room_is_kept_for_a_server_that_was_evicted():
     run(world, server("victim", 2, priority=1, priorityClassName="llmkube-low"), pod("p"), low("queued"))
     world.delete("victim")
     assert world.started == {"p", "queued"}
+
+
+@pytest.mark.parametrize(
+    ("class_name", "config", "evicted"),
+    [
+        ("serving", {}, []),
+        ("llmkube-low", {}, ["server"]),
+        ("serving", {"priorityTiers": {"serving": "low"}}, ["server"]),
+        ("llmkube-low", {"classlessPriority": 0}, []),
+    ],
+)
+def test_a_pod_with_no_class_preempts_only_named_tiers(class_name, config, evicted):
+    world = World(*mixed_fleet(), quota(1, preemption="LowerPriority"), **config)
+    run(world, pod("server", priority=900, priorityClassName=class_name), pod("classless"))
+    assert world.evicted == evicted
+
+
+def test_a_class_does_not_shield_a_borrower_from_a_guarantee():
+    world = pool(1, a=0, b=1)
+    run(world, pod("borrower", ns="a", priority=900, priorityClassName="serving"), pod("p", ns="b"))
+    assert world.evicted == ["borrower"]
+
+
+@pytest.mark.parametrize("launcher_first", [True, False])
+def test_a_gang_is_reclaimed_although_its_launcher_is_in_no_team(launcher_first):
+    teams = [
+        quota(2, name, selector={"matchLabels": {"team": name}}, guaranteedGPUCount=n)
+        for name, n in (("a", 0), ("b", 2))
+    ]
+    launcher, worker = gang("g", 2, gpus=0)[0], gang("g", 2, gpus=2)[1]
+    worker["metadata"]["labels"] = {GANG: "g", "team": "a"}
+    world = World(
+        *mixed_fleet(), quota(2, "pool"), *teams, *([launcher, worker] if launcher_first else [worker, launcher])
+    )
+    world.add(pod("p", labels={"team": "b"}))
+    assert sorted(world.evicted) == ["g-0", "g-1"]
+
+
+def test_waiters_that_could_preempt_do_no_work_while_nothing_changes():
+    world = World(*mixed_fleet(), quota(1, preemption="LowerPriority", backfillSeconds=0), pod("runs"), pod("equal"))
+    assert world.simulation.wake_at is None
+
+
+def test_the_members_of_an_arriving_gang_are_told_a_few_times_each():
+    world, told = World(*mixed_fleet(), quota(0)), 0
+    for member in gang("g", 257, members=256, ns="team", schedulingGates=[{"name": "inference.llmkube.dev/gpu-quota"}]):
+        member["metadata"]["uid"] = member["metadata"]["name"]
+        world.store(member)
+        told += len(world.simulation.step().statuses.pods)
+    assert 256 < told < 4 * 256
+    assert "has 256 of 257" in world.wait_reason("g-0").message
+
+
+def test_a_gang_of_too_many_shapes_is_explained():
+    members = [each for index in range(1025) for each in gang("g", 1025, requests={"memory": index + 1}, members=1)]
+    for index, each in enumerate(members):
+        each["metadata"]["name"] = f"g-{index}"
+    world = World(*mixed_fleet(), quota(2000, hard={"memory": "1Ti"}), *members)
+    assert "over 1024 different things" in world.wait_reason("g-7").message

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -22,7 +23,8 @@ from gpuquota._kube import resources as kinds
 from gpuquota._kube.certificates import expiry
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.lease import DURATION_SECONDS, Lease
-from gpuquota._views.findings import findings
+from gpuquota._manifests.objects import PRIORITY_CLASSES, PriorityClass
+from gpuquota._views.findings import findings, priority_findings
 from gpuquota._views.shapes import Finding, some
 
 _LOGS = f"kubectl -n {NAMESPACE} logs deployment/{NAME}"
@@ -74,6 +76,9 @@ async def diagnose_cluster(client: Client, config: Path | None) -> list[Finding]
     if observer.unseen:
         message = f"Devices and quotas were not checked: you may not read {', '.join(observer.unseen)}."
         return [*found, Finding("cluster", "warning", message, "Run doctor as a cluster admin.")]
+    with suppress(ApiError):  # Whoever may read all the rest can nearly always read these.
+        classes = await client.list(PRIORITY_CLASSES.path(), PriorityClass)
+        found += priority_findings({each.key: each.value for each in classes}, observer.config)
     return [*found, *findings(await observer.snapshot())]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gpuquota._api.config import Config
 from gpuquota._devices.cards import is_model
 from gpuquota._devices.plugins import HAMI_RESOURCES, is_gpu_resource
-from gpuquota._engine import Quota, covers, guarantee_of
+from gpuquota._engine import Quota, covers, guarantee_of, is_tier
 from gpuquota._views.fleet import fleet
 from gpuquota._views.shapes import DeviceGroup, Finding, counted, some
 from gpuquota._views.snapshot import FITS, Snapshot
@@ -47,6 +47,19 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
     if overdue:
         fix = "If they stay gated, read the manager's log and the pods' Events."
         yield Finding("queue", "warning", f"These pods fit, and are still gated: {some(overdue)}.", fix)
+
+
+def priority_findings(classes: dict[str, int], config: Config) -> Iterator[Finding]:
+    """To Kubernetes a pod with no class has priority 0, so whoever made such a class meant it to go first."""
+    classless = config.classless_priority
+    below = {name: value for name, value in classes.items() if 0 < value < classless and not is_tier(name, config)}
+    if below:
+        names = some([f"{name} ({value})" for name, value in sorted(below.items())])
+        message = (
+            f"Pods with no PriorityClass count as {classless}, and queue ahead of those of class {names}."
+        )
+        fix = "Set classlessPriority: 0 in the config, or map those classes under priorityTiers."
+        yield Finding("priorities", "warning", message, fix)
 
 
 def _guaranteed(snapshot: Snapshot) -> int:
