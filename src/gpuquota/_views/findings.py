@@ -55,9 +55,7 @@ def priority_findings(classes: dict[str, int], config: Config) -> Iterator[Findi
     below = {name: value for name, value in classes.items() if 0 < value < classless and not is_tier(name, config)}
     if below:
         names = some([f"{name} ({value})" for name, value in sorted(below.items())])
-        message = (
-            f"Pods with no PriorityClass count as {classless}, and queue ahead of those of class {names}."
-        )
+        message = f"Pods with no PriorityClass count as {classless}, and queue ahead of those of class {names}."
         fix = "Set classlessPriority: 0 in the config, or map those classes under priorityTiers."
         yield Finding("priorities", "warning", message, fix)
 

@@ -1,12 +1,13 @@
 from bisect import bisect_left, insort
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.ids import ComputeId, GangId, PodId
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.ledger import Ledger
-from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.model.limits import Limit, Part
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.sharing import RankGroup, Sharing, VictimGroup, borrowed
@@ -45,10 +46,16 @@ class Victims:
         self._rows: dict[Limit, dict[VictimGroup, list[VictimOrder]]] = {}
         # Members that may not be evicted now, and so shield their whole gang.
         self._shields: Index[GangId, str] = Index()
+        # How many pods each team has here under each limit on a whole quota.
+        self._of_team: dict[Quota, Counter[Limit]] = {}
         self._summaries: dict[Limit, _Summary] = {}
 
     def holding(self, limit: Limit) -> Mapping[VictimGroup, Sequence[VictimOrder]]:
         return self._rows.get(limit, {})
+
+    def borrowed_from(self, team: Quota) -> Iterable[Limit]:
+        """Where this team's pods can be reclaimed now."""
+        return self._of_team.get(team, ()) if borrowed(team) > 0 else ()
 
     def is_shielded(self, uid: str) -> bool:
         return any(self._shields[gang] for gang in self._store.pods_in_gang.keys_of(uid))
@@ -100,8 +107,17 @@ class Victims:
         for limit in filed.limits:
             insort(self._rows.setdefault(limit, {}).setdefault(filed.group, []), filed.order)
         self._changes.mark_limits(filed.limits)
+        self._count(filed, 1)
+
+    def _count(self, filed: _Filed, change: int) -> None:
+        if team := filed.group.team:
+            counts = self._of_team.pop(team, Counter())
+            counts.update({limit: change for limit in filed.limits if limit.part is Part.ALL})
+            if counts := +counts:
+                self._of_team[team] = counts
 
     def _remove(self, filed: _Filed) -> None:
+        self._count(filed, -1)
         for limit in filed.limits:
             rows = self._rows[limit]
             del rows[filed.group][bisect_left(rows[filed.group], filed.order)]

@@ -58,11 +58,11 @@ class Queue:
         self._of_class: dict[EquivalenceClass, list[tuple[Age, QueueEntry]]] = {}
         self._of_team: Index[tuple[Quota, Limit], EquivalenceClass] = Index()
         self._limits_of_team: dict[Quota, set[Limit]] = {}
-        # Limits whose lines must be checked: for those who may now pass, for those who hold too much, or for all.
+        # Limits whose lines must be checked: because there may be more room, because there may be less, or because
+        # the one that was woken for it has moved on.
         self._loosened: set[Limit] = set()
         self._tightened: set[Limit] = set()
-        self._changed: set[Limit] = set()
-        self._found_short: set[tuple[QueueEntry, Limit]] = set()
+        self._vacated: set[Limit] = set()
 
     def entries_of(self, alike: EquivalenceClass) -> list[tuple[Age, QueueEntry]]:
         return self._of_class.get(alike, [])
@@ -95,19 +95,19 @@ class Queue:
     def next_to_try(self, changed: Iterable[Limit]) -> QueueEntry | None:
         """The first in order of those for whom these limits' changes, or anything before, may matter."""
         for limit in changed:
-            self._changed.add(limit)
+            self._loosened.add(limit)
+            self._tightened.add(limit)
             if team := self._sharing.team_ranked_by(limit):
                 self._reorder(team)
-        if self._changed:
+                self._loosened.update(self._victims.borrowed_from(team))
+        if self._loosened:
             self._victims.forget_summaries()
-        for limit in self._changed | self._tightened | self._loosened:
+        for limit in self._loosened | self._tightened | self._vacated:
             if line := self._lines.get(limit):
                 self._review(limit, line)
-        for limits in (self._changed, self._tightened, self._loosened):
+        for limits in (self._loosened, self._tightened, self._vacated):
             limits.clear()
-        if (entry := self._awake.pop()) is None:
-            self._found_short.clear()
-        return entry
+        return self._awake.pop()
 
     def room_for(self, entry: QueueEntry) -> Room:
         return cache(partial(self.rooms.now, entry))
@@ -147,14 +147,7 @@ class Queue:
         if awaited:
             places |= {(limit, lines[limit].awaiting): amount for limit, amount in awaited.items()}
         elif entry.holds_others_back:
-            for limit, amount in alike.needs[0].items():
-                lacks, overdue_at = amount > room(limit), entry.age[0] + limit.backfill_seconds
-                if entry.finishing or now >= overdue_at:
-                    places[limit, lines[limit].blocking if lacks else lines[limit].holding] = amount
-                else:
-                    self._timers.wake_at(entry, overdue_at)
-                if lacks:
-                    break
+            places |= self._holds_of(entry, room, now)
         self._move(entry, places)
         if not awaited:
             self._awaiting.discard(entry)
@@ -162,32 +155,53 @@ class Queue:
             self._awaiting.add(entry)
             self._wake_evictor(alike)
 
+    def _holds_of(self, entry: QueueEntry, room: Room, now: float) -> _Places:
+        places: _Places = {}
+        passed = []
+        for limit, amount in entry.alike.needs[0].items():
+            line, lacks, overdue_at = self._lines[limit], amount > room(limit), entry.age[0] + limit.backfill_seconds
+            if entry.finishing or now >= overdue_at:
+                places[limit, line.blocking if lacks else line.holding] = amount
+                # It must let go of this one if it comes to lack a narrower one, which it does not hold yet.
+                places |= dict.fromkeys(passed, 0)
+            else:
+                self._timers.wake_at(entry, overdue_at)
+                passed.append((limit, line.watching))
+            if lacks:
+                break
+        return places
+
     def _move(self, entry: QueueEntry, new: _Places) -> None:
         old, self._places[entry] = self._places[entry], new
         for (limit, rows), amount in old.items():
             line = self._lines[limit]
             if rows is line.stopped:
-                self._loosened.add(limit)  # It may have been woken in the stead of the next in that line.
+                self._vacated.add(limit)
             if new.get((limit, rows)) != amount:
                 rows.remove(entry)
                 if rows is not line.stopped and rows is not line.watching:
-                    self._changed.add(limit)
+                    self._loosened.add(limit)
         for (limit, rows), amount in new.items():
             if old.get((limit, rows)) != amount:
                 rows.add(entry, amount)
-                if rows is not self._lines[limit].stopped:
+                line = self._lines[limit]
+                takes = rows is not line.stopped and rows is not line.watching
+                # Behind another that blocks the limit, it changes nothing for anyone.
+                if takes and (
+                    rows is line.awaiting or not line.blocking.any_ahead(self.rooms.rank(entry), self._sharing.rank)
+                ):
                     self._tightened.add(limit)
 
     def _review(self, limit: Limit, line: Line) -> None:
-        changed = limit in self._changed
-        if changed or limit in self._tightened:
+        loosened, tightened = limit in self._loosened, limit in self._tightened
+        if tightened:
             self._wake_those_left_short(limit, line.holding, self.rooms.now)
             self._wake_those_left_short(limit, line.awaiting, self.rooms.once_pods_leave)
-        if limit.free and line.stopped.by_group and (changed or limit in self._loosened):
+        if limit.free and line.stopped.by_group and (loosened or limit in self._vacated):
             self._wake_first_to_pass(limit, line)
-        if changed:
-            for row in line.watching.by_group.values():
-                self._wake_all(row)
+        for row in line.watching.by_group.values() if loosened or tightened else ():
+            self._wake_all(row)
+        if loosened:
             for group in line.classes.keys():  # noqa: SIM118
                 if self._sharing.may_evict(group):
                     for alike in line.classes[group]:
@@ -202,9 +216,8 @@ class Queue:
     def _wake_those_left_short(self, limit: Limit, rows: Rows, room: Callable[[QueueEntry, Limit], Amount]) -> None:
         """If the last who holds some of a limit still has room for that, so have all before it."""
         for _, amount, entry in rows.last_first(self._sharing.rank) if rows.by_group else ():
-            if ((entry, limit) in self._found_short and entry in self._awake) or amount <= room(entry, limit):
+            if amount <= room(entry, limit):
                 return
-            self._found_short.add((entry, limit))
             self._awake.add(entry)
 
     def _wake_first_to_pass(self, limit: Limit, line: Line) -> None:
@@ -242,7 +255,8 @@ class Queue:
 
     def _reorder(self, team: Quota) -> None:
         self._awake.reorder(team)
-        self._changed.update(self._limits_of_team.get(team, ()))
+        for limits in (self._loosened, self._tightened):
+            limits.update(self._limits_of_team.get(team, ()))
 
     def _add_class(self, alike: EquivalenceClass) -> None:
         self._of_class[alike] = []
