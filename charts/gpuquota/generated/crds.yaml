@@ -270,6 +270,13 @@
                   maximum: 2147483647
                   format: int32
                   description: How long later pods may overtake one that waits for room. Default 300.
+                capacity:
+                  type: string
+                  enum:
+                  - Elastic
+                  - Fixed
+                  description: Whether nodes can be added (default), or a pod waits, uncharged, until some node has room for
+                    it.
               required:
               - gpuCount
               description: Which pods are covered, and their limits.

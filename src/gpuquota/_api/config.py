@@ -103,6 +103,7 @@ class Config(_Setting, frozen=True):
     replacement_seconds: Count = 5
     gang_labels: tuple[GangLabel, ...] = ()
     unschedulable_timeout_seconds: Count = 0
+    autoscaler_wait_seconds: Count = 120
     recount_seconds: Annotated[int, Meta(ge=1)] = 300
     certificate_directory: str | None = None
 

@@ -91,12 +91,32 @@ class NodeSelector(KubeStruct, frozen=True):
         return any(term.matches(name, labels) for term in self.node_selector_terms)
 
 
+class PreferredTerm(KubeStruct, frozen=True):
+    """One of a pod's preferences among nodes."""
+
+    weight: int = 1
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
 class NodeAffinity(KubeStruct, frozen=True):
+    """The nodes that a pod needs, and those that it prefers."""
+
     required: NodeSelector | None = msgspec.field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: tuple[PreferredTerm, ...] = msgspec.field(
+        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+class Present(KubeStruct, frozen=True):
+    """Something of which we read only that it is there."""
 
 
 class Affinity(KubeStruct, frozen=True):
+    """Where a pod wants to run."""
+
     node_affinity: NodeAffinity | None = None
+    pod_affinity: Present | None = None
+    pod_anti_affinity: Present | None = None
 
 
 class ClaimReference(KubeStruct, frozen=True):

@@ -128,6 +128,11 @@ class QuotaSpec(OwnStruct, frozen=True):
         Count, doc("How long later pods may overtake one that waits for room. Default 300.")
     ] = 300
 
+    capacity: Annotated[
+        Literal["Elastic", "Fixed"],
+        doc("Whether nodes can be added (default), or a pod waits, uncharged, until some node has room for it."),
+    ] = "Elastic"
+
     def same_scope(self, other: "QuotaSpec") -> bool:
         scope = attrgetter("namespace_ref", "selector", "selector_target", "enforcement")
         return bool(scope(self) == scope(other))
