@@ -77,3 +77,11 @@ def test_a_pod_with_no_node_yet_shrinks_at_once():
     world = World(*mixed_fleet(), quota(0, hard={"cpu": "400m"}), cpu_pod("first", "400m"), cpu_pod("second", "300m"))
     world.resize("first", "100m")
     assert world.started == {"first", "second"}
+
+
+def test_a_label_that_flips_just_before_the_binding_is_seen_frees_nothing():
+    world = World(*mixed_fleet(), quota(9, models=[{"model": "A100", "gpuCount": 2}]), plugin_node("other", A100, 8))
+    world.add(*(pod(name, 2, nodeSelector=ON_A100) for name in ("holder", "waits")))
+    relabel(world, L4)
+    world.bind("holder", "a100")
+    assert world.started == {"holder"}

@@ -4,7 +4,20 @@ from gpuquota._api.names import NARROWED_CLAIMS
 from gpuquota._api.resize import PodSize
 from gpuquota._engine import ClaimLost
 from gpuquota._sandbox.fleet import H100, nvidia_class
-from tests.builders import ask, budget, claim, claim_pod, cpu_pod, dra_node, gang, mixed_fleet, namespace, pod, quota
+from tests.builders import (
+    ask,
+    budget,
+    claim,
+    claim_pod,
+    cpu_pod,
+    dra_node,
+    gang,
+    mixed_fleet,
+    namespace,
+    pod,
+    quota,
+    server,
+)
 from tests.world import World, typed
 
 
@@ -117,3 +130,30 @@ def test_a_leader_that_is_told_to_follow_in_the_middle_of_a_pass_decides_no_more
     assert released == ["first"]
     world.lead()
     assert len(world.started) == 5
+
+
+def test_a_quota_and_a_server_can_go_in_one_pass():
+    world = World(*mixed_fleet(), quota(2, "pool"), quota(1), server("old"), server("new"), server("newer"))
+    for key in (("Pod", "old"), ("GPUQuota", "quota")):
+        world.simulation.delete(typed(world.objects.pop(key)))
+    world.advance(10)
+    assert world.started == {"new", "newer"}
+    assert world.used("pool")[0] == "2"
+
+
+def test_a_webhook_can_read_at_every_pause_of_a_pass():
+    first, last = gang("g", 2)
+    world = World(*mixed_fleet(), quota(1, "pool"), quota(1), first)
+    world.simulation.delete(typed(world.objects.pop(("GPUQuota", "quota"))))
+    assert {world.preview(last).wait.reason for _ in in_slices(world)} == {"NeverFits"}
+
+
+def test_a_budget_that_is_attached_after_a_change_of_leader_bills_no_earlier_time():
+    world = World(*mixed_fleet(), quota(1), pod("p"))
+    world.bind("p", "l4")
+    world.follow()
+    world.lead()
+    world.add(budget(gpuRates=[{"usdPerHour": 10}]))
+    world.advance(36_000)
+    world.edit("GPUQuota", "quota", spec={"costBudgetRef": "budget"})
+    assert world.checkpoint().spent_usd == "0.00"

@@ -461,8 +461,8 @@ def test_the_members_of_an_arriving_gang_are_told_a_few_times_each():
 
 
 def test_a_gang_of_too_many_shapes_is_explained():
-    members = [each for index in range(1025) for each in gang("g", 1025, requests={"memory": index + 1}, members=1)]
+    members = [each for index in range(513) for each in gang("g", 513, requests={"memory": index + 1}, members=1)]
     for index, each in enumerate(members):
         each["metadata"]["name"] = f"g-{index}"
     world = World(*mixed_fleet(), quota(2000, hard={"memory": "1Ti"}), *members)
-    assert "over 1024 different things" in world.wait_reason("g-7").message
+    assert "over 512 different things" in world.wait_reason("g-7").message

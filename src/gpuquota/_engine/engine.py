@@ -167,9 +167,10 @@ class Engine:
     def _take_over(self) -> Iterator[None]:
         parts, store, changes = self._parts, self._parts.store, self._parts.changes
         parts.bound_pods.mark_unrecorded()
-        parts.budgets.forget_the_past()
-        changes.budgets.update(store.budgets)
-        changes.mark_claims(store.claims if store.budgets else ())
+        if store.budgets:
+            parts.budgets.forget_the_past()
+            changes.budgets.update(store.budgets)
+            changes.mark_claims(store.claims)
         changes.every_quota_status = True
         for entry in parts.waiting.entries.values():
             parts.queue.wake(entry)
@@ -212,7 +213,9 @@ class Engine:
             for decision in self._parts.timeouts.take_decisions():
                 self._decisions += filter(None, [decision])
                 yield
-            yield from self._sync.run(now, leading=True)
+                if not self._leading:
+                    break
+            yield from self._sync.run(now, leading=self._leading)
 
     def _work_off_the_queue(self, now: float) -> Generator[None, None, set[Limit]]:
         """Try each entry that is awake, in order. Returns the limits that changed in this pass."""

@@ -150,7 +150,8 @@ class Sharing:
 
         Two selectors cannot always be compared, and there the quota that allows fewer GPUs counts as the narrower.
         """
-        quotas = {limit: self._store.quotas.by_key[limit.quota] for limit in limits}
+        by_key, limits = self._store.quotas.by_key, list(limits)
+        quotas = {limit: by_key[limit.quota] for limit in limits if limit.quota in by_key}
         by_namespace = (each for each in quotas.values() if each in self._store.quotas.reading_namespaces)
         around_namespace = [each.spec.gpu_count for each in by_namespace]
 
@@ -166,7 +167,8 @@ class Sharing:
             )
             return 1 if names_values else 2, size, 1 if spec.selector_target == "Pods" else 2, limit.quota, not is_model
 
-        return sorted(quotas, key=breadth)
+        # A request can outlive its quota until its pod is synced.
+        return sorted(quotas, key=breadth) + [limit for limit in limits if limit not in quotas]
 
     def victim_group(self, pod: Pod, coverage: Coverage) -> VictimGroup | None:
         """None for a pod that no other may evict."""

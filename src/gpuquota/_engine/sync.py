@@ -27,7 +27,11 @@ _MAX_UNUSED_DEMANDS = 1000
 
 
 class Sync:
-    """Works off the marks in `Changes`. Its generators yield wherever a step may end."""
+    """Works off the marks in `Changes`. Its generators yield wherever a step may end.
+
+    At such a pause each pod is either as it was or wholly synced, and the store may be ahead of it. Webhooks read then,
+    and the replica may be told to follow, so whoever decides checks after each pause that it still leads.
+    """
 
     def __init__(self, parts: Parts) -> None:
         self._parts, self._store, self._changes = parts, parts.store, parts.changes
@@ -42,7 +46,7 @@ class Sync:
     def run(self, now: float, *, leading: bool, after_outage: bool = False) -> Iterator[None]:
         changes = self._changes
         while changes.budgets:
-            self._parts.budgets.sync(changes.budgets.pop(), now, leading=leading and not after_outage)
+            self._parts.budgets.sync(changes.budgets.pop(), now, reload=after_outage or not leading)
             yield
         yield from self._follow_hardware()
         while True:
@@ -203,10 +207,12 @@ class Sync:
     def _forget(self, uid: str, now: float) -> None:
         parts = self._parts
         parts.waiting.drop(PodId(uid))
-        if (account := parts.accounts.open.get(uid)) and not parts.pending.was_evicted(uid):
-            self._keep_room(account, now)
-        parts.billing.end_pod(uid, now)
-        self._close(uid)
+        try:
+            if (account := parts.accounts.open.get(uid)) and not parts.pending.was_evicted(uid):
+                self._keep_room(account, now)
+            parts.billing.end_pod(uid, now)
+        finally:
+            self._close(uid)  # Nothing would ever look at this pod again.
         parts.gangs.forget(uid)
         parts.counts.record(uid, UNCOVERED)
         parts.pending.forget(uid)

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from gpuquota._api.core import Pod
 from gpuquota._engine.admission.pods import entry_for
+from gpuquota._engine.fitting.fit import runs_of
 from gpuquota._engine.fitting.request import PodRequest
 from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.coverage import Coverage
@@ -20,7 +21,9 @@ from gpuquota._engine.usage.pending import Pending
 
 MAX_MEMBERS = 10_000
 # Members that ask alike are fitted at once, so the work grows with the different ways in which they ask.
-MAX_SHAPES = 1024
+MAX_SHAPES = 512
+# A webhook must answer at once, so it says nothing of a gang past these.
+_MAX_PREVIEWED_MEMBERS, _MAX_PREVIEWED_SHAPES = 1024, 32
 # A gang this small tells each member of every arrival. A larger one tells them when it has doubled or halved.
 _FEW_MEMBERS = 8
 
@@ -155,7 +158,10 @@ class Gangs:
         size = self._size(gang_id, [*gang.sizes, self._stated_size(gang_id, pod)])
         if isinstance(size, WaitReason):
             return size
-        return [gang.request_of(each) for each in gang.ready] if len(gang.members) == size - 1 < MAX_SHAPES else []
+        if not len(gang.members) == size - 1 < _MAX_PREVIEWED_MEMBERS:
+            return []
+        requests = [gang.request_of(each) for each in gang.ready]
+        return requests if len(runs_of(requests)) <= _MAX_PREVIEWED_SHAPES else []
 
     def release_mark(self, entry: QueueEntry) -> str | None:
         """What a gang's release records on each member: the last, in order of age, of those that go together."""
@@ -230,7 +236,7 @@ class Gangs:
         requests = [gang.request_of(each) for each in gang.together]
         if not requests:
             self._waiting.drop(gang_id)
-        elif len({each.equivalence_key for each in requests}) > MAX_SHAPES:
+        elif len(runs_of(requests)) > MAX_SHAPES:
             message = (
                 f"The members of {gang_id} ask for over {MAX_SHAPES} different things. Split it into smaller gangs."
             )

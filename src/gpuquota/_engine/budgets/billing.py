@@ -1,4 +1,5 @@
 from gpuquota._api.dra import ResourceClaim
+from gpuquota._api.meta import ObjectMeta
 from gpuquota._charges.arithmetic import pod_compute
 from gpuquota._charges.charge import Charge, ChargeRange, exactly
 from gpuquota._engine.budgets.budgets import Budgets
@@ -13,6 +14,7 @@ class Billing:
 
     def __init__(self, store: Store, accounts: Accounts, claims: Claims, budgets: Budgets) -> None:
         self._store, self._accounts, self._claims, self._budgets = store, accounts, claims, budgets
+        self._oldest_users: dict[str, str] = {}
 
     def bill_pod(self, account: Account, now: float) -> None:
         pod = account.pod
@@ -25,14 +27,15 @@ class Billing:
         claim, holder, uses = self._store.claims.get(key), ClaimId(key), self._claims.uses_of(key)
         if not claim or not claim.status.allocation or any(use.extended for use in uses):
             self._budgets.stop(holder, now, gone=True)
+            self._oldest_users.pop(key, None)
         elif not uses or any(use.bound for use in uses) or self._budgets.has_seen(holder):
             coverages = [use.coverage for use in uses] or [self._store.coverage(claim.metadata)]
-            priced = any(each.has_budget for each in coverages)
-            pods = [self._accounts.open[uid].pod for uid in self._claims.users_of(key)] if priced else []
-            meta = min((pod.metadata for pod in pods), key=lambda each: each.created, default=claim.metadata)
+            priced = uses and any(each.has_budget for each in coverages)
+            meta = self._oldest_user(key) if priced else claim.metadata
             # Its CPU and memory are billed with its pods.
             gpus = _only_gpus(self._claims.allocated(claim))
-            bound = (pod.bound_at for pod in pods if pod.spec.node_name)
+            users = self._claims.users_of(key) if priced and not self._budgets.has_seen(holder) else ()
+            bound = (pod.bound_at for uid in users if (pod := self._accounts.open[uid].pod).spec.node_name)
             since = min(bound, default=_allocated_since(claim) if after_outage else None) or now
             self._budgets.bill(holder, [quota for each in coverages for quota in each.quotas], meta, gpus, since, now)
 
@@ -52,6 +55,13 @@ class Billing:
             quotas, held = account.coverage.quotas, self._held_by(account)
             self._budgets.bill_past(holder, quotas, pod.metadata, held, pod.bound_at, pod.finished_at, now)
         self._budgets.stop(holder, now, gone=pod is None)
+
+    def _oldest_user(self, key: str) -> ObjectMeta:
+        """A shared claim is billed under that pod's label. Thousands may share it, so they are not searched each time."""
+        users, accounts = self._claims.users_of(key), self._accounts.open
+        if self._oldest_users.get(key) not in users:
+            self._oldest_users[key] = min(users, key=lambda uid: accounts[uid].pod.metadata.created)
+        return accounts[self._oldest_users[key]].pod.metadata
 
     def _held_by(self, account: Account) -> ChargeRange:
         if not account.coverage.has_budget or not self._accounts.holds_gpus(account):

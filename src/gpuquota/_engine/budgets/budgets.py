@@ -38,10 +38,10 @@ class Budgets:
         # Why each budget that is set aside cannot be metered.
         self._problems: dict[str, str] = {}
 
-    def sync(self, key: str, now: float, *, leading: bool) -> None:
-        """Take in a stored budget. The leader's own figures are newer than any stored status."""
+    def sync(self, key: str, now: float, *, reload: bool) -> None:
+        """Take in a stored budget. Only a standby and a new leader `reload` its checkpoint: a leader knows better."""
         budget, meter = self._store.budgets.get(key), self.meters.get(key)
-        if leading and budget and meter and budget.metadata.uid == meter.budget.metadata.uid:
+        if not reload and budget and meter and budget.metadata.uid == meter.budget.metadata.uid:
             if budget.spec != meter.budget.spec:
                 self._unchecked.add(key)
             meter.update(budget, now)

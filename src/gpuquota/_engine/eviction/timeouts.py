@@ -69,8 +69,8 @@ class Timeouts:
     def take_decisions(self) -> Iterator[Eviction | PodEvent | None]:
         """A refused eviction falls due again when its pod is next looked at."""
         tried: set[str] = set()
-        due, self._due = self._due, {}
-        for uid, (reason, message, with_gang) in due.items():
+        for uid in list(self._due):
+            reason, message, with_gang = self._due.pop(uid)
             if uid not in tried:
                 account = self._accounts.open[uid]
                 pods = [each.pod for each in self._accounts.with_gang(account)] if with_gang else [account.pod]
@@ -80,17 +80,21 @@ class Timeouts:
             yield self._events.popitem()[1]
 
     def forget(self, uid: str) -> None:
-        self._unschedulable_since.pop(uid, None)
         self._due.pop(uid, None)
-        if uid in self._stalled or uid not in self._store.pods:
-            self._stalled.discard(uid)
+        self._end_stall(uid)
+        if uid not in self._store.pods:
             self._events.pop(uid, None)
+
+    def _end_stall(self, uid: str) -> None:
+        self._unschedulable_since.pop(uid, None)
+        if uid in self._stalled:
+            self._stalled.remove(uid)
+            self._events.pop(uid, None)  # A standby has not sent it.
 
     def _note_scheduling(self, pod: Pod, applicable: Coverage, now: float) -> None:
         uid, scheduled = pod.metadata.uid, None if pod.spec.node_name else pod.condition("PodScheduled")
         if not (applicable.quotas and scheduled and scheduled.reason in ("Unschedulable", "SchedulerError")):
-            if uid in self._unschedulable_since:
-                self.forget(uid)
+            self._end_stall(uid)
         elif now < (moment := self._unschedulable_since.setdefault(uid, now) + _STALLED_SECONDS):
             self._timers.wake_at(PodId(uid), moment)
         elif uid not in self._stalled:

@@ -99,6 +99,9 @@ class Awake:
         self._ranks: dict[RankGroup, Rank] = {}
         self._serials = count()
 
+    def __contains__(self, entry: QueueEntry) -> bool:
+        return entry in self._entries
+
     def add(self, entry: QueueEntry) -> None:
         if entry not in self._entries:
             self._entries.add(entry)

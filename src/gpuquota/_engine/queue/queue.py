@@ -54,7 +54,7 @@ class Queue:
         self.rooms = Rooms(self._lines, sharing, holds)
         self._awake = Awake(sharing.rank)
         self._places: dict[QueueEntry, _Places] = {}
-        self._awaiting: set[QueueEntry] = set()
+        self._with_room_coming: set[QueueEntry] = set()
         self._of_class: dict[EquivalenceClass, list[tuple[Age, QueueEntry]]] = {}
         self._of_team: Index[tuple[Quota, Limit], EquivalenceClass] = Index()
         self._limits_of_team: dict[Quota, set[Limit]] = {}
@@ -80,7 +80,7 @@ class Queue:
         del self._places[entry]
         self._count(entry, -1)
         self._awake.discard(entry)
-        self._awaiting.discard(entry)
+        self._with_room_coming.discard(entry)
         self._timers.cancel(entry)
         entries = self._of_class[entry.alike]
         del entries[bisect_left(entries, (entry.age,))]
@@ -131,7 +131,7 @@ class Queue:
         """A standby leaves an entry that fits where it is, and keeps its room as the leader's release will."""
         ways = entry.alike.needs
         needs = next((each for each in ways if first_lacked(each, room) is None), entry.alike.least or {})
-        self._awaiting.discard(entry)
+        self._with_room_coming.discard(entry)
         self._move(entry, {(limit, self._lines[limit].holding): amount for limit, amount in needs.items()})
 
     def sleep(self, entry: QueueEntry, room: Room, now: float, awaited: Amounts | None = None) -> None:
@@ -150,9 +150,9 @@ class Queue:
             places |= self._holds_of(entry, room, now)
         self._move(entry, places)
         if not awaited:
-            self._awaiting.discard(entry)
-        elif entry not in self._awaiting:
-            self._awaiting.add(entry)
+            self._with_room_coming.discard(entry)
+        elif entry not in self._with_room_coming:
+            self._with_room_coming.add(entry)
             self._wake_evictor(alike)
 
     def _holds_of(self, entry: QueueEntry, room: Room, now: float) -> _Places:
@@ -222,29 +222,30 @@ class Queue:
 
     def _wake_first_to_pass(self, limit: Limit, line: Line) -> None:
         """Once that one has moved on, the line is reviewed again for the next."""
-        rank_of, found = self._sharing.rank, None
+        rank_of, free, found = self._sharing.rank, limit.free, None
         blocker = line.blocking.first(rank_of)
         last: Rank | None = blocker[0] if blocker else None
         for group, row in line.stopped.by_group.items():
-            group_rank, room = rank_of(group), limit.free
+            # Those behind have no more room than this one, unless some is kept for their own workload.
+            group_rank, rooms = rank_of(group), dict[str | None, Amount]()
             for age, amount, entry in row:
                 if last and (group_rank, age) > last:
                     break
-                # Those behind have no more room than this one, unless some is kept for their own workload.
-                may_pass = amount <= room or (entry.workload and self._holds.of(entry.workload))
-                if may_pass and amount <= (room := self.rooms.now(entry, limit)):
-                    last, found = (group_rank, age), entry
-                    break
+                workload = entry.workload if entry.workload and self._holds.of(entry.workload) else None
+                if amount <= rooms.get(workload, free):
+                    rooms[workload] = self.rooms.now(entry, limit)
+                    if amount <= rooms[workload]:
+                        last, found = (group_rank, age), entry
+                        break
         if found:
             self._awake.add(found)
 
     def _wake_evictor(self, alike: EquivalenceClass) -> None:
         """If the first of a class that has no room on its way finds no victims, nor would the rest."""
-        group = alike.group
-        hopeful = self._sharing.may_evict(group) and any(
-            limit.leaving or self._victims.could_serve(group, limit) for limit in alike.limits
-        )
-        if hopeful and (entry := next((each for _, each in self._of_class[alike] if each not in self._awaiting), None)):
+        entry = next((each for _, each in self._of_class[alike] if each not in self._with_room_coming), None)
+        if entry is None or entry in self._awake or not self._sharing.may_evict(alike.group):
+            return
+        if any(limit.leaving or self._victims.could_serve(alike.group, limit) for limit in alike.limits):
             self._awake.add(entry)
 
     def _count(self, entry: QueueEntry, change: int) -> None:

@@ -23,7 +23,10 @@ _MAX_UNUSED_CLASSES = 1000
 
 
 class WaitingPods:
-    """Where each waiting pod, gang or resize is: in the queue, or aside with a reason that is not a lack of room."""
+    """Where each waiting pod, gang or resize is: in the queue, or aside with a reason that is not a lack of room.
+
+    Only an entry that is in the queue is filed under its workload, or has a replacement hold assigned to it.
+    """
 
     def __init__(
         self,

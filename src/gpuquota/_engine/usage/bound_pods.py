@@ -32,7 +32,9 @@ class BoundPods:
         uid, inferred = pod.metadata.uid, _inferred(pod, host, by_labels, reserved)
         first = read_bound_charge(pod).devices or self._devices.get(uid)
         if first is None:
-            if not (host and by_labels.gpus_known and (just_bound or inferred == exactly(by_labels))):
+            # Labels that contradict the pod's own selectors changed before we saw it bound.
+            trusted = host and (inferred == exactly(by_labels) or (just_bound and host.selected_by(pod.spec)))
+            if not (trusted and by_labels.gpus_known):
                 return inferred
             first = self._devices[uid] = _shared(by_labels)
         if inferred != exactly(first):
