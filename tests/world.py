@@ -16,7 +16,7 @@ from tests.builders import manifest as make
 from tests.builders import namespace
 
 SHAPES = {resource.kind: shape for shape, resource in ENGINE_KINDS.items()}
-CLUSTER_SCOPED = {"Namespace", "Node", "ResourceSlice", "DeviceClass", "DeviceTaintRule"}
+CLUSTER_SCOPED = {"Namespace", "Node", "PersistentVolume", "ResourceSlice", "DeviceClass", "DeviceTaintRule"}
 WRITTEN = {"schedulingGates", "affinity", "nodeSelector"}
 START = 1_798_000_000.0
 

@@ -104,6 +104,7 @@ class Config(_Setting, frozen=True):
     gang_labels: tuple[GangLabel, ...] = ()
     unschedulable_timeout_seconds: Count = 0
     autoscaler_wait_seconds: Count = 120
+    eviction_grace_seconds: Annotated[int, Meta(ge=1, le=2**31 - 1)] = 120
     recount_seconds: Annotated[int, Meta(ge=1)] = 300
     certificate_directory: str | None = None
 

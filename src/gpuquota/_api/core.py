@@ -72,6 +72,10 @@ def tolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> b
     )
 
 
+CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+NOT_READY = Taint("node.kubernetes.io/not-ready", effect="NoSchedule")
+
+
 class NodeSelectorTerm(KubeStruct, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
@@ -131,6 +135,20 @@ class SchedulingGroup(KubeStruct, frozen=True):
     pod_group_name: str = ""
 
 
+class VolumeClaimSource(KubeStruct, frozen=True):
+    """A volume's reference to a PersistentVolumeClaim."""
+
+    claim_name: str = ""
+
+
+class Volume(KubeStruct, frozen=True):
+    """One of a pod's volumes."""
+
+    name: str = ""
+    persistent_volume_claim: VolumeClaimSource | None = None
+    ephemeral: Present | None = None
+
+
 class PodSpec(KubeStruct, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -146,6 +164,9 @@ class PodSpec(KubeStruct, frozen=True):
     priority_class_name: str = ""
     preemption_policy: str = ""
     resource_claims: tuple[ClaimReference, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    topology_spread_constraints: tuple[Present, ...] = ()
+    termination_grace_period_seconds: int = 30
 
     @property
     def required_affinity(self) -> NodeSelector | None:
@@ -210,6 +231,7 @@ class PodCondition(KubeStruct, frozen=True):
 
 class PodStatus(KubeStruct, frozen=True):
     phase: str = ""
+    nominated_node_name: str = ""
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -233,6 +255,10 @@ class Pod(Object, frozen=True):
         return next((each for each in self.status.conditions if each.type == kind), None)
 
     @property
+    def ready(self) -> bool:
+        return (condition := self.condition("Ready")) is not None and condition.status == "True"
+
+    @property
     def shown_waiting(self) -> bool:
         return any(each.type == ADMITTED and each.status == "False" for each in self.status.conditions)
 
@@ -249,6 +275,23 @@ class Pod(Object, frozen=True):
         if owner.kind == "ReplicaSet" and revision:
             return "Deployment", owner.name.removesuffix(f"-{revision}")
         return owner.kind, owner.name
+
+    @property
+    def scheduler_message(self) -> str:
+        scheduled = self.condition("PodScheduled")
+        return scheduled.message if scheduled else ""
+
+    @property
+    def volume_claims(self) -> list[str]:
+        """The keys of its PersistentVolumeClaims."""
+        names = (
+            each.persistent_volume_claim.claim_name
+            if each.persistent_volume_claim
+            else f"{self.metadata.name}-{each.name}"
+            for each in self.spec.volumes
+            if each.persistent_volume_claim or each.ephemeral
+        )
+        return [f"{self.metadata.namespace}/{name}" for name in names]
 
     @property
     def bound_at(self) -> float:
@@ -270,6 +313,7 @@ class Pod(Object, frozen=True):
 
 class NodeSpec(KubeStruct, frozen=True):
     taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
 
 
 class NodeCondition(KubeStruct, frozen=True):
@@ -290,6 +334,36 @@ class Node(Object, frozen=True):
     @property
     def ready(self) -> bool:
         return NodeCondition("Ready", "True") in self.status.conditions
+
+
+class VolumeClaimSpec(KubeStruct, frozen=True):
+    """Empty until the claim is bound."""
+
+    volume_name: str = ""
+
+
+class PersistentVolumeClaim(Object, frozen=True):
+    """Read for the volume that it is bound to."""
+
+    spec: VolumeClaimSpec = VolumeClaimSpec()
+
+
+class VolumeAffinity(KubeStruct, frozen=True):
+    """The nodes that can mount a volume."""
+
+    required: NodeSelector | None = None
+
+
+class VolumeSpec(KubeStruct, frozen=True):
+    """Where a volume is."""
+
+    node_affinity: VolumeAffinity = VolumeAffinity()
+
+
+class PersistentVolume(Object, frozen=True):
+    """Read for the nodes that it confines its pods to."""
+
+    spec: VolumeSpec = VolumeSpec()
 
 
 class Namespace(Object, frozen=True):

@@ -20,7 +20,9 @@ NARROWED_CLAIMS = f"{GROUP}/quota-narrowed-claims"
 GANG_RELEASE = f"{GROUP}/quota-gang-release"
 BOUND_CHARGE = f"{GROUP}/quota-bound-charge"
 EVICTED_OTHERS = f"{GROUP}/quota-evicted-others"
-GUARDED_ANNOTATIONS = (RESERVATION, WAITED_FOR, NARROWED_CLAIMS, GANG_RELEASE, BOUND_CHARGE, EVICTED_OTHERS)
+NODE = f"{GROUP}/quota-node"
+PIN = f"{GROUP}/quota-pin"
+GUARDED_ANNOTATIONS = (RESERVATION, WAITED_FOR, NARROWED_CLAIMS, GANG_RELEASE, BOUND_CHARGE, EVICTED_OTHERS, NODE, PIN)
 # Microseconds since the epoch. It only orders objects that were created in the same second, so it needs no guard.
 ARRIVAL = f"{GROUP}/quota-arrival"
 # Set and dropped within one resize request.

@@ -56,8 +56,8 @@ class Demand(msgspec.Struct, eq=False):
     uses_gpus: bool
     # Whether a device plugin may serve it. Nothing checks that choice afterwards, so it needs a pin.
     uses_plugins: bool
-    # For each choice of options, the terms that select their hosts.
-    pins: dict[frozenset[int], list[NodeSelectorTerm]] = {}
+    # For each choice of options, the term that selects each one's hosts by label, if there is one.
+    pins: dict[frozenset[int], dict[int, NodeSelectorTerm | None]] = {}
 
     def costs_the_same_as(self, other: "Demand") -> bool:
         def shape(demand: Demand) -> object:

@@ -1,13 +1,17 @@
 """Keeping a pod to the options reserved for it: by node for any pod, by selector for its own claims."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
 
 import msgspec
+from msgspec.structs import replace
 
-from gpuquota._api.core import NodeSelectorTerm, Pod
+from gpuquota._api.core import Affinity, NodeAffinity, NodeSelector, NodeSelectorTerm, Pod, PodSpec, PreferredTerm
 from gpuquota._api.meta import Json, Requirement
+from gpuquota._api.names import PIN
 from gpuquota._charges.demand import Demand, DeviceKindChoice, Option, RequestName
+from gpuquota._devices.fleet import Host
 from gpuquota._devices.plugins import MODEL_LABELS
 
 _HOSTNAME = "kubernetes.io/hostname"
@@ -22,17 +26,64 @@ class Pin(msgspec.Struct, frozen=True):
     # Additions to each term that the pod already has.
     every_term: NodeSelectorTerm | None = None
 
+    @property
+    def mark(self) -> str | None:
+        """The quota-pin annotation, which says enough to take the pin off again."""
+        if term := self.every_term:
+            return f"{len(term.match_expressions)}+{len(term.match_fields)}"
+        return "nodeSelector" if self.node_selector else "affinity" if self.terms else None
 
-def pin_to(pod: Pod, demand: Demand, chosen: frozenset[int]) -> Pin:
-    """Confine a pod to the chosen options, or to some of them where its own affinity leaves no better way."""
-    if chosen not in demand.pins:
-        kept = sorted((demand.options[index] for index in sorted(chosen)), key=lambda option: -len(option.hosts))
-        excluded = [option for index, option in enumerate(demand.options) if index not in chosen]
-        known = all(option.hosts for option in kept)
-        demand.pins[chosen] = [term for option in kept for term in _terms(option, excluded)] if known else []
-    alone = demand.pins[chosen]
-    if not alone:
+
+def unpinned(pod: Pod) -> PodSpec:
+    """A pod's spec as its owner wrote it."""
+    spec, mark = pod.spec, pod.metadata.annotations.get(PIN, "")
+    if mark == "nodeSelector":
+        return replace(spec, node_selector={})
+    if mark == "affinity":
+        return replace(spec, affinity=None)
+    added = re.fullmatch(r"([0-9]{1,3})[+]([0-9]{1,3})", mark)
+    if not (added and spec.required_affinity):
+        return spec
+    terms = tuple(
+        NodeSelectorTerm(each.match_expressions[: -int(added[1]) or None], each.match_fields[: -int(added[2]) or None])
+        for each in spec.required_affinity.node_selector_terms
+    )
+    return replace(spec, affinity=Affinity(NodeAffinity(NodeSelector(terms))))
+
+
+def takes_preference(spec: PodSpec) -> bool:
+    """A pod that says where it wants to run, beside or away from others, is left to the scheduler."""
+    affinity = spec.affinity or Affinity()
+    own = (
+        affinity.pod_affinity
+        or affinity.pod_anti_affinity
+        or (affinity.node_affinity and affinity.node_affinity.preferred)
+    )
+    return not (own or spec.topology_spread_constraints)
+
+
+def preference_for(node: str) -> PreferredTerm:
+    """Unlike a pin, it cannot strand a pod."""
+    return PreferredTerm(100, NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (node,)),)))
+
+
+def pin_to(
+    pod: Pod, demand: Demand, chosen: frozenset[int], usable: Callable[[Host], bool], first: int | None = None
+) -> Pin:
+    """Confine a pod to the chosen options, or to one of them where its own affinity leaves no better way.
+
+    That is the `first`, or else the largest. Where nodes must be named one by one, only `usable` ones are.
+    """
+    options = demand.options
+    if not all(options[index].hosts for index in chosen):
         return Pin()
+    if chosen not in demand.pins:
+        excluded = [option for index, option in enumerate(options) if index not in chosen]
+        demand.pins[chosen] = {index: _by_label(options[index], excluded) for index in chosen}
+    alone: list[NodeSelectorTerm] = []
+    for index in sorted(chosen, key=lambda index: (index != first, -len(options[index].hosts), index)):
+        by_label = demand.pins[chosen][index]
+        alone += [by_label] if by_label else _by_name(options[index], usable)
     terms = _merge(alone)
     if _already_confined(pod, terms):
         return Pin()
@@ -48,17 +99,26 @@ def pin_to(pod: Pod, demand: Demand, chosen: frozenset[int]) -> Pin:
     return Pin(every_term=terms[0])
 
 
-def _terms(option: Option, excluded: Sequence[Option]) -> list[NodeSelectorTerm]:
-    expressions = tuple(Requirement(key, "In", (value,)) for key, value in option.identity)
-    by_label = NodeSelectorTerm(expressions or tuple(Requirement(key, "DoesNotExist") for key in MODEL_LABELS))
+def _identity(option: Option) -> tuple[Requirement, ...]:
+    return tuple(Requirement(key, "In", (value,)) for key, value in option.identity)
+
+
+def _by_label(option: Option, excluded: Sequence[Option]) -> NodeSelectorTerm | None:
+    """None if labels cannot tell its nodes from those of the excluded options."""
+    term = NodeSelectorTerm(_identity(option) or tuple(Requirement(key, "DoesNotExist") for key in MODEL_LABELS))
     hosts = option.hosts
-    if all(by_label.matches(h.name, h.labels) for h in hosts) and not _admits_any(by_label, excluded):
-        return [by_label]
+    if all(term.matches(h.name, h.labels) for h in hosts) and not _admits_any(term, excluded):
+        return term
     if not hosts[0].name:
-        return [NodeSelectorTerm(tuple(Requirement(k, "In", (v,)) for k, v in hosts[0].labels.items()))]
+        return NodeSelectorTerm(tuple(Requirement(k, "In", (v,)) for k, v in hosts[0].labels.items()))
+    return None
+
+
+def _by_name(option: Option, usable: Callable[[Host], bool]) -> list[NodeSelectorTerm]:
+    hosts = list(filter(usable, option.hosts)) or option.hosts
     if all(_HOSTNAME in host.labels for host in hosts):
         names = tuple(sorted(host.labels[_HOSTNAME] for host in hosts))
-        return [NodeSelectorTerm((*expressions, Requirement(_HOSTNAME, "In", names)))]
+        return [NodeSelectorTerm((*_identity(option), Requirement(_HOSTNAME, "In", names)))]
     return [NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (h.name,)),)) for h in hosts]
 
 

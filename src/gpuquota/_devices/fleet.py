@@ -81,12 +81,22 @@ class Fleet:
             if "/" in resource
         }
         host = self.describe(name, node.metadata.labels, counts, node.spec.taints)
+        if not host.offers:
+            host = self.describe(name, node.metadata.labels, counts | self._away(node, counts), node.spec.taints)
         if self.hosts.get(name) == host:
             return False
         self.hosts[name] = host
         self.offer_keys[name] = sys.intern(repr(host.offers))
         self.changes.record(name)
         return True
+
+    def _away(self, node: Node, counts: dict[str, int]) -> dict[str, int]:
+        """After a reboot a kubelet reports none of a resource until its plugin is back. The GPUs are still there."""
+        earlier, away = self.hosts.get(node.key), {}
+        for resource in counts:
+            stated, offer = node.metadata.labels.get(f"{resource}.count", ""), earlier and earlier.offer(resource)
+            away[resource] = offer.count if offer else int(stated) if stated.isdecimal() else 0
+        return away
 
     def remove(self, name: str) -> None:
         if self.hosts.pop(name, None):

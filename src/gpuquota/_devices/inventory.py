@@ -46,6 +46,7 @@ class Pool:
                     self.on_node[node].append(device)
                 else:
                     self.attached.append((published.node_selector or spec.node_selector, device))
+        self.node_of = {each.published.name: node for node, devices in self.on_node.items() for each in devices}
         by_selector: dict[NodeSelector | None, list[Device]] = defaultdict(list)
         for selector, device in self.attached:
             by_selector[selector].append(device)
@@ -135,6 +136,14 @@ class Inventory:
     def find(self, result: AllocatedDevice) -> Device | None:
         pool = self.pools.get((result.driver, result.pool))
         return pool.devices.get(result.device) if pool else None
+
+    def on_node(self, name: str) -> Iterator[Device]:
+        """Without the devices that several nodes can reach."""
+        for group in self._groups_on_node.get(name, ()):
+            yield from group.devices
+
+    def node_of(self, device: Device) -> str | None:
+        return self.pools[device.driver, device.pool].node_of.get(device.published.name)
 
     def reachable_from(self, host: Host) -> Iterator[Device]:
         return (device for group in self.groups_reachable_from(host) for device in group.devices)

@@ -6,11 +6,12 @@ from typing import TypeAlias
 
 from gpuquota._api.core import Pod
 from gpuquota._api.dra import ResourceClaim
+from gpuquota._api.names import GANG_RELEASE, NODE, PIN, RESERVATION
 from gpuquota._api.quota import QuotaSpec
 from gpuquota._api.resize import Grant
 from gpuquota._charges.demand import DeviceKindChoice
-from gpuquota._charges.reservation import Reservation
-from gpuquota._charges.steering import Pin
+from gpuquota._charges.reservation import Reservation, encode_reservation
+from gpuquota._charges.steering import Pin, takes_preference
 from gpuquota._engine.model.changes import Statuses
 from gpuquota._engine.model.wait_reasons import WaitReason
 
@@ -37,6 +38,17 @@ class Release:
     # What quotas in Audit would have said.
     audit: WaitReason | None = None
     gang_mark: str | None = None
+    # The node that is meant for it.
+    node: str | None = None
+
+    @property
+    def preferred_node(self) -> str | None:
+        return self.node if takes_preference(self.pod.spec) else None
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        marks = {GANG_RELEASE: self.gang_mark, NODE: self.node, PIN: self.pin.mark}
+        return {RESERVATION: encode_reservation(self.pod, self.reservation)} | {k: v for k, v in marks.items() if v}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +60,8 @@ class Eviction:
     message: str
     # The waiting pod that needs their room. Give it the quota-evicted-others annotation first.
     cause: Pod | None = None
+    # The longest grace period that any of them gets.
+    grace_seconds: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

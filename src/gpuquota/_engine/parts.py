@@ -2,8 +2,10 @@ from gpuquota._api.config import Config
 from gpuquota._engine.admission.gangs import Gangs
 from gpuquota._engine.admission.pods import PodAdmission
 from gpuquota._engine.admission.resizes import Resizes
+from gpuquota._engine.admission.unplaced import Unplaced
 from gpuquota._engine.budgets.billing import Billing
 from gpuquota._engine.budgets.budgets import Budgets
+from gpuquota._engine.eviction.backoff import Backoffs
 from gpuquota._engine.eviction.evictions import Evictions
 from gpuquota._engine.eviction.preemption import Preemption
 from gpuquota._engine.eviction.timeouts import Timeouts
@@ -12,6 +14,11 @@ from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.nodes.occupancy import Occupancy
+from gpuquota._engine.nodes.usage import Nodes
+from gpuquota._engine.queue.node_holds import NodeHolds
+from gpuquota._engine.queue.node_line import NodeLine
+from gpuquota._engine.queue.placing import Placing
 from gpuquota._engine.queue.queue import Queue
 from gpuquota._engine.queue.replacement_holds import ReplacementHolds
 from gpuquota._engine.queue.waiting import WaitingPods
@@ -39,18 +46,38 @@ class Parts:
         accounts = self.accounts = Accounts(store, ledger, pending, claims, self.bound_pods)
         self.counts = PodCounts(changes)
 
+        nodes = self.nodes = Nodes(store, changes)
+        self.occupancy = Occupancy(store, nodes, pending, claims)
+
         budgets = self.budgets = Budgets(store, timers, changes)
         self.billing = Billing(store, accounts, claims, budgets)
 
         self.evictions = Evictions(store, pending, timers)
+        self.backoffs = Backoffs(store, timers, changes)
         self.victims = Victims(store, ledger, pending, accounts, sharing, changes)
-        self.preemption = Preemption(store, pending, accounts, sharing, self.victims)
-        self.timeouts = Timeouts(store, accounts, budgets, self.evictions, timers)
+        self.preemption = Preemption(store, ledger, pending, accounts, nodes, sharing, self.victims)
+        self.timeouts = Timeouts(store, accounts, budgets, self.evictions, self.backoffs, pending, timers)
 
         holds = ReplacementHolds(sharing, timers, changes)
-        self.queue = Queue(ledger, sharing, self.victims, holds, timers)
-        waiting = self.waiting = WaitingPods(ledger, accounts, sharing, holds, self.queue, changes)
+        node_holds = self.node_holds = NodeHolds(sharing, holds)
+        node_line = NodeLine(nodes, node_holds, sharing, self.victims, self.preemption)
+        placing = self.placing = Placing(nodes, node_holds, sharing)
+        queue = self.queue = Queue(ledger, nodes, sharing, self.victims, holds, node_line, placing, timers, changes)
+        waiting = self.waiting = WaitingPods(store, ledger, accounts, sharing, holds, placing, queue, changes)
 
-        self.admission = PodAdmission(store, ledger, pending, claims, accounts, budgets, waiting)
+        self.admission = PodAdmission(store, ledger, pending, claims, accounts, budgets, nodes, waiting)
+        self.unplaced = Unplaced(
+            store,
+            pending,
+            claims,
+            accounts,
+            nodes,
+            sharing,
+            self.preemption,
+            self.evictions,
+            self.backoffs,
+            node_holds,
+            timers,
+        )
         self.gangs = Gangs(store, pending, waiting, changes)
         self.resizes = Resizes(store, ledger, pending, accounts, budgets, waiting, self.admission, timers, changes)

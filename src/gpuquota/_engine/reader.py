@@ -70,7 +70,12 @@ class Reader:
 
     def wait_reason(self, uid: str) -> WaitReason | None:
         """None for a pod that does not wait, or that fits."""
-        return self._parts.waiting.reason(PodId(uid)) or self._parts.gangs.wait_reason(uid)
+        parts = self._parts
+        reason = parts.waiting.reason(PodId(uid)) or parts.gangs.wait_reason(uid)
+        entry = self._entry_of(uid) if reason and parts.pending.hung else None
+        if reason and entry and entry.alike.group.evicted_others and (hung := parts.evictions.hung_victims()):
+            return WaitReason(reason.reason, reason.message + hung, reason.quotas, reason.dedupe_key + hung)
+        return reason
 
     def annotations_due(self, pod: Pod) -> dict[str, str]:
         value = self._parts.bound_pods.annotation_due(pod)

@@ -64,9 +64,18 @@ def guarantee_of(quota: Quota) -> int | None:
     return quota.spec.guaranteed_gpu_count if quota.enforcing else None
 
 
+def makes_victims(quota: Quota) -> bool:
+    return guarantee_of(quota) is not None or quota.spec.preemption == "LowerPriority"
+
+
 def team_of(coverage: Coverage) -> Quota | None:
     teams = [quota for quota in coverage.enforcing if quota.spec.guaranteed_gpu_count is not None]
     return min(teams, key=lambda quota: quota.spec.guaranteed_gpu_count or 0) if teams else None
+
+
+def owner_of(coverage: Coverage, pod: Pod) -> Quota | str:
+    """Whose pods are packed together, so that reclaiming a node takes from one team."""
+    return team_of(coverage) or pod.metadata.namespace
 
 
 def headroom(team: Quota) -> Amount:
@@ -77,6 +86,10 @@ def headroom(team: Quota) -> Amount:
 def borrowed(team: Quota) -> Amount:
     """How many GPUs a team will hold above its guarantee once its terminating pods are gone."""
     return -headroom(team) - team.gpus.leaving
+
+
+def is_shielded_by_guarantee(team: Quota, against: Quota | None) -> bool:
+    return team is not against and borrowed(team) <= 0
 
 
 def total_guarantee(teams: Iterable[Quota]) -> int:

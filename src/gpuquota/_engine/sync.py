@@ -18,7 +18,7 @@ from gpuquota._engine.model.priorities import effective_priority
 from gpuquota._engine.model.wait_reasons import Reason, WaitReason
 from gpuquota._engine.parts import Parts
 from gpuquota._engine.queue.replacement_holds import ReplacementHold, workload_key
-from gpuquota._engine.sharing import team_of
+from gpuquota._engine.sharing import makes_victims, team_of
 from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.pod_counts import unhealthy_gpus
 
@@ -85,9 +85,11 @@ class Sync:
         """Look again at whatever an earlier leader may have left half done."""
         self._changes.mark_pods((*self._unbound, *self._failures, *self._store.resize_requests))
         self._failures.clear()
+        self._parts.unplaced.note_change()
 
     def _follow_hardware(self) -> Iterator[None]:
         changes, estimator = self._changes, self._store.estimator
+        yield from self._parts.nodes.follow_hardware()
         if changes.hardware or len(estimator) > len(self._waiting_with) + _MAX_UNUSED_DEMANDS:
             estimator.forget(keep=lambda demand: self._waiting_with[demand])
         if changes.hardware:
@@ -108,6 +110,9 @@ class Sync:
         for key in recharged:
             changes.mark_pods(counts.members(key))
             yield
+        quotas = filter(None, map(store.quotas.by_key.get, recharged))
+        if any(each.enforcing and (each.spec.capacity == "Fixed" or makes_victims(each)) for each in quotas):
+            self._parts.nodes.start_counting()
         if recharged:
             changes.mark_claims(self._parts.claims.unused)
         if present := [store.quotas.by_key[key] for key in rescoped if key in store.quotas.by_key]:
@@ -121,6 +126,7 @@ class Sync:
                 self._changes.mark_pods(
                     uid for uid in self._store.pods_naming_claim[key] if uid not in parts.accounts.open
                 )
+            parts.occupancy.record_claim(key)
             parts.billing.bill_claim(key, now, after_outage=after_outage)
         except Exception as error:  # One strange claim must not stop every pod. It keeps its last charge.
             self._changes.faults[f"ResourceClaim {key}"] = error
@@ -158,7 +164,7 @@ class Sync:
         if uid in parts.accounts.open:
             self._close(uid)
         parts.counts.record(uid, coverage, waits_for=applicable.enforcing)
-        request = self._failed_lately(uid, now) or parts.admission.request(pod, applicable)
+        request = self._failed_lately(uid, now) or parts.admission.request(pod, applicable, parts.backoffs.of(pod, now))
         self._waiting_with.set_keys(uid, (NO_DEMAND if isinstance(request, WaitReason) else request.demand,))
         if parts.gangs.record(pod, coverage, request):
             return
@@ -172,6 +178,10 @@ class Sync:
     ) -> None:
         parts, uid = self._parts, pod.metadata.uid
         unbound = wants_devices and not pod.spec.node_name
+        if uid in self._unbound and pod.spec.node_name:
+            parts.backoffs.note_binding(pod)
+        if moment := parts.pending.note_termination(pod, now):
+            parts.timers.wake_at(PodId(uid), moment)
         (self._unbound.add if unbound else self._unbound.discard)(uid)
         self._waiting_with.set_keys(uid, ())
         account = parts.accounts.charge(pod, coverage, wants_devices=wants_devices)
@@ -180,6 +190,8 @@ class Sync:
             uid, account if wants_devices or in_gang else None, evictable=parts.evictions.sync(pod, now)
         )
         stalled = parts.timeouts.check(account, applicable, now)
+        parts.occupancy.record_pod(account, stalled=stalled)
+        parts.unplaced.record(account, parts.timeouts.unschedulable_since(uid) if unbound else None, now)
         unhealthy = unhealthy_gpus(pod, self._store) if wants_devices else frozenset()
         parts.counts.record(uid, coverage, unhealthy=unhealthy, stalled=stalled)
         parts.resizes.sync(account, now)
@@ -225,6 +237,8 @@ class Sync:
         """The pod holds nothing any more."""
         parts = self._parts
         parts.accounts.close(uid)
+        parts.nodes.occupy(PodId(uid), None)
+        parts.unplaced.forget(uid)
         parts.victims.record(uid, None)
         parts.evictions.forget(uid)
         parts.timeouts.forget(uid)
@@ -239,5 +253,14 @@ class Sync:
                 coverage.enforced_limits + coverage.enforced_compute_limits,
             )
             if amounts := {limit: freed[limit] for limit in limits if limit in freed}:
-                hold = ReplacementHold(workload, effective_priority(account.pod, config), amounts, team_of(coverage))
+                occupant = self._parts.nodes.occupant(PodId(account.pod.metadata.uid))
+                hold = ReplacementHold(
+                    workload,
+                    effective_priority(account.pod, config),
+                    amounts,
+                    team_of(coverage),
+                    occupant.node if occupant and coverage.fixed else None,
+                    occupant.footprint if occupant else (),
+                    now + config.dead_node_seconds,
+                )
                 self._parts.waiting.keep_room(hold, now + config.replacement_seconds)

@@ -1,7 +1,7 @@
 """The kinds that the engine reads, in the order that makes loading cheapest: pods come last."""
 
 from gpuquota._api.budget import CostBudget
-from gpuquota._api.core import Namespace, Node, Pod
+from gpuquota._api.core import Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod
 from gpuquota._api.dra import (
     DeviceClass,
     DeviceTaintRule,
@@ -21,6 +21,8 @@ ENGINE_KINDS: dict[type[Object], Resource] = {
     CostBudget: resources.BUDGETS,
     GPUQuota: resources.QUOTAS,
     Node: resources.NODES,
+    PersistentVolume: resources.VOLUMES,
+    PersistentVolumeClaim: resources.VOLUME_CLAIMS,
     DeviceClass: resources.DEVICE_CLASSES,
     ResourceSlice: resources.SLICES,
     DeviceTaintRule: resources.TAINT_RULES,

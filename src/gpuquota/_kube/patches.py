@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from gpuquota._api.core import NodeSelectorTerm, Pod, Taint, Toleration
+from gpuquota._api.core import CORDON, NodeSelectorTerm, Pod, Taint, Toleration
 from gpuquota._api.meta import Json, Requirement
 from gpuquota._api.names import ARRIVAL, GATE, GUARDED_ANNOTATIONS
-from gpuquota._charges.steering import Pin
+from gpuquota._charges.steering import Pin, preference_for
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 @lru_cache(maxsize=256)
@@ -55,11 +55,11 @@ def drop_our_annotations(pod: Pod) -> Iterator[Json]:
     return (operation("remove", ["metadata", "annotations", key]) for key in GUARDED_ANNOTATIONS if key in annotations)
 
 
-def annotate(pod: Pod, key: str, value: str) -> Iterator[Json]:
+def annotate(pod: Pod, annotations: dict[str, str]) -> Iterator[Json]:
     if not pod.metadata.annotations:
         yield operation("test", ["metadata", "annotations"], None)
         yield operation("add", ["metadata", "annotations"], {})
-    yield operation("add", ["metadata", "annotations", key], value)
+    yield from (operation("add", ["metadata", "annotations", key], value) for key, value in annotations.items())
 
 
 def unchanged_since(pod: Pod) -> Iterator[Json]:
@@ -90,6 +90,16 @@ def apply_pin(pod: Pod, pin: Pin) -> Iterator[Json]:
                 yield from _append([*at, "matchFields"], term.match_fields, pin.every_term.match_fields)
 
 
+def prefer_node(pod: Pod, pin: Pin, node: str) -> Json:
+    """After `apply_pin`, for a pod with no preferences of its own."""
+    path, preferred = ["spec", "affinity", "nodeAffinity", _PREFERRED], [preference_for(node)]
+    if pin.terms or (pod.spec.affinity and pod.spec.affinity.node_affinity):
+        return operation("add", path, preferred)
+    if pod.spec.affinity:
+        return operation("add", path[:3], {_PREFERRED: preferred})
+    return operation("add", path[:2], {"nodeAffinity": {_PREFERRED: preferred}})
+
+
 def node_name_to_affinity(pod: Pod, node_taints: Sequence[Taint]) -> Iterator[Json]:
     """A pod that names its node cannot be gated. It ignores NoSchedule taints, and still must."""
     term = NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (pod.spec.node_name,)),))
@@ -97,7 +107,7 @@ def node_name_to_affinity(pod: Pod, node_taints: Sequence[Taint]) -> Iterator[Js
     yield from apply_pin(pod, Pin(every_term=term) if pod.spec.required_affinity else Pin(terms=(term,)))
     tolerations = [
         Toleration(taint.key, "Exists", effect="NoSchedule")
-        for taint in (_CORDON, *node_taints)
+        for taint in (CORDON, *node_taints)
         if taint.effect == "NoSchedule" and not any(each.tolerates(taint) for each in pod.spec.tolerations)
     ]
     yield from _append(["spec", "tolerations"], pod.spec.tolerations, tolerations)

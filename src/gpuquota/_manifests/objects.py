@@ -47,7 +47,15 @@ _KINDS: dict[str, tuple[Resource, type[Object]]] = {
     **{resource.kind: (resource, Workload) for resource in WORKLOAD_KINDS},
     PRIORITY_CLASSES.kind: (PRIORITY_CLASSES, PriorityClass),
 }
-_CLUSTER_SCOPED = {"Namespace", "Node", "DeviceClass", "ResourceSlice", "DeviceTaintRule", PRIORITY_CLASSES.kind}
+_CLUSTER_SCOPED = {
+    "Namespace",
+    "Node",
+    "PersistentVolume",
+    "DeviceClass",
+    "ResourceSlice",
+    "DeviceTaintRule",
+    PRIORITY_CLASSES.kind,
+}
 
 
 @dataclass

@@ -128,7 +128,7 @@ class Simulation:
                 return False
             if decision.cause:
                 self._edit(decision.cause, lambda pod: annotated(pod, {EVICTED_OTHERS: pod.metadata.uid}))
-            end = timestamp(self.now + self._grace_seconds)
+            end = timestamp(self.now + min(self._grace_seconds, decision.grace_seconds or self._grace_seconds))
             for victim in decision.pods:
                 self._edit(victim, lambda pod: replace(pod, metadata=replace(pod.metadata, deletion_timestamp=end)))
         return True

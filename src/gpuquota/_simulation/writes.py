@@ -5,9 +5,8 @@ from msgspec.structs import replace
 
 from gpuquota._api.core import Affinity, NodeAffinity, NodeSelector, NodeSelectorTerm, Pod, PodSpec
 from gpuquota._api.dra import ClaimSpec, ResourceClaim
-from gpuquota._api.names import GANG_RELEASE, GATE, RESERVATION
-from gpuquota._charges.reservation import encode_reservation
-from gpuquota._charges.steering import Pin, narrow_claim
+from gpuquota._api.names import GATE
+from gpuquota._charges.steering import Pin, narrow_claim, preference_for
 from gpuquota._engine import Narrowing, Release
 
 
@@ -16,10 +15,11 @@ def annotated(pod: Pod, annotations: dict[str, str]) -> Pod:
 
 
 def released(pod: Pod, release: Release) -> Pod:
-    marks = {RESERVATION: encode_reservation(pod, release.reservation)}
-    marks |= {GANG_RELEASE: release.gang_mark} if release.gang_mark else {}
     gates = tuple(each for each in pod.spec.scheduling_gates if each.name != GATE)
-    return replace(annotated(pod, marks), spec=replace(_pinned(pod.spec, release.pin), scheduling_gates=gates))
+    spec = replace(_pinned(pod.spec, release.pin), scheduling_gates=gates)
+    if node := release.preferred_node:
+        spec = _with_node_affinity(spec, preferred=(preference_for(node),))
+    return replace(annotated(pod, release.annotations), spec=spec)
 
 
 def narrowed(narrowing: Narrowing) -> ResourceClaim:
@@ -39,4 +39,11 @@ def _pinned(spec: PodSpec, pin: Pin) -> PodSpec:
             for each in spec.required_affinity.node_selector_terms
             if each.match_expressions or each.match_fields
         )
-    return replace(spec, affinity=Affinity(NodeAffinity(NodeSelector(terms)))) if terms else spec
+    return _with_node_affinity(spec, required=NodeSelector(terms)) if terms else spec
+
+
+def _with_node_affinity(spec: PodSpec, **fields: object) -> PodSpec:
+    affinity = spec.affinity or Affinity()
+    return replace(
+        spec, affinity=replace(affinity, node_affinity=replace(affinity.node_affinity or NodeAffinity(), **fields))
+    )

@@ -14,6 +14,7 @@ from gpuquota._charges.reservation import merged, read_reservation
 from gpuquota._charges.steering import Pin, pin_to
 from gpuquota._engine.budgets.budgets import Budgets
 from gpuquota._engine.decisions import Narrowing, Release
+from gpuquota._engine.eviction.backoff import Backoff
 from gpuquota._engine.fitting.choices import allowed
 from gpuquota._engine.fitting.diagnosis import below_floor, never_fits, short_of_room, subject_of
 from gpuquota._engine.fitting.fit import fit, free_room, ways_to_serve
@@ -25,6 +26,10 @@ from gpuquota._engine.model.priorities import effective_priority
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.wait_reasons import Reason, WaitReason
+from gpuquota._engine.nodes.footprints import of_pod
+from gpuquota._engine.nodes.needs import NodeNeeds
+from gpuquota._engine.nodes.placement import Placement
+from gpuquota._engine.nodes.usage import Nodes
 from gpuquota._engine.queue.entry import QueueEntry, age_of
 from gpuquota._engine.queue.replacement_holds import workload_key
 from gpuquota._engine.queue.waiting import WaitingPods
@@ -68,12 +73,16 @@ class PodAdmission:
         claims: Claims,
         accounts: Accounts,
         budgets: Budgets,
+        nodes: Nodes,
         waiting: WaitingPods,
     ) -> None:
         self._store, self._ledger, self._pending, self._claims = store, ledger, pending, claims
         self._accounts, self._budgets, self._waiting = accounts, budgets, waiting
+        self._nodes = nodes
 
-    def request(self, pod: Pod, coverage: Coverage, *, creating: bool = False) -> PodRequest | WaitReason:
+    def request(
+        self, pod: Pod, coverage: Coverage, backoff: Backoff | None = None, *, creating: bool = False
+    ) -> PodRequest | WaitReason:
         """What a gated pod needs from the queue, or why it cannot join it yet."""
         store, namespace = self._store, pod.metadata.namespace
         if namespace not in store.namespaces and store.quotas.reading_namespaces and not creating:
@@ -85,7 +94,14 @@ class PodAdmission:
                 return self.request_for(pod, coverage, NO_DEMAND)
             message = f"GPUQuota {coverage.enforcing[0].key} cannot tell what this pod needs: {missing}."
             return WaitReason(Reason.MISSING_OBJECT, message)
-        request = self.request_for(pod, coverage, demand)
+        request = self.request_for(pod, coverage, demand, backing_off=backoff is not None)
+        if backoff and backoff.refusal is not None and coverage.fixed and demand.uses_gpus:
+            message = "The scheduler found no node for another pod of its workload, although one seemed to have room"
+            return WaitReason(
+                Reason.NO_NODE,
+                f"{message}, so this one is tried later. {backoff.refusal}".strip(),
+                dedupe_key="backoff",
+            )
         if barred := self._barred(coverage.enforcing, request):
             return barred
         gates = [g.name for g in pod.spec.scheduling_gates if g.name not in (GATE, *store.config.ignored_gates)]
@@ -98,7 +114,7 @@ class PodAdmission:
             )
         return request
 
-    def request_for(self, pod: Pod, coverage: Coverage, demand: Demand) -> PodRequest:
+    def request_for(self, pod: Pod, coverage: Coverage, demand: Demand, *, backing_off: bool = False) -> PodRequest:
         uid, spec = pod.metadata.uid, pod.spec
         holders: dict[str, Holder] = {"": PodId(uid)}
         shared_limits = {}
@@ -116,18 +132,20 @@ class PodAdmission:
         compute = pod_compute(pod) if coverage.enforced_compute_limits else Compute()
         size = compute, spec.resources and tuple(spec.resources.requests)
         evicted_others = self._pending.evicted_others(pod)
-        rank = spec.priority_class_name, spec.priority, spec.preemption_policy, evicted_others
+        rank = spec.priority_class_name, spec.priority, spec.preemption_policy, evicted_others, backing_off
+        on_node = (of_pod(pod), self._store.volume_affinity(pod)) if demand.needs or self._store.gang_of(pod) else None
         return PodRequest(
             pod=pod,
             demand=demand,
             coverage=coverage,
-            equivalence_key=(demand, coverage, coverage.revision, shared, size, rank),
+            equivalence_key=(demand, coverage, coverage.revision, shared, size, rank, on_node),
             limits=coverage.enforced_limits,
             compute_limits=coverage.enforced_compute_limits,
             compute=compute,
             holders=holders,
             shared_limits=shared_limits,
             evicted_others=evicted_others,
+            backing_off=backing_off,
         )
 
     def request_for_more(self, pod: Pod, coverage: Coverage) -> PodRequest | None:
@@ -186,19 +204,18 @@ class PodAdmission:
         ways = ways_to_serve(narrowed, self._ledger)
         return never_fits(narrowed, ways) or short_of_room(ways, subject_of(narrowed), self._accounts.describe_unknown)
 
-    def release(self, request: PodRequest, choice: Choice, gang_mark: str | None) -> Release:
+    def release(
+        self, request: PodRequest, choice: Choice, needs: NodeNeeds, placement: Placement | None, gang_mark: str | None
+    ) -> Release:
         pod, demand = request.pod, request.demand
         if not pod.gated:
             return Release(pod, merged(request.reserved or {}, choice.reservation))
 
-        # A larger node may join before the pod is bound, so a device plugin's pod is pinned even
-        # when every present node fits. For claims, the allocation check covers that.
         pin = Pin()
         excluded = (each for index, each in enumerate(demand.options) if index not in choice.options)
-        if any(allowed(option, choice.kinds) for option in excluded) or (
-            demand.uses_plugins and any(limit.measure.varies_by_card for limit in request.limits)
-        ):
-            pin = pin_to(pod, demand, choice.options)
+        if request.needs_pin or any(allowed(option, choice.kinds) for option in excluded):
+            first = placement.variant.option if placement else None
+            pin = pin_to(pod, demand, choice.options, lambda host: needs.could_run_on(host, self._nodes), first)
 
         narrowings = []
         if choice.kinds is not None:
@@ -208,7 +225,16 @@ class PodAdmission:
                 assert isinstance(holder, ClaimId)
                 narrowings.append(Narrowing(entry, self._store.claims[holder.key], choice.kinds))
         covered, audit = bool(request.coverage.enforcing), self._audit(request)
-        return Release(pod, choice.reservation, pin, tuple(narrowings), covered, audit, gang_mark)
+        return Release(
+            pod,
+            choice.reservation,
+            pin,
+            tuple(narrowings),
+            covered,
+            audit,
+            gang_mark,
+            placement.node if placement else None,
+        )
 
     def _barred(self, quotas: Sequence[Quota], request: PodRequest) -> WaitReason | None:
         """What stops a GPU pod however much room there is."""

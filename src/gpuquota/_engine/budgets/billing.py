@@ -57,7 +57,7 @@ class Billing:
         self._budgets.stop(holder, now, gone=pod is None)
 
     def _oldest_user(self, key: str) -> ObjectMeta:
-        """A shared claim is billed under that pod's label. Thousands may share it, so they are not searched each time."""
+        """A shared claim is billed under that pod's label. It is remembered, since thousands may share one."""
         users, accounts = self._claims.users_of(key), self._accounts.open
         if self._oldest_users.get(key) not in users:
             self._oldest_users[key] = min(users, key=lambda uid: accounts[uid].pod.metadata.created)

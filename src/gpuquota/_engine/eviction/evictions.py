@@ -1,10 +1,13 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gpuquota._api.core import Pod
 from gpuquota._engine.decisions import Eviction, EvictionRefused
+from gpuquota._engine.eviction.preemption import Victim
 from gpuquota._engine.model.ids import PodId
+from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.sharing import Grounds
 from gpuquota._engine.usage.pending import Pending
 
 # A refused eviction is not tried again for this long.
@@ -20,11 +23,29 @@ class Evictions:
 
     def start(self, pods: Iterable[Pod], reason: str, message: str, cause: Pod | None = None) -> Eviction | None:
         """None if it is under way already, or was just refused."""
-        staying = tuple(pod for pod in pods if not self._pending.is_leaving(pod))
+        staying = tuple(pod for pod in pods if self._pending.is_staying(pod))
         if not staying or any(pod.metadata.uid in self._protected_until for pod in staying):
             return None
         self._pending.assume_eviction(staying, cause)
-        return Eviction(staying, reason, message, cause)
+        return Eviction(staying, reason, message, cause, self._store.config.eviction_grace_seconds if cause else None)
+
+    def make_room(self, victims: Sequence[Victim], name: str, team: Quota | None, cause: Pod) -> Eviction | None:
+        if not victims:
+            return None
+        grounds, why = max(victim.grounds for victim in victims), "has a higher priority"
+        if grounds is Grounds.RECLAIMED and team:
+            why = f"is within the guarantee of GPUQuota {team.key}"
+        message = f"Evicted to make room for {name}, which {why}."
+        if self._pending.evicted_others(cause):
+            message += self.hung_victims()
+        return self.start((pod for victim in victims for pod in victim.pods), grounds.value, message, cause)
+
+    def hung_victims(self) -> str:
+        """A sentence to add for a pod that has evicted others and still waits."""
+        hung = sorted(pod.key for uid, pod in self._pending.hung.items() if self._pending.was_evicted(uid))
+        return (
+            f" Pod {', '.join(hung[:3])} was evicted, but is still terminating after its grace period." if hung else ""
+        )
 
     def refused(self, refusal: EvictionRefused, now: float) -> None:
         """Other victims may be chosen now, and these again after a while."""

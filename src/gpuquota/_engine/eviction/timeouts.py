@@ -6,14 +6,16 @@ from typing import NamedTuple
 from gpuquota._api.core import Pod
 from gpuquota._engine.budgets.budgets import Budgets
 from gpuquota._engine.decisions import Eviction, PodEvent
+from gpuquota._engine.eviction.backoff import Backoffs
 from gpuquota._engine.eviction.evictions import Evictions
 from gpuquota._engine.model.coverage import Coverage
 from gpuquota._engine.model.ids import PodId
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.usage.accounts import Account, Accounts
+from gpuquota._engine.usage.pending import Pending
 
-_STALLED_SECONDS = 10
+STALLED_SECONDS = 10
 
 
 class _Due(NamedTuple):
@@ -28,10 +30,17 @@ class Timeouts:
     """What is due stays due for as long as its cause lasts, so a standby that comes to lead acts on it at once."""
 
     def __init__(
-        self, store: Store, accounts: Accounts, budgets: Budgets, evictions: Evictions, timers: Timers
+        self,
+        store: Store,
+        accounts: Accounts,
+        budgets: Budgets,
+        evictions: Evictions,
+        backoffs: Backoffs,
+        pending: Pending,
+        timers: Timers,
     ) -> None:
         self._store, self._accounts, self._budgets = store, accounts, budgets
-        self._evictions, self._timers = evictions, timers
+        self._evictions, self._backoffs, self._pending, self._timers = evictions, backoffs, pending, timers
         # The pod's own condition cannot tell this: it has been False since the pod was created gated.
         self._unschedulable_since: dict[str, float] = {}
         self._stalled: set[str] = set()
@@ -66,6 +75,9 @@ class Timeouts:
             self._due.pop(uid, None)
         return uid in self._stalled
 
+    def unschedulable_since(self, uid: str) -> float | None:
+        return self._unschedulable_since.get(uid)
+
     def take_decisions(self) -> Iterator[Eviction | PodEvent | None]:
         """A refused eviction falls due again when its pod is next looked at."""
         tried: set[str] = set()
@@ -95,12 +107,19 @@ class Timeouts:
         uid, scheduled = pod.metadata.uid, None if pod.spec.node_name else pod.condition("PodScheduled")
         if not (applicable.quotas and scheduled and scheduled.reason in ("Unschedulable", "SchedulerError")):
             self._end_stall(uid)
-        elif now < (moment := self._unschedulable_since.setdefault(uid, now) + _STALLED_SECONDS):
+        elif now < (moment := self._unschedulable_since.setdefault(uid, now) + STALLED_SECONDS):
             self._timers.wake_at(PodId(uid), moment)
         elif uid not in self._stalled:
             self._stalled.add(uid)
+            self._learn_from(pod, now)
             message = f"It holds room in GPUQuota {applicable.quotas[0].key}, but no node can take it."
             self._events[uid] = PodEvent(pod, "HoldingQuota", message)
+
+    def _learn_from(self, pod: Pod, now: float) -> None:
+        if self._pending.node(pod) and not pod.status.nominated_node_name:
+            self._backoffs.note_failure(pod, now, pod.scheduler_message)
+        elif self._pending.evicted_others(pod):
+            self._backoffs.note_failure(pod, now)
 
     def _over_budget(self, account: Account, applicable: Coverage) -> _Due | None:
         cause = self._budgets.evicting(applicable.enforcing) if applicable.has_budget else None
@@ -118,5 +137,7 @@ class Timeouts:
         if now < since + timeout:
             self._timers.wake_at(PodId(pod.metadata.uid), since + timeout)
             return None
+        if pod.metadata.uid not in self._stalled:
+            self._learn_from(pod, now)
         message = f"Evicted: pod {pod.key} held quota for {timeout} s, and no node could take it."
         return _Due("UnschedulableTimeout", message, with_gang=True)

@@ -7,15 +7,17 @@ from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.ids import ComputeId, GangId, PodId
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.ledger import Ledger
-from gpuquota._engine.model.limits import Limit, Part
+from gpuquota._engine.model.limits import VRAM, Limit, Part
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.sharing import RankGroup, Sharing, VictimGroup, borrowed
 from gpuquota._engine.usage.accounts import Account, Accounts
 from gpuquota._engine.usage.pending import Pending
 
-# Among equals in priority, the lowest goes first. The last item is the pod's uid.
-VictimOrder: TypeAlias = tuple[float, str, str]
+# Among equals in priority the lowest goes first: one with no node yet, then the latest to start. It ends in the uid.
+VictimOrder: TypeAlias = tuple[bool, float, float, str, str]
+# Every pod that takes room on a node is filed under this too.
+FLEET = Limit("", "nodes", VRAM)
 
 
 class _Filed(NamedTuple):
@@ -57,6 +59,9 @@ class Victims:
         """Where this team's pods can be reclaimed now."""
         return self._of_team.get(team, ()) if borrowed(team) > 0 else ()
 
+    def order_of(self, uid: str) -> VictimOrder | None:
+        return self._filed[uid].order if uid in self._filed else None
+
     def is_shielded(self, uid: str) -> bool:
         return any(self._shields[gang] for gang in self._store.pods_in_gang.keys_of(uid))
 
@@ -75,7 +80,7 @@ class Victims:
         self._summaries.clear()
 
     def record(self, uid: str, account: Account | None, *, evictable: bool = True) -> None:
-        staying = account is not None and not self._pending.is_leaving(account.pod)
+        staying = account is not None and self._pending.is_staying(account.pod)
         old, new = self._filed.pop(uid, None), self._place(account) if account and staying and evictable else None
         if new:
             self._filed[uid] = new
@@ -100,8 +105,9 @@ class Victims:
         uid = pod.metadata.uid
         held = self._ledger.held(PodId(uid)) | self._ledger.held(ComputeId(uid))
         limits = (*coverage.enforced_limits, *coverage.enforced_compute_limits)
-        order = -pod.metadata.created, pod.key, uid
-        return _Filed(group, order, limits if account.claims else tuple(each for each in limits if each in held))
+        limits = limits if account.claims else tuple(each for each in limits if each in held)
+        order = bool(pod.spec.node_name), -pod.bound_at, -pod.metadata.created, pod.key, uid
+        return _Filed(group, order, (*limits, FLEET) if pod.spec.node_name or self._pending.node(pod) else limits)
 
     def _add(self, filed: _Filed) -> None:
         for limit in filed.limits:

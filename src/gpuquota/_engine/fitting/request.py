@@ -61,6 +61,13 @@ class PodRequest(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     reserved: Reservation | None = None
     resizing: bool = False
     evicted_others: bool = False
+    # Its workload has lately evicted in vain, and may not do so again yet.
+    backing_off: bool = False
+
+    @property
+    def needs_pin(self) -> bool:
+        """A larger node may join before it is bound, so it needs one even when every present node fits."""
+        return self.demand.uses_plugins and any(limit.measure.varies_by_card for limit in self.limits)
 
     def costs(self, choice: Choice) -> dict[Holder, Costs]:
         if self.reserved:

@@ -22,6 +22,9 @@ class Changes:
     claims: dict[str, None] = field(default_factory=dict)
     budgets: set[str] = field(default_factory=set)
     hardware: bool = False
+    # Nodes whose size, taints or readiness changed, and nodes on which anything came, went or began to leave.
+    node_specs: set[str] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)
     # Quotas, by key: whose waiting pods must queue anew; whose pods must all be charged anew; that may have more pods.
     edited: set[str] = field(default_factory=set)
     recharged: set[str] = field(default_factory=set)

@@ -21,6 +21,7 @@ class Coverage:
         self.compute_limits = tuple(limit for quota in quotas for limit in quota.compute_limits)
         self.enforced_limits = self.caps_of(self.enforcing)
         self.enforced_compute_limits = self.caps_of(self.enforcing, compute=True)
+        self.fixed = any(quota.spec.capacity == "Fixed" for quota in self.enforcing)
         self.has_budget = any(quota.budget_key for quota in quotas)
 
     @cached_property

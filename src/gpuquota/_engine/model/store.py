@@ -5,7 +5,15 @@ from typing import TypeVar
 
 from gpuquota._api.budget import CostBudget
 from gpuquota._api.config import Config
-from gpuquota._api.core import ClaimReference, Namespace, Node, Pod
+from gpuquota._api.core import (
+    ClaimReference,
+    Namespace,
+    Node,
+    NodeSelector,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    Pod,
+)
 from gpuquota._api.dra import (
     DeviceClass,
     DeviceTaintRule,
@@ -47,6 +55,7 @@ class Store:
         self.estimator = Estimator(self.fleet, self.inventory, config)
         self.quotas = Quotas(config)
         self.namespaces: dict[str, Labels] = {}
+        self.nodes: dict[str, Node] = {}
         self.pods: dict[str, Pod] = {}
         self.claims: dict[str, ResourceClaim] = {}
         self.templates: dict[str, ResourceClaimTemplate] = {}
@@ -61,6 +70,9 @@ class Store:
         self.pods_in_group: Index[str, str] = Index()
         self.pods_in_gang: Index[GangId, str] = Index()
         self.claims_reserved_for: Index[str, str] = Index()
+        self._volumes: dict[str, NodeSelector | None] = {}
+        self._volume_of: Index[str, str] = Index()
+        self._unbound_with_volume_claim: Index[str, str] = Index()
         self._claims_in_namespace: Index[str, str] = Index()
         self._claims_in_pool: Index[tuple[str, str], str] = Index()
         self._namespaces_under: dict[Quota, set[str]] | None = None
@@ -83,6 +95,13 @@ class Store:
                 changes.mark_pods([item.spec.pod_uid])
             case Namespace():
                 self._store_namespace(item, present)
+            case PersistentVolume():
+                _put(self._volumes, item.key, item.spec.node_affinity.required, present)
+                for key in self._volume_of[item.key]:
+                    changes.mark_pods(self._unbound_with_volume_claim[key])
+            case PersistentVolumeClaim():
+                self._volume_of.set_keys(item.key, [item.spec.volume_name] if present else ())
+                changes.mark_pods(self._unbound_with_volume_claim[item.key])
             case ResourceClaimTemplate():
                 _put(self.templates, item.key, item, present)
             case PodGroup():
@@ -146,6 +165,11 @@ class Store:
         coverage = self.coverage(pod.metadata)
         return coverage if self.wants_devices(pod) else coverage.without_devices
 
+    def volume_affinity(self, pod: Pod) -> tuple[NodeSelector, ...]:
+        """What a node must match for the bound volumes of a pod that has no node yet."""
+        keys = pod.volume_claims if pod.spec.volumes else ()
+        return tuple(filter(None, (self._volumes.get(name) for key in keys for name in self._volume_of.keys_of(key))))
+
     def own_entries(self, pod: Pod) -> list[ClaimReference]:
         """The entries whose claims are generated for this pod alone."""
         entries = pod.spec.resource_claims
@@ -196,6 +220,10 @@ class Store:
             self.pods_naming_claim.set_keys(uid, filter(None, keys))
         if group := self.group_of(pod):
             self.pods_in_group.set_keys(uid, (group,) if present else ())
+        if pod.spec.volumes:
+            self._unbound_with_volume_claim.set_keys(
+                uid, pod.volume_claims if present and not pod.spec.node_name else ()
+            )
         gang = self.gang_of(pod) if present else None
         self.pods_in_gang.set_keys(uid, (gang,) if gang else ())
 
@@ -208,7 +236,10 @@ class Store:
 
     def _store_node(self, node: Node, present: bool) -> None:
         name = node.metadata.name
-        was_ready = name in self.fleet.ready
+        was_ready, old = name in self.fleet.ready, self.nodes.get(name)
+        _put(self.nodes, name, node, present)
+        if not (present and old and _without_heartbeat(old) == _without_heartbeat(node)):
+            self._changes.node_specs.add(name)
         if not present:
             self.fleet.remove(name)
         if not present or self.fleet.update(node):
@@ -285,6 +316,10 @@ class Store:
             changes.rescoped.add(quota.key)
         # Any quota may be a team's pool.
         changes.every_quota_status |= quota.spec.guaranteed_gpu_count is not None
+
+
+def _without_heartbeat(node: Node) -> object:
+    return node.spec, node.status.allocatable, node.ready, node.metadata.labels, node.metadata.deletion_timestamp
 
 
 def _without_consumers(claim: ResourceClaim) -> object:

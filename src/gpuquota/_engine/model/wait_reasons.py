@@ -11,6 +11,7 @@ class Reason(StrEnum):
     USAGE_UNKNOWN = "UsageUnknown"
     HELD_BACK = "HeldBack"
     ROOM_KEPT = "RoomKept"
+    NO_NODE = "NoNode"
     BELOW_MIN_PRIORITY = "BelowMinPriority"
     OTHER_GATE = "OtherGate"
     MISSING_OBJECT = "MissingObject"

@@ -10,6 +10,7 @@ from gpuquota._engine.fitting.fit import Way
 from gpuquota._engine.fitting.request import PodRequest
 from gpuquota._engine.model.ids import EntryId, PodId, ResizeId
 from gpuquota._engine.model.limits import Amounts, Limit
+from gpuquota._engine.nodes.placement import Alike
 from gpuquota._engine.sharing import RankGroup
 
 # The oldest is the lowest, and no two objects have the same.
@@ -35,6 +36,11 @@ class EquivalenceClass:
     least: Amounts | None
     # Every limit on which more room could help.
     limits: tuple[Limit, ...]
+    # What its members need of nodes, the largest first, and whether they must have them before they are released.
+    members: list[Alike]
+    fixed: bool
+    # Its `spec.priority`, if the scheduler may preempt for it and some pod may be lower.
+    scheduler_priority: int | None
 
 
 @dataclass(eq=False, slots=True)

@@ -12,7 +12,7 @@ a limit wakes only those for whom one of these no longer holds, so freeing a GPU
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 
 from gpuquota._api.quantity import Amount
@@ -20,13 +20,18 @@ from gpuquota._engine.eviction.preemption import Shortfall
 from gpuquota._engine.eviction.victims import Victims
 from gpuquota._engine.fitting.fit import Room, fit
 from gpuquota._engine.fitting.request import Choice
+from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.limits import Amounts, Limit
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.nodes.placement import Placement
+from gpuquota._engine.nodes.usage import Nodes
 from gpuquota._engine.queue.entry import Age, EquivalenceClass, QueueEntry
 from gpuquota._engine.queue.lines import Awake, Line, Rank, Rows
+from gpuquota._engine.queue.node_line import NodeLine, NodeWait
+from gpuquota._engine.queue.placing import Placing
 from gpuquota._engine.queue.replacement_holds import ReplacementHolds
 from gpuquota._engine.queue.room import Rooms
 from gpuquota._engine.sharing import Sharing
@@ -46,10 +51,23 @@ class Queue:
     """Hands out the entries to try, in order, and puts those that cannot start to sleep."""
 
     def __init__(
-        self, ledger: Ledger, sharing: Sharing, victims: Victims, holds: ReplacementHolds, timers: Timers
+        self,
+        ledger: Ledger,
+        nodes: Nodes,
+        sharing: Sharing,
+        victims: Victims,
+        holds: ReplacementHolds,
+        node_line: NodeLine,
+        placing: Placing,
+        timers: Timers,
+        changes: Changes,
     ) -> None:
-        self._ledger, self._sharing, self._victims = ledger, sharing, victims
-        self._holds, self._timers = holds, timers
+        self._ledger, self._nodes, self._sharing, self._victims = ledger, nodes, sharing, victims
+        self._holds, self._node_line, self._placing = holds, node_line, placing
+        self._timers, self._changes = timers, changes
+        # Which classes under Fixed would not fit even on empty nodes, as of this version of the nodes.
+        self._hopeless: dict[EquivalenceClass, bool] = {}
+        self._nodes_version = nodes.version
         self._lines: dict[Limit, Line] = {}
         self.rooms = Rooms(self._lines, sharing, holds)
         self._awake = Awake(sharing.rank)
@@ -76,7 +94,9 @@ class Queue:
         self._awake.add(entry)
 
     def remove(self, entry: QueueEntry) -> None:
+        watched = any(rows is self._lines[limit].watching for limit, rows in self._places[entry])
         self._move(entry, {})
+        self._node_line.stand(entry, NodeWait())
         del self._places[entry]
         self._count(entry, -1)
         self._awake.discard(entry)
@@ -84,6 +104,8 @@ class Queue:
         self._timers.cancel(entry)
         entries = self._of_class[entry.alike]
         del entries[bisect_left(entries, (entry.age,))]
+        if entries and watched:
+            self._awake.add(entries[0][1])
         if entries:
             self._wake_evictor(entry.alike)
         else:
@@ -92,8 +114,8 @@ class Queue:
     def wake(self, entry: QueueEntry) -> None:
         self._awake.add(entry)
 
-    def next_to_try(self, changed: Iterable[Limit]) -> QueueEntry | None:
-        """The first in order of those for whom these limits' changes, or anything before, may matter."""
+    def next_to_try(self, changed: Iterable[Limit], nodes: set[str]) -> QueueEntry | None:
+        """The first in order of those for whom these changes to limits and nodes, or earlier ones, may matter."""
         for limit in changed:
             self._loosened.add(limit)
             self._tightened.add(limit)
@@ -107,7 +129,16 @@ class Queue:
                 self._review(limit, line)
         for limits in (self._loosened, self._tightened, self._vacated):
             limits.clear()
+        if self._nodes_version != self._nodes.version:
+            self._follow_hardware()
+        for entry in self._node_line.review(nodes):
+            self._awake.add(entry)
         return self._awake.pop()
+
+    def is_hopeless(self, alike: EquivalenceClass) -> bool:
+        if alike.fixed and alike not in self._hopeless:
+            self._hopeless[alike] = self._placing.is_hopeless(alike)
+        return alike.fixed and self._hopeless[alike]
 
     def room_for(self, entry: QueueEntry) -> Room:
         return cache(partial(self.rooms.now, entry))
@@ -122,33 +153,67 @@ class Queue:
             return fit(entry.requests, self._ledger, room)
         return None
 
-    def awaited(self, entry: QueueEntry, shortfalls: Iterable[Shortfall]) -> Amounts | None:
-        """What the entry needs, if terminating pods will leave room for that."""
-        room = partial(self.rooms.once_pods_leave, entry)
-        return next((each.needs for each in shortfalls if not each.lacks and not first_lacked(each.needs, room)), None)
+    def will_fit(self, entry: QueueEntry, shortfall: Shortfall) -> bool:
+        """Whether terminating pods will leave its quotas room for this."""
+        return not shortfall.lacks and not first_lacked(shortfall.needs, partial(self.rooms.once_pods_leave, entry))
 
-    def hold_for_release(self, entry: QueueEntry, room: Room) -> None:
+    def later_choices(self, entry: QueueEntry, shortfall: Shortfall) -> list[Choice]:
+        """How an entry would start once a shortfall is made up for."""
+        room = cache(lambda limit: max(shortfall.needs.get(limit, 0), self.rooms.once_pods_leave(entry, limit)))
+        choices = fit(entry.requests, self._ledger, room, shortfall.way)
+        assert choices
+        return choices
+
+    def hold_for_release(self, entry: QueueEntry, room: Room, placements: Sequence[Placement]) -> None:
         """A standby leaves an entry that fits where it is, and keeps its room as the leader's release will."""
         ways = entry.alike.needs
         needs = next((each for each in ways if first_lacked(each, room) is None), entry.alike.least or {})
         self._with_room_coming.discard(entry)
         self._move(entry, {(limit, self._lines[limit].holding): amount for limit, amount in needs.items()})
+        self._node_line.stand(entry, NodeWait(nominated=placements))
 
-    def sleep(self, entry: QueueEntry, room: Room, now: float, awaited: Amounts | None = None) -> None:
+    def sleep_without_holding(self, entry: QueueEntry) -> None:
+        self._with_room_coming.discard(entry)
+        self._move(entry, {})
+        self._node_line.stand(entry, NodeWait())
+
+    def sleep(
+        self,
+        entry: QueueEntry,
+        room: Room,
+        now: float,
+        wait: NodeWait,
+        *,
+        awaited: Amounts | None = None,
+        restricted: bool = False,
+    ) -> None:
+        """`awaited` is what it needs, if terminating pods will leave room for that.
+
+        It is `restricted` if more room in its quotas would let it use other nodes.
+        """
         alike, lines = entry.alike, self._lines
         places: _Places = {}
         for needs in alike.needs if alike.least is None else (*alike.needs, alike.least):
             if limit := first_lacked(needs, room):
                 place = limit, lines[limit].stopped
                 places[place] = min(needs[limit], places.get(place, needs[limit]))
-        if (alike.least is not None and first_lacked(alike.least, room) is None) or (awaited and len(alike.needs) > 1):
+        has_other_ways = alike.least is not None and first_lacked(alike.least, room) is None
+        if (
+            has_other_ways
+            or (awaited and len(alike.needs) > 1)
+            or (restricted and self._of_class[alike][0][1] is entry)
+        ):
             places |= {(limit, lines[limit].watching): 0 for limit in alike.limits}
 
         if awaited:
             places |= {(limit, lines[limit].awaiting): amount for limit, amount in awaited.items()}
-        elif entry.holds_others_back:
+        elif entry.holds_others_back and (alike.fixed or not wait.passes):
             places |= self._holds_of(entry, room, now)
         self._move(entry, places)
+        if wait.passes != (entry in self._node_line):
+            self._changes.statuses.pods.update(each.uid for each in entry.members)
+        backfill = min((limit.backfill_seconds for limit in alike.limits), default=0)
+        self._node_line.stand(entry, wait, overdue=entry.finishing or now >= entry.age[0] + backfill)
         if not awaited:
             self._with_room_coming.discard(entry)
         elif entry not in self._with_room_coming:
@@ -157,7 +222,7 @@ class Queue:
 
     def _holds_of(self, entry: QueueEntry, room: Room, now: float) -> _Places:
         places: _Places = {}
-        passed = []
+        passed: list[tuple[Limit, Rows]] = []
         for limit, amount in entry.alike.needs[0].items():
             line, lacks, overdue_at = self._lines[limit], amount > room(limit), entry.age[0] + limit.backfill_seconds
             if entry.finishing or now >= overdue_at:
@@ -204,8 +269,11 @@ class Queue:
         if loosened:
             for group in line.classes.keys():  # noqa: SIM118
                 if self._sharing.may_evict(group):
+                    # The node line knows better when there may be victims for those that found none on the nodes.
+                    own = group.team and limit.quota == group.team.key
                     for alike in line.classes[group]:
-                        self._wake_evictor(alike)
+                        if own or not self._node_line.wants_victims(alike):
+                            self._wake_evictor(alike)
                 else:
                     self._wake_all(line.awaiting.by_group.get(group, ()))
 
@@ -245,7 +313,17 @@ class Queue:
         entry = next((each for _, each in self._of_class[alike] if each not in self._with_room_coming), None)
         if entry is None or entry in self._awake or not self._sharing.may_evict(alike.group):
             return
-        if any(limit.leaving or self._victims.could_serve(alike.group, limit) for limit in alike.limits):
+        if alike.fixed or any(limit.leaving or self._victims.could_serve(alike.group, limit) for limit in alike.limits):
+            self._awake.add(entry)
+
+    def _follow_hardware(self) -> None:
+        earlier, self._hopeless, self._nodes_version = self._hopeless, {}, self._nodes.version
+        for alike, was_hopeless in earlier.items():
+            if self.is_hopeless(alike) != was_hopeless:
+                for _, entry in self._of_class[alike]:
+                    self._awake.add(entry)
+                    self._changes.statuses.pods.update(each.uid for each in entry.members)
+        for entry in (*self._node_line.heads(), *self._with_room_coming):
             self._awake.add(entry)
 
     def _count(self, entry: QueueEntry, change: int) -> None:
@@ -256,6 +334,7 @@ class Queue:
 
     def _reorder(self, team: Quota) -> None:
         self._awake.reorder(team)
+        self._node_line.reorder(team)
         for limits in (self._loosened, self._tightened):
             limits.update(self._limits_of_team.get(team, ()))
 
@@ -270,6 +349,7 @@ class Queue:
 
     def _remove_class(self, alike: EquivalenceClass) -> None:
         del self._of_class[alike]
+        self._hopeless.pop(alike, None)
         self._of_team.set_keys(alike, ())
         team = alike.group.team
         for limit in alike.limits:

@@ -1,6 +1,6 @@
 """Room freed by a server's pod, kept a few seconds for its replacement."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from gpuquota._api.core import Pod
@@ -11,6 +11,7 @@ from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.limits import Amounts, Limit
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.nodes.footprints import Footprint
 from gpuquota._engine.queue.entry import QueueEntry
 from gpuquota._engine.sharing import Sharing, headroom
 
@@ -31,6 +32,10 @@ class ReplacementHold:
     priority: int
     amounts: Amounts
     team: Quota | None
+    node: str | None
+    footprint: Footprint
+    # However long its replacement waits for a node to come back, it ends by then.
+    latest_end: float
 
 
 class ReplacementHolds:
@@ -39,6 +44,7 @@ class ReplacementHolds:
     def __init__(self, sharing: Sharing, timers: Timers, changes: Changes) -> None:
         self._sharing, self._timers, self._changes = sharing, timers, changes
         self._on_limit: Index[Limit, ReplacementHold] = Index()
+        self._on_node: Index[str, ReplacementHold] = Index()
         self._of_workload: Index[str | None, ReplacementHold] = Index()
         self._assigned: dict[EntryId, ReplacementHold] = {}
         self._replacements: dict[ReplacementHold, EntryId] = {}
@@ -46,20 +52,23 @@ class ReplacementHolds:
     def on(self, limit: Limit) -> Collection[ReplacementHold]:
         return self._on_limit[limit]
 
+    def on_node(self, name: str) -> Collection[ReplacementHold]:
+        return self._on_node[name]
+
     def of(self, workload: str | None) -> Collection[ReplacementHold]:
         return self._of_workload[workload]
 
     def assigned_to(self, entry_id: EntryId) -> ReplacementHold | None:
         return self._assigned.get(entry_id)
 
-    def is_assigned(self, hold: ReplacementHold) -> bool:
-        return hold in self._replacements
+    def replacement(self, hold: ReplacementHold) -> EntryId | None:
+        return self._replacements.get(hold)
 
-    def kept_from(self, entry: QueueEntry, limit: Limit) -> Iterator[ReplacementHold]:
+    def kept_from(self, entry: QueueEntry, holds: Iterable[ReplacementHold]) -> Iterator[ReplacementHold]:
         """What another team would only borrow is not kept from a guaranteed pod, which would then evict for it."""
         group, rooms = entry.alike.group, dict[Quota, Amount]()
         guaranteed = self._sharing.is_guaranteed(group)
-        for hold in self._on_limit[limit]:
+        for hold in holds:
             if guaranteed and (team := hold.team) and team is not group.team:
                 rooms[team] = rooms.get(team, headroom(team)) - hold.amounts.get(team.gpus, 0)
                 if rooms[team] < 0:
@@ -69,6 +78,7 @@ class ReplacementHolds:
 
     def add(self, hold: ReplacementHold, until: float) -> None:
         self._on_limit.set_keys(hold, hold.amounts)
+        self._on_node.set_keys(hold, filter(None, [hold.node]))
         self._of_workload.set_keys(hold, [hold.workload])
         self._timers.wake_at(hold, until)
 
@@ -83,7 +93,9 @@ class ReplacementHolds:
     def remove(self, hold: ReplacementHold) -> EntryId | None:
         """Returns the entry that was to use it."""
         self._on_limit.set_keys(hold, ())
+        self._on_node.set_keys(hold, ())
         self._of_workload.set_keys(hold, ())
+        self._changes.nodes.update(filter(None, [hold.node]))
         self._timers.cancel(hold)
         self._changes.mark_limits(hold.amounts)
         if entry_id := self._replacements.get(hold):

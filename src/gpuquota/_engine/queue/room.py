@@ -49,12 +49,12 @@ class Rooms:
         group = entry.alike.group
         rooms = {limit: self._without_evicting(entry, limit) for limit in entry.alike.limits}
         guarantee = self._guarantee_left(entry) if self._sharing.is_guaranteed(group) else None
-        for needs in entry.alike.needs:
+        for way, needs in zip(entry.alike.ways, entry.alike.needs, strict=True):
             known = {limit: room for limit in needs if (room := rooms[limit]) is not None}
             reclaims = bool(group.team and guarantee is not None and needs.get(group.team.gpus, 0) <= guarantee)
             if len(known) == len(needs) and (reclaims or group.preempts_under):
                 lacks = {limit: needs[limit] - room for limit, room in known.items() if needs[limit] > room}
-                yield Shortfall(needs, lacks, reclaims)
+                yield Shortfall(way, needs, lacks, reclaims)
 
     def kept_for(self, entry: QueueEntry, limit: Limit) -> tuple[Reason, str]:
         """Whose the free room is that this entry may not take."""
@@ -62,7 +62,7 @@ class Rooms:
         for rows in (line.blocking, line.awaiting, line.holding):
             if (first := rows.first(self._sharing.rank)) and first[0] < self.rank(entry):
                 return Reason.HELD_BACK, f"{first[1].name}, which is ahead in the queue and must start first"
-        if hold := next(self._holds.kept_from(entry, limit), None):
+        if hold := next(self._holds.kept_from(entry, self._holds.on(limit)), None):
             return Reason.ROOM_KEPT, f"the replacement of {hold.workload}, for a few seconds"
         return Reason.HELD_BACK, "pods that are ahead in the queue"
 
@@ -89,7 +89,8 @@ class Rooms:
         return room
 
     def _kept(self, entry: QueueEntry, limit: Limit) -> Amount:
-        return sum(hold.amounts[limit] for hold in self._holds.kept_from(entry, limit)) if self._holds.on(limit) else 0
+        holds = self._holds.on(limit)
+        return sum(hold.amounts[limit] for hold in self._holds.kept_from(entry, holds)) if holds else 0
 
     def _guarantee_left(self, entry: QueueEntry) -> Amount:
         team = entry.alike.group.team

@@ -4,15 +4,20 @@ from msgspec.structs import replace
 
 from gpuquota._engine.fitting.choices import narrowest
 from gpuquota._engine.fitting.diagnosis import kept_for_another, never_fits, short_of_room, subject_of
-from gpuquota._engine.fitting.fit import Way, free_room, least_of_each, over, ways_to_serve, whole_cap
+from gpuquota._engine.fitting.fit import Way, free_room, least_of_each, over, runs_of, ways_to_serve, whole_cap
 from gpuquota._engine.fitting.request import PodRequest
 from gpuquota._engine.model.changes import Changes
-from gpuquota._engine.model.ids import EntryId, GangId, PodId, ResizeId
+from gpuquota._engine.model.ids import EntryId, GangId, Holder, PodId, ResizeId
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.limits import Amounts, Limit
+from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.wait_reasons import WaitReason
+from gpuquota._engine.nodes.diagnosis import NO_USABLE_NODE
+from gpuquota._engine.nodes.needs import NodeNeeds
+from gpuquota._engine.nodes.placement import Alike
 from gpuquota._engine.queue.entry import EquivalenceClass, QueueEntry
+from gpuquota._engine.queue.placing import Placing
 from gpuquota._engine.queue.queue import Queue, first_lacked
 from gpuquota._engine.queue.replacement_holds import ReplacementHold, ReplacementHolds
 from gpuquota._engine.queue.shortages import Shortages
@@ -30,15 +35,19 @@ class WaitingPods:
 
     def __init__(
         self,
+        store: Store,
         ledger: Ledger,
         accounts: Accounts,
         sharing: Sharing,
         holds: ReplacementHolds,
+        placing: Placing,
         queue: Queue,
         changes: Changes,
     ) -> None:
-        self._ledger, self._accounts, self._sharing = ledger, accounts, sharing
-        self._holds, self._queue, self._changes = holds, queue, changes
+        self._store, self._ledger, self._accounts, self._sharing = store, ledger, accounts, sharing
+        self._holds, self._placing, self._queue, self._changes = holds, placing, queue, changes
+        # Each member of a gang is asked about in turn, and placing a gang is not cheap. It lasts until the next pass.
+        self._gang_reasons: dict[EntryId, WaitReason | None] = {}
         self.entries: dict[EntryId, QueueEntry] = {}
         self._aside: dict[EntryId, WaitReason] = {}
         self._classes: dict[Hashable, EquivalenceClass] = {}
@@ -92,19 +101,30 @@ class WaitingPods:
         self._holds.add(hold, until)
         self._find_replacement(hold)
 
-    def give_up(self, hold: ReplacementHold) -> None:
-        if entry_id := self._holds.remove(hold):
+    def give_up(self, hold: ReplacementHold, now: float) -> None:
+        """Unless its replacement waits for the node to come back, as after a reboot."""
+        entry_id = self._holds.replacement(hold)
+        reason = self.reason(entry_id) if entry_id and now < hold.latest_end else None
+        if reason and reason.dedupe_key == NO_USABLE_NODE:
+            self._holds.add(hold, now + self._store.config.replacement_seconds)
+        elif entry_id := self._holds.remove(hold):
             self._requeue(self.entries[entry_id])
 
     def reason(self, entry_id: EntryId) -> WaitReason | None:
         """Worked out now, so its figures are current. None also for an entry that fits."""
-        entry = self.entries.get(entry_id)
-        return self._diagnose(entry) if entry else self._aside.get(entry_id)
+        if (entry := self.entries.get(entry_id)) is None:
+            return self._aside.get(entry_id)
+        if not isinstance(entry_id, GangId):
+            return self._diagnose(entry)
+        if entry_id not in self._gang_reasons:
+            self._gang_reasons[entry_id] = self._diagnose(entry)
+        return self._gang_reasons[entry_id]
 
     def reason_if_entered(self, entry: QueueEntry) -> WaitReason | None:
         return self._classify(entry) or self._diagnose(entry)
 
     def notice_new_reasons(self, changed: Iterable[Limit]) -> Iterator[None]:
+        self._gang_reasons.clear()
         for alike in self._shortages.changed(changed):
             for _, entry in self._queue.entries_of(alike) if alike else ():
                 self._tell(entry.members)
@@ -113,10 +133,10 @@ class WaitingPods:
     def _diagnose(self, entry: QueueEntry) -> WaitReason | None:
         alike, room, subject = entry.alike, self._queue.room_for(entry), subject_of(entry.requests)
         lacked = [first_lacked(needs, room) for needs in alike.needs]
-        if None in lacked or (
-            alike.least is not None and entry.id not in self.entries and self._queue.choices(entry, room)
-        ):
-            return None
+        may_fit = None in lacked or (alike.least is not None and first_lacked(alike.least, room) is None)
+        choices = self._queue.choices(entry, room) if may_fit else None
+        if (no_node := self._placing.reason(entry, choices)) or choices:
+            return no_node
         if short := short_of_room(alike.ways, subject, self._accounts.describe_unknown):
             return short
         way, limit = min(zip(alike.ways, lacked, strict=True), key=lambda each: len(over(each[0].costs, free_room)))
@@ -163,11 +183,26 @@ class WaitingPods:
             finishing=entry.finishing,
             evicted_others=any(each.evicted_others for each in shapes),
             replacement=replacement,
-            evicts=group.evicts and entry.holds_others_back,
+            evicts=group.evicts and entry.holds_others_back and not any(each.backing_off for each in shapes),
         )
+        least = least and {limit: least[limit] for limit in limits if limit in least}
+        fixed = entry.holds_others_back and any(each.fixed for each in with_gpus)
+        priority = min(each.pod.spec.priority for each in shapes)
+        preempts = group.evicts and priority > 0
         return EquivalenceClass(
-            group, ways, needs, least and {k: least[k] for k in limits if k in least}, tuple(limits)
+            group, ways, needs, least, tuple(limits), self._members(entry), fixed, priority if preempts else None
         )
+
+    def _members(self, entry: QueueEntry) -> list[Alike]:
+        members, paid = [], set[Holder]()
+        for run in runs_of(entry.requests):
+            request = entry.requests[run[0]]
+            pays = paid.isdisjoint(request.holders.values())
+            members.append(Alike(run, NodeNeeds(request.pod, request.demand, self._store, pays_for_claims=pays)))
+            paid.update(request.holders.values())
+        if len(members) > 1:
+            members.sort(key=lambda each: (not each.needs.uses_gpus, -each.needs.variants[0].footprint[0][1]))
+        return members
 
     def _add(self, entry: QueueEntry) -> None:
         self.entries[entry.id] = entry
@@ -200,7 +235,7 @@ class WaitingPods:
 
     def _offer(self, hold: ReplacementHold, entry: QueueEntry) -> bool:
         """Kept room goes to a waiting pod of its workload that needs no more than that."""
-        if self._holds.is_assigned(hold) or self._holds.assigned_to(entry.id):
+        if self._holds.replacement(hold) or self._holds.assigned_to(entry.id):
             return False
         if all(first_lacked(needs, lambda limit: hold.amounts.get(limit, 0)) for needs in entry.alike.needs):
             return False

@@ -110,13 +110,16 @@ class Accounts:
 
     def freed_by(self, accounts: Sequence[Account]) -> Amounts:
         """The room that there would be if these pods ended."""
+        return known_sum(map(self._ledger.held, self.holders_freed_by(accounts)))
+
+    def holders_freed_by(self, accounts: Sequence[Account]) -> list[Holder]:
         uids = {account.pod.metadata.uid for account in accounts}
         holders: list[Holder] = [holder(uid) for uid in uids for holder in (PodId, ComputeId)]
-        for key in {key for account in accounts for key in account.claims}:
+        for key in {key for account in accounts for key in (*account.claims, account.extended_claim) if key}:
             others = (self.open[uid].pod for uid in self._claims.users_of(key) if uid not in uids)
             if all(map(self._pending.is_leaving, others)) and self._claims.ends_with_its_pods(key):
                 holders.append(ClaimId(key))
-        return known_sum(map(self._ledger.held, holders))
+        return holders
 
     def describe_unknown(self, holders: Iterable[Holder]) -> str:
         """Name one of these holders of an unknown amount, and say what is missing."""

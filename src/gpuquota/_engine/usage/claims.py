@@ -86,10 +86,13 @@ class Claims:
         costs: Costs = {}
         for charges in ranges:
             costs = larger_costs(costs, costs_of(charges, limits))
-        # Its last pod is leaving or has left, and Kubernetes deallocates it a moment after that.
+        return self._ledger.hold(ClaimId(key), costs, leaving=self.is_leaving(key))
+
+    def is_leaving(self, key: str) -> bool:
+        """Its last pod is leaving or has left, and Kubernetes deallocates it a moment after that."""
+        claim, uses = self._store.claims.get(key), self.uses_of(key)
         used = bool(uses or (claim and claim.status.reserved_for))
-        leaving = used and self.ends_with_its_pods(key) and all(use.leaving for use in uses)
-        return self._ledger.hold(ClaimId(key), costs, leaving=leaving)
+        return used and self.ends_with_its_pods(key) and all(use.leaving for use in uses)
 
     def ends_with_its_pods(self, key: str) -> bool:
         """A group's claim outlives them."""

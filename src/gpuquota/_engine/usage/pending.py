@@ -2,11 +2,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuquota._api.core import Pod
-from gpuquota._api.names import EVICTED_OTHERS, GANG_RELEASE
+from gpuquota._api.names import EVICTED_OTHERS, GANG_RELEASE, NODE
 from gpuquota._api.resize import Grant
 from gpuquota._charges.reservation import Reservation, read_reservation, same_reservation
 from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.store import Store
+
+_SLACK_SECONDS = 10
 
 
 class _Assumed(NamedTuple):
@@ -14,6 +16,7 @@ class _Assumed(NamedTuple):
 
     reservation: Reservation
     gang_mark: str | None
+    node: str | None
 
 
 class Pending:
@@ -26,6 +29,9 @@ class Pending:
         # These two last until the pod is gone, unless the eviction is refused.
         self._evicted: set[str] = set()
         self._evictors: set[str] = set()
+        # Terminating pods that nobody should wait for: with a long grace period still ahead, or well past its end.
+        self._slow: set[str] = set()
+        self.hung: dict[str, Pod] = {}
 
     def has_release(self, uid: str) -> bool:
         return uid in self._releases
@@ -38,6 +44,11 @@ class Pending:
         assumed = self._releases.get(pod.metadata.uid)
         return (assumed and assumed.gang_mark) or pod.metadata.annotations.get(GANG_RELEASE, "")
 
+    def node(self, pod: Pod) -> str | None:
+        """The node that its release meant for it."""
+        assumed = self._releases.get(pod.metadata.uid)
+        return assumed.node if assumed else pod.metadata.annotations.get(NODE)
+
     def grant(self, pod: Pod) -> Grant | None:
         """Room that is set aside for a resize of this pod, and that its spec does not show yet."""
         request = self._store.resize_requests.get(pod.metadata.uid)
@@ -48,14 +59,35 @@ class Pending:
         return uid in self._evicted
 
     def is_leaving(self, pod: Pod) -> bool:
-        return pod.metadata.deletion_timestamp is not None or pod.metadata.uid in self._evicted
+        """Whether its room is on its way."""
+        uid = pod.metadata.uid
+        if pod.metadata.deletion_timestamp is None:
+            return uid in self._evicted
+        return uid not in self.hung and (uid not in self._slow or uid in self._evicted)
+
+    def is_staying(self, pod: Pod) -> bool:
+        """Whether evicting it would free its room any sooner."""
+        return not self.is_leaving(pod) and pod.metadata.uid not in self.hung
+
+    def note_termination(self, pod: Pod, now: float) -> float | None:
+        """Returns when a terminating pod must be looked at again."""
+        uid, end = pod.metadata.uid, pod.metadata.deletion_timestamp
+        if end is None:
+            return None
+        soon = end.timestamp() - self._store.config.eviction_grace_seconds - _SLACK_SECONDS
+        overdue = end.timestamp() + _SLACK_SECONDS
+        (self._slow.add if now < soon else self._slow.discard)(uid)
+        if now >= overdue and uid not in self.hung:
+            self.hung[uid] = pod
+            self._changes.statuses.pods.update(self._evictors)
+        return soon if now < soon else overdue if now < overdue else None
 
     def evicted_others(self, pod: Pod) -> bool:
         uid = pod.metadata.uid
         return uid in self._evictors or pod.metadata.annotations.get(EVICTED_OTHERS) == uid
 
-    def assume_release(self, uid: str, reservation: Reservation, gang_mark: str | None) -> None:
-        self._releases[uid] = _Assumed(reservation, gang_mark)
+    def assume_release(self, uid: str, reservation: Reservation, gang_mark: str | None, node: str | None) -> None:
+        self._releases[uid] = _Assumed(reservation, gang_mark, node)
         self._changes.pods[uid] = None
 
     def confirm_release(self, pod: Pod) -> None:
@@ -96,6 +128,8 @@ class Pending:
         self._grants.pop(uid, None)
         self._evicted.discard(uid)
         self._evictors.discard(uid)
+        self._slow.discard(uid)
+        self.hung.pop(uid, None)
 
     def clear(self) -> None:
         for decided in (self._releases, self._grants, self._evicted, self._evictors):

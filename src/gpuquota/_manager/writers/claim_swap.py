@@ -47,7 +47,7 @@ async def swap_claim(client: Client, claims: Resource, pod: Pod, narrowing: Narr
         operation("test", ["spec", "schedulingGates", gate, "name"], GATE),
         operation("test", reference, original.metadata.name),
         operation("replace", reference, name),
-        *annotate(pod, NARROWED_CLAIMS, ",".join(sorted(narrowed))),
+        *annotate(pod, {NARROWED_CLAIMS: ",".join(sorted(narrowed))}),
     ]
     reply = await client.patch(PODS.path_of(pod, "status"), patch, Patch.JSON)
     await client.delete(claims.path_of(original))

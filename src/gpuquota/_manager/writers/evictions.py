@@ -25,12 +25,15 @@ class _DisruptionSpec(KubeStruct, frozen=True):
     """Which pods a PodDisruptionBudget protects."""
 
     selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
 
 
 class _DisruptionStatus(KubeStruct, frozen=True):
     """How many evictions a PodDisruptionBudget allows now."""
 
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
 
 
 class _DisruptionBudget(KubeStruct, frozen=True):
@@ -38,6 +41,16 @@ class _DisruptionBudget(KubeStruct, frozen=True):
 
     spec: _DisruptionSpec = _DisruptionSpec()
     status: _DisruptionStatus = _DisruptionStatus()
+
+    def is_spent_by(self, pod: Pod) -> bool:
+        """Whether evicting the pod takes one of the allowed disruptions, by the Eviction API's rule."""
+        selector, status = self.spec.selector, self.status
+        if not (selector and selector.matches(pod.metadata.labels)):
+            return False
+        if pod.status.phase != "Running" or pod.metadata.deletion_timestamp:
+            return False
+        is_healthy = status.current_healthy >= status.desired_healthy > 0
+        return pod.ready or not (is_healthy or self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow")
 
 
 class Evictions:
@@ -52,7 +65,7 @@ class Evictions:
     async def carry_out(self, eviction: Eviction) -> None:
         """All are tried as a dry run first, since evicting only some would help nobody."""
         pods = eviction.pods
-        allowed = await asyncio.gather(*(self._evict(pod, dry_run=True) for pod in pods))
+        allowed = await asyncio.gather(*(self._evict(pod, eviction, dry_run=True) for pod in pods))
         if refused := [pod for pod, yes in zip(pods, allowed, strict=True) if not yes]:
             self._report(eviction, refused)
             return
@@ -63,7 +76,7 @@ class Evictions:
             self._report(eviction, list(pods))
             return
         for index, pod in enumerate(pods):
-            if not await self._evict(pod, dry_run=False):
+            if not await self._evict(pod, eviction, dry_run=False):
                 self._report(replace(eviction, pods=pods[index:]), [pod])
                 return
             self._metrics.evictions.labels(eviction.reason).inc()
@@ -88,21 +101,20 @@ class Evictions:
             except KubeError as error:
                 _log.warning("cannot read disruption budgets", error=str(error))
                 return list(pods)
-            running = [pod for pod in pods if pod.metadata.namespace == namespace and pod.status.phase == "Running"]
             for budget in budgets:
-                if selector := budget.spec.selector:
-                    beyond += [pod for pod in running if selector.matches(pod.metadata.labels)][
-                        budget.status.disruptions_allowed :
-                    ]
+                spending = [pod for pod in pods if pod.metadata.namespace == namespace and budget.is_spent_by(pod)]
+                beyond += spending[budget.status.disruptions_allowed :]
         return beyond
 
-    async def _evict(self, pod: Pod, *, dry_run: bool) -> bool:
-        meta = pod.metadata
+    async def _evict(self, pod: Pod, eviction: Eviction, *, dry_run: bool) -> bool:
+        meta, longest = pod.metadata, eviction.grace_seconds
+        # It would lengthen a shorter one too.
+        shortened = longest is not None and longest < pod.spec.termination_grace_period_seconds
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": meta.name, "namespace": meta.namespace},
-            "deleteOptions": {"preconditions": {"uid": meta.uid}},
+            "deleteOptions": {"preconditions": {"uid": meta.uid}} | ({"gracePeriodSeconds": longest} if shortened else {}),
         }
         try:
             async with self._slots:

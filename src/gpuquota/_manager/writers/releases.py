@@ -12,12 +12,11 @@ import structlog
 
 from gpuquota._api.core import Pod
 from gpuquota._api.dra import ResourceClaim
-from gpuquota._api.names import GANG_RELEASE, RESERVATION
-from gpuquota._charges.reservation import encode_reservation, same_reservation
+from gpuquota._charges.reservation import same_reservation
 from gpuquota._cluster.feed import Feed
 from gpuquota._engine import Release, ReleaseFailed
 from gpuquota._kube.client import ApiError, Client, KubeError, Patch
-from gpuquota._kube.patches import annotate, apply_pin, lift_gate, operation, unchanged_since
+from gpuquota._kube.patches import annotate, apply_pin, lift_gate, prefer_node, unchanged_since
 from gpuquota._kube.resources import PODS
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.metrics import Metrics
@@ -112,13 +111,9 @@ class Releases:
             )
         patch = [
             *unchanged_since(pod),
-            *annotate(latest, RESERVATION, encode_reservation(pod, release.reservation)),
-            *(
-                [operation("add", ["metadata", "annotations", GANG_RELEASE], mark)]
-                if (mark := release.gang_mark)
-                else ()
-            ),
+            *annotate(latest, release.annotations),
             *apply_pin(pod, release.pin),
+            *([prefer_node(pod, release.pin, node)] if (node := release.preferred_node) else ()),
             *lift_gate(pod),
         ]
         await self._send(lambda: self._client.patch(PODS.path_of(pod), patch, Patch.JSON, fieldManager=self._epoch))

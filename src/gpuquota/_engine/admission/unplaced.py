@@ -1,0 +1,201 @@
+"""Released pods that the scheduler cannot place."""
+
+from collections import defaultdict
+from collections.abc import Generator, Hashable, Iterator
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from gpuquota._api.core import Pod
+from gpuquota._api.names import NARROWED_CLAIMS, PIN
+from gpuquota._api.quantity import Amount
+from gpuquota._charges.demand import MissingError
+from gpuquota._charges.steering import unpinned
+from gpuquota._engine.decisions import Eviction, PodEvent
+from gpuquota._engine.eviction.backoff import Backoffs
+from gpuquota._engine.eviction.evictions import Evictions
+from gpuquota._engine.eviction.node_preemption import clear_nodes
+from gpuquota._engine.eviction.preemption import Evictor, Preemption
+from gpuquota._engine.eviction.timeouts import STALLED_SECONDS
+from gpuquota._engine.model.ids import GangId, PodId
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.nodes.needs import NodeNeeds
+from gpuquota._engine.nodes.placement import Alike, Placement, Trial
+from gpuquota._engine.nodes.usage import Nodes
+from gpuquota._engine.queue.entry import age_of
+from gpuquota._engine.queue.node_holds import NodeHolds
+from gpuquota._engine.sharing import Sharing, headroom, team_of
+from gpuquota._engine.usage.accounts import Account, Accounts
+from gpuquota._engine.usage.claims import Claims
+from gpuquota._engine.usage.pending import Pending
+
+# However many pods and nodes change, these pods are looked at only this often.
+_INTERVAL_SECONDS = 2
+# The scheduler tries a pod again within 10 s of room appearing.
+_DISAGREEMENT_SECONDS = 20
+
+
+class Unplaced:
+    """Reclaims a node for one that is within its guarantee, and has one replaced that our own pin has stranded."""
+
+    def __init__(
+        self,
+        store: Store,
+        pending: Pending,
+        claims: Claims,
+        accounts: Accounts,
+        nodes: Nodes,
+        sharing: Sharing,
+        preemption: Preemption,
+        evictions: Evictions,
+        backoffs: Backoffs,
+        holds: NodeHolds,
+        timers: Timers,
+    ) -> None:
+        self._store, self._pending, self._claims, self._accounts = store, pending, claims, accounts
+        self._nodes, self._sharing, self._preemption, self._evictions = nodes, sharing, preemption, evictions
+        self._backoffs, self._holds, self._timers = backoffs, holds, timers
+        # Every unschedulable GPU pod, and whether it has waited long enough for us to act.
+        self._pods: dict[str, bool] = {}
+        # Those for whom room is set aside, and since when that room has been free.
+        self._nominees: dict[PodId | GangId, float | None] = {}
+        self._told: set[str] = set()
+        self._looked_at: float | None = None
+        self._outdated = False
+
+    def record(self, account: Account, since: float | None, now: float) -> None:
+        """`since` is when the scheduler first found no node for the pod."""
+        pod, uid = account.pod, account.pod.metadata.uid
+        if since is None or not account.coverage.enforcing or not self._pending.is_staying(pod):
+            self.forget(uid)
+            return
+        # Under Fixed no autoscaler is coming.
+        due = since + (STALLED_SECONDS if account.coverage.fixed else self._store.config.autoscaler_wait_seconds)
+        if now < due:
+            self._timers.wake_at(PodId(uid), due)
+        self._pods[uid] = now >= due
+        self._outdated |= now >= due
+
+    def forget(self, uid: str) -> None:
+        if self._pods.pop(uid, None) is not None:
+            self._told.discard(uid)
+            self._outdated = True
+            if self._nominees.pop(PodId(uid), False) is not False:
+                self._holds.nominate(PodId(uid), ())
+
+    def note_change(self) -> None:
+        self._outdated |= bool(self._pods or self._nominees)
+
+    def look(self, now: float, *, leading: bool) -> Iterator[Eviction | PodEvent | None]:
+        if not self._outdated:
+            return
+        if self._looked_at is not None and now < (next_look := self._looked_at + _INTERVAL_SECONDS):
+            self._timers.wake_at(self, next_look)
+            return
+        self._outdated, self._looked_at = False, now
+        for uid in [uid for uid, due in self._pods.items() if due and leading]:
+            yield self._if_stranded(self._accounts.open[uid])
+
+        earlier, self._nominees, failed = self._nominees, {}, set[Hashable]()
+        guaranteed = list(self._guaranteed())
+        for nominee in earlier.keys() - {nominee for nominee, _, _ in guaranteed}:
+            self._holds.nominate(nominee, ())
+        evicted_for = []
+        for nominee, accounts, gpus in guaranteed:
+            eviction = yield from self._make_room(nominee, accounts, gpus, earlier.get(nominee), failed, now, leading)
+            evicted_for += [accounts[0].pod] if eviction else []
+            yield eviction
+        # Should the room go to someone else, or not serve, the next try must wait.
+        for pod in evicted_for:
+            self._backoffs.note_failure(pod, now)
+
+    def _guaranteed(self) -> Iterator[tuple[PodId | GangId, list[Account], Amount]]:
+        """The pods and gangs that are due, oldest first, as far as their team's guarantee reaches."""
+        by_team: dict[Quota, dict[PodId | GangId, list[Account]]] = defaultdict(lambda: defaultdict(list))
+        for account in sorted(map(self._accounts.open.__getitem__, self._pods), key=lambda each: age_of(each.pod)):
+            if team := team_of(account.coverage):
+                by_team[team][self._store.gang_of(account.pod) or PodId(account.pod.metadata.uid)].append(account)
+        for team, units in by_team.items():
+            gpus = [self._accounts.freed_by(accounts).get(team.gpus, 0) for accounts in units.values()]
+            guarantee = headroom(team) + sum(gpus)
+            for (nominee, accounts), own, in_all in zip(units.items(), gpus, accumulate(gpus), strict=True):
+                if own and in_all <= guarantee and any(self._pods[each.pod.metadata.uid] for each in accounts):
+                    yield nominee, accounts, own
+
+    def _make_room(
+        self,
+        nominee: PodId | GangId,
+        accounts: list[Account],
+        gpus: Amount,
+        free_since: float | None,
+        failed: set[Hashable],
+        now: float,
+        leading: bool,
+    ) -> Generator[None, None, Eviction | None]:
+        pod, coverage, gang = accounts[0].pod, accounts[0].coverage, self._needs_of([each.pod for each in accounts])
+        backoff = self._backoffs.of(pod, now)
+        key = coverage, tuple((len(each.members), each.needs.key) for each in gang)
+        if not gang or key in failed or (backoff and backoff.refusal is not None and not coverage.fixed):
+            self._holds.nominate(nominee, ())
+            return None
+
+        if placements := Trial(self._nodes, self._holds.set_aside(nominee, patient=False)).place(gang, None):
+            free_since = free_since or now
+            if now >= free_since + _DISAGREEMENT_SECONDS:
+                self._backoffs.note_failure(pod, now, pod.scheduler_message)
+                self._holds.nominate(nominee, ())
+            else:
+                self._timers.wake_at(PodId(pod.metadata.uid), free_since + _DISAGREEMENT_SECONDS)
+                self._nominate(nominee, placements, free_since)
+            return None
+
+        group = replace(
+            self._sharing.rank_group([each.pod for each in accounts], [coverage]), preempts_under=frozenset(), gpus=gpus
+        )
+        pools = None if coverage.fixed else frozenset(coverage.enforcing)
+        evicts = leading and group.evicts and not backoff
+        search = self._preemption.search(
+            Evictor(group, evicts, nominee if isinstance(nominee, GangId) else None, pools)
+        )
+        trial = Trial(self._nodes, self._holds.set_aside(nominee, patient=True), lambda: self._nodes.with_leaving)
+        if not (yield from clear_nodes(gang, trial, self._nodes, search)):
+            failed.update([key] if evicts else [])
+            self._holds.nominate(nominee, ())
+            return None
+        self._nominate(nominee, list(trial.placements.values()), None)
+        name = str(nominee) if isinstance(nominee, GangId) else f"pod {pod.key}"
+        return self._evictions.make_room(list(search.chosen), name, group.team, pod)
+
+    def _nominate(self, nominee: PodId | GangId, placements: list[Placement], free_since: float | None) -> None:
+        self._nominees[nominee] = free_since
+        self._holds.nominate(nominee, placements)
+
+    def _needs_of(self, pods: list[Pod]) -> list[Alike]:
+        """Empty if any of them cannot be worked out."""
+        alike: dict[Hashable, tuple[list[int], NodeNeeds]] = {}
+        for index, pod in enumerate(pods):
+            try:
+                needs = NodeNeeds(pod, self._claims.demand(pod, templates=True), self._store)
+            except MissingError:
+                return []
+            alike.setdefault(needs.key, ([], needs))[0].append(index)
+        return [Alike(*each) for each in alike.values()]
+
+    def _if_stranded(self, account: Account) -> Eviction | PodEvent | None:
+        pod, annotations = account.pod, account.pod.metadata.annotations
+        if (PIN not in annotations and NARROWED_CLAIMS not in annotations) or pod.metadata.uid in self._told:
+            return None
+        status = replace(pod.status, resource_claim_statuses=()) if NARROWED_CLAIMS in annotations else pod.status
+        if self._has_a_usable_node(pod) or not self._has_a_usable_node(replace(pod, spec=unpinned(pod), status=status)):
+            return None
+        problem = f"gpuquota pinned pod {pod.key} to the GPUs that fitted its quotas, and none of their nodes is usable"
+        if pod.metadata.controller is None:
+            self._told.add(pod.metadata.uid)
+            return PodEvent(pod, "Stranded", f"{problem}. Delete it and create it again, and it can use another.")
+        pods = [each.pod for each in self._accounts.with_gang(account)]
+        return self._evictions.start(pods, "Stranded", f"Evicted: {problem}. Its replacement can use another.")
+
+    def _has_a_usable_node(self, pod: Pod) -> bool:
+        return any(each.needs.usable_options(None, self._nodes, real=True) for each in self._needs_of([pod]))

@@ -1,0 +1,187 @@
+"""The second half of a pass: who starts, and who must leave. Nothing else in the engine decides."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+
+from gpuquota._engine.decisions import Decision
+from gpuquota._engine.eviction.node_preemption import clear_nodes
+from gpuquota._engine.eviction.preemption import Evictor, Shortfall, Victim
+from gpuquota._engine.fitting.fit import Room
+from gpuquota._engine.model.ids import ResizeId
+from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.model.wait_reasons import Reason, WaitReason
+from gpuquota._engine.nodes.placement import Placement
+from gpuquota._engine.parts import Parts
+from gpuquota._engine.queue.entry import QueueEntry
+from gpuquota._engine.queue.node_line import NodeWait
+from gpuquota._engine.queue.placing import Steered
+from gpuquota._engine.queue.queue import first_lacked
+from gpuquota._engine.sync import Sync
+
+
+class Decider:
+    """A standby goes through the same steps, so that it gives the same reasons, but stops short of each decision."""
+
+    def __init__(self, parts: Parts, sync: Sync) -> None:
+        self._parts, self._sync = parts, sync
+        # It can turn False at any pause.
+        self.leading = False
+        self._decisions: list[Decision] = []
+
+    def take_decisions(self) -> list[Decision]:
+        decisions, self._decisions = self._decisions, []
+        return decisions
+
+    def run(self, now: float) -> Iterator[None]:
+        parts = self._parts
+        if self.leading:
+            self._decisions += self._sync.take_lost_claims()
+            yield from self._note(parts.timeouts.take_decisions(), now)
+        if parts.changes.nodes or parts.changes.limits:
+            parts.unplaced.note_change()
+        yield from self._note(parts.unplaced.look(now, leading=self.leading), now)
+        changed_limits = yield from self._work_off_the_queue(now)
+        yield from parts.waiting.notice_new_reasons(changed_limits)
+
+    def _note(self, decisions: Iterable[Decision | None], now: float) -> Iterator[None]:
+        was_leading, decided = self.leading, False
+        for decision in decisions:
+            if decision:
+                self._decisions.append(decision)
+                decided = True
+            yield
+            if was_leading and not self.leading:
+                break
+        if decided or self._parts.changes.pods:
+            yield from self._sync.run(now, leading=self.leading)
+
+    def _work_off_the_queue(self, now: float) -> Generator[None, None, set[Limit]]:
+        """Try each entry that is awake, in order. Returns the limits that changed in this pass."""
+        parts, changes, changed = self._parts, self._parts.changes, set[Limit]()
+        while True:
+            limits, nodes, changes.limits, changes.nodes = changes.limits, changes.nodes, {}, set()
+            changed.update(limits)
+            if (entry := parts.queue.next_to_try(limits, nodes)) is None:
+                return changed
+            try:
+                decided = yield from self._try(entry, now)
+            except Exception as error:  # One strange pod must not stop every other.
+                changes.faults[entry.name], decided = error, True
+                reason = WaitReason(Reason.CHARGE_UNKNOWN, f"gpuquota cannot fit this: {error!r}")
+                parts.waiting.set_aside(entry.id, reason)
+            if decided:
+                yield from self._sync.run(now, leading=self.leading)
+            yield
+
+    def _try(self, entry: QueueEntry, now: float) -> Generator[None, None, bool]:
+        """Start an entry, evict for it, or put it to sleep. Returns whether anything was decided."""
+        queue, placing, alike = self._parts.queue, self._parts.placing, entry.alike
+        if queue.is_hopeless(alike):
+            queue.sleep_without_holding(entry)
+            return False
+
+        # 1. Do its quotas have room now, and the nodes?
+        room = queue.room_for(entry)
+        choices = queue.choices(entry, room)
+        steered = placing.steer(entry, choices) if choices else None
+        yields = bool(steered) and not alike.fixed and placing.yields(entry)
+        needs_nodes = alike.fixed or yields
+        placements = (
+            placing.place(entry, steered.gang) if steered and (needs_nodes or alike.group.evicted_others) else None
+        )
+        if steered and (placements or not (needs_nodes or alike.group.evicted_others)):
+            return (yield from self._start(entry, steered, placements, room, now))
+
+        # 2. Will they have, once the terminating pods are gone?
+        shortfalls = list(queue.rooms.shortfalls(entry)) if self._parts.sharing.may_evict(alike.group) else []
+        awaited, nominated = self._room_on_its_way(entry, shortfalls)
+        if steered and not (needs_nodes or nominated):
+            return (yield from self._start(entry, steered, None, room, now))
+        wait = NodeWait(passes=choices is not None, nominated=nominated, yields=yields)
+        restricted = choices is not None and (steered is None or steered.restricted)
+        if awaited:
+            queue.sleep(entry, room, now, wait, awaited=awaited.needs, restricted=restricted)
+            return False
+
+        # 3. Can it evict for them, or can the scheduler?
+        victims = (yield from self._choose_victims(entry, shortfalls)) if self.leading else []
+        if (
+            not victims
+            and steered
+            and alike.fixed
+            and (placements := placing.place_by_the_schedulers_preemption(entry, steered.gang))
+        ):
+            return (yield from self._start(entry, steered, placements, room, now))
+        wants_victims = alike.fixed and (bool(shortfalls) or (wait.passes and alike.scheduler_priority is not None))
+        queue.sleep(entry, room, now, wait._replace(wants_victims=wants_victims), restricted=restricted)
+        eviction = self.leading and self._parts.evictions.make_room(
+            victims, entry.name, alike.group.team, entry.requests[0].pod
+        )
+        self._decisions += [eviction] if eviction else []
+        return bool(eviction)
+
+    def _room_on_its_way(
+        self, entry: QueueEntry, shortfalls: list[Shortfall]
+    ) -> tuple[Shortfall | None, Sequence[Placement]]:
+        queue, alike = self._parts.queue, entry.alike
+        coming = [each for each in shortfalls if queue.will_fit(entry, each)]
+        for shortfall in coming if alike.fixed or alike.group.evicted_others else ():
+            steered = self._steer_later(entry, shortfall)
+            if steered and (placements := self._parts.placing.place(entry, steered.gang, patient=True)):
+                return shortfall, placements
+        # Under Elastic the quotas are all that it waits for, unless they have room already.
+        waits = not alike.fixed and coming and first_lacked(coming[0].needs, queue.room_for(entry))
+        return coming[0] if waits else None, ()
+
+    def _choose_victims(self, entry: QueueEntry, shortfalls: list[Shortfall]) -> Generator[None, None, list[Victim]]:
+        """Those that free a node. Under Elastic, failing that, any that free the quota."""
+        parts, alike, first = self._parts, entry.alike, entry.requests[0]
+        if not (alike.fixed or all(each.lacks for each in shortfalls)):
+            return []
+        pools = None if alike.fixed else frozenset(first.coverage.enforcing)
+        plans: list[tuple[bool, int, list[Victim]]] = []
+        for shortfall in shortfalls:
+            hopeful = all(parts.victims.could_serve(alike.group, limit) for limit in shortfall.lacks)
+            if not hopeful or (steered := self._steer_later(entry, shortfall)) is None:
+                continue
+            evictor = Evictor(alike.group, shortfall.reclaims, parts.store.gang_of(first.pod), pools)
+            for by_node in (True,) if alike.fixed else (True, False):
+                search, trial = (
+                    parts.preemption.search(evictor),
+                    parts.placing.trial(entry, patient=True, strict=True, kept=False),
+                )
+                cleared = not by_node or (yield from clear_nodes(steered.gang, trial, parts.nodes, search))
+                if cleared and (yield from search.make_up_for(shortfall.lacks)):
+                    plans.append((not by_node, sum(len(each.pods) for each in search.chosen), list(search.chosen)))
+                    break
+        return min(plans, key=lambda each: each[:2])[2] if plans else []
+
+    def _steer_later(self, entry: QueueEntry, shortfall: Shortfall) -> Steered | None:
+        return self._parts.placing.steer(entry, self._parts.queue.later_choices(entry, shortfall))
+
+    def _start(
+        self, entry: QueueEntry, steered: Steered, placements: list[Placement] | None, room: Room, now: float
+    ) -> Generator[None, None, bool]:
+        parts = self._parts
+        if self.leading and isinstance(entry.id, ResizeId):
+            parts.resizes.grant(entry.requests[0], now)
+            parts.waiting.start(entry)
+            return True
+        mark, releases = parts.gangs.release_mark(entry), []
+        for members, needs, _ in steered.gang if self.leading else ():
+            for index in members:
+                placement = placements[index] if placements and needs.uses_gpus else None
+                releases.append(
+                    (
+                        index,
+                        parts.admission.release(entry.requests[index], steered.choices[index], needs, placement, mark),
+                    )
+                )
+                yield
+        if not self.leading:
+            parts.queue.hold_for_release(entry, room, placements or ())
+            return False
+        for _, release in sorted(releases, key=lambda each: each[0]):
+            parts.pending.assume_release(release.pod.metadata.uid, release.reservation, mark, release.node)
+            self._decisions.append(release)
+        parts.waiting.start(entry)
+        return True

@@ -1,0 +1,109 @@
+"""Choosing the victims that free a node, and losing as little as can be."""
+
+import heapq
+from collections.abc import Generator, Iterator, Sequence
+from typing import NamedTuple
+
+from gpuquota._api.quantity import Amount
+from gpuquota._engine.eviction.preemption import OnNode, Search, Victim
+from gpuquota._engine.eviction.victims import FLEET
+from gpuquota._engine.model.ids import PodId
+from gpuquota._engine.nodes.placement import Alike, Placement, Trial
+from gpuquota._engine.nodes.usage import Nodes, NodeUsage
+
+# Like the scheduler, we compare only so many nodes: those of the pods that are first in line to be evicted.
+_CANDIDATES = 64
+
+
+class _Loss(NamedTuple):
+    """What clearing a node costs. The lowest is taken."""
+
+    has_victims: bool = False
+    highest_priority: int = 0
+    cuts_into_a_guarantee: bool = False
+    gpus: Amount = 0
+    # The later they started, the lower.
+    work: float = 0
+
+
+class _Plan(NamedTuple):
+    """How to make room for one pod on one node."""
+
+    loss: _Loss
+    placement: Placement
+    victims: list[Victim]
+
+
+def clear_nodes(gang: Sequence[Alike], trial: Trial, nodes: Nodes, search: Search) -> Generator[None, None, bool]:
+    """Choose victims until the trial has a node for every member. Returns whether it has."""
+    for alike in gang:
+        left = trial.place_some(alike, None)
+        candidates: list[tuple[_Loss, str]] = []
+        for name in _nodes_with_victims(search) if left else ():
+            if name and (plan := plan_on(nodes.by_name[name], alike, trial, search)):
+                heapq.heappush(candidates, (plan.loss, name))
+                if len(candidates) >= len(left) + _CANDIDATES:
+                    break
+            yield
+        while left and candidates:
+            loss, name = heapq.heappop(candidates)
+            # Earlier choices may have made this node cheaper, dearer or impossible.
+            if (plan := plan_on(nodes.by_name[name], alike, trial, search)) and plan.loss > loss:
+                heapq.heappush(candidates, (plan.loss, name))
+            elif plan:
+                search.choose(plan.victims)
+                trial.take(left.pop(), plan.placement)
+                for freed in {name, *_free(plan.victims, trial)}:
+                    heapq.heappush(candidates, (_Loss(), freed))
+            yield
+        if left:
+            return False
+    return True
+
+
+def plan_on(node: NodeUsage, alike: Alike, trial: Trial, search: Search) -> _Plan | None:
+    plans = []
+    for variant in alike.variants:
+        if not alike.needs.can_use(variant, node) or (lacks := trial.lacks(node, variant.footprint)) is None:
+            continue
+        found = {search.victim(each.uid) for each in node.occupants if lacks and isinstance(each, PodId)}
+        wanted = variant.footprint[0][1]
+        # One that would take more GPUs down with it than the pod needs, such as a large gang, goes last.
+        in_order = sorted(
+            (each for each in found if each and each not in search.chosen),
+            key=lambda each: (each.turn[0], max(each.gpus - wanted, 0), each.turn),
+        )
+        victims = search.pick(in_order, {OnNode(node.name, resource): amount for resource, amount in lacks.items()})
+        if victims is not None:
+            plans.append(_Plan(_loss(victims, search), Placement(node.name, variant), victims))
+    return min(plans, key=lambda each: each.loss, default=None)
+
+
+def _loss(victims: list[Victim], search: Search) -> _Loss:
+    if not victims:
+        return _Loss()
+    return _Loss(
+        True,
+        max(each.turn[0] for each in victims),
+        search.cuts_into_a_guarantee(victims),
+        sum(each.gpus for each in victims),
+        -sum(float(each.gpus) * max(pod.bound_at for pod in each.pods) for each in victims),
+    )
+
+
+def _nodes_with_victims(search: Search) -> Iterator[str | None]:
+    seen = set()
+    for victim in search.in_order([FLEET], lambda _: True, {}):
+        for key in victim.frees if victim else ():
+            if isinstance(key, OnNode) and key.node not in seen:
+                seen.add(key.node)
+                yield key.node
+        yield None
+
+
+def _free(victims: list[Victim], trial: Trial) -> Iterator[str]:
+    for victim in victims:
+        for key, amount in victim.frees.items():
+            if isinstance(key, OnNode):
+                trial.free(key.node, key.resource, int(amount))
+                yield key.node

@@ -1,0 +1,84 @@
+"""Why no node takes a pod, in words."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+from gpuquota._api.core import CORDON, NOT_READY, Taint
+from gpuquota._engine.model.wait_reasons import Reason, WaitReason
+from gpuquota._engine.nodes.footprints import COMPUTE, GpuMemory, Resource, describe
+from gpuquota._engine.nodes.needs import NodeNeeds, Variant
+from gpuquota._engine.nodes.placement import Alike, Trial, as_if_empty, emptiest
+from gpuquota._engine.nodes.usage import Nodes, NodeUsage
+
+NO_USABLE_NODE = "no usable node"
+_MAX_LOOKED_AT = 200
+
+
+def no_usable_node(gang: Sequence[Alike], nodes: Nodes, opening: str) -> WaitReason:
+    """For a pod that would not fit even on empty nodes."""
+    trial = Trial(nodes, as_if_empty, also=None)
+    alike, left = next(((each, left) for each in gang if (left := trial.place_some(each, None))), (gang[0], []))
+    size, variant = sum(len(each.members) for each in gang), (alike.variants or alike.needs.variants)[0]
+    if len(left) < len(alike.members) or (size > 1 and next(emptiest(nodes, alike.needs), None)):
+        text = f"{_wants(alike.needs, variant, size)}; even empty, its nodes hold only {len(trial.placements)}"
+        return WaitReason(Reason.NO_NODE, f"{opening}{text}. Add nodes, or make the gang smaller.")
+    obstacles: Counter[str] = Counter()
+    for each in alike.variants:
+        for host in alike.needs.hosts(each)[:_MAX_LOOKED_AT]:
+            if (node := nodes.by_name.get(host.name)) and alike.needs.selects(each, node):
+                obstacles[_obstacle(alike.needs, each, node)] += 1
+    found = ", ".join(f"{count} {text}" for text, count in obstacles.most_common(3))
+    where = f"of the nodes that have them, {found}" if found else "no node that it selects and tolerates has that many"
+    return WaitReason(
+        Reason.NO_NODE, f"{opening}{_wants(alike.needs, variant, size)}; {where}.", dedupe_key=NO_USABLE_NODE
+    )
+
+
+def no_room(gang: Sequence[Alike], nodes: Nodes, opening: str) -> WaitReason | None:
+    """What is short, and where. None if the free room would do, were none of it set aside."""
+    trial = Trial(nodes, lambda _: {})
+    alike = next((each for each in gang if trial.place_some(each, None)), None)
+    if alike is None:
+        return None
+    size = sum(len(each.members) for each in gang)
+    allowed = ((node, variant) for node, variant in emptiest(nodes, alike.needs) if variant.is_allowed_by(alike.choice))
+    node, variant = next(islice(allowed, _MAX_LOOKED_AT), (None, alike.needs.variants[0]))
+    text = _wants(alike.needs, variant, size)
+    if size > 1:
+        text += f"; the nodes have room for {len(trial.placements)}"
+    elif node and (lacks := trial.lacks(node, variant.footprint)):
+        resource, amount = next(each for each in variant.footprint if each[0] in lacks)
+        free = max(amount - lacks[resource], 0)
+        if resource == variant.footprint[0][0] and not isinstance(resource, GpuMemory):
+            text += f"; the emptiest has {free} free ({node.name})"
+        else:
+            needed = _amount(alike.needs, variant, resource, amount)
+            text += (
+                f" and {needed}; the emptiest has {_amount(alike.needs, variant, resource, free)} free ({node.name})"
+            )
+    return WaitReason(Reason.NO_NODE, f"{opening}{text}.", dedupe_key="full")
+
+
+def _wants(needs: NodeNeeds, variant: Variant, size: int) -> str:
+    amount = _amount(needs, variant, *variant.footprint[0])
+    return f"needs {amount} on one node" if size == 1 else f"needs a node with {amount} for each of its members"
+
+
+def _amount(needs: NodeNeeds, variant: Variant, resource: Resource, amount: int) -> str:
+    return describe(
+        resource, amount, gpus=needs.uses_gpus and resource == variant.footprint[0][0] and resource not in COMPUTE
+    )
+
+
+def _obstacle(needs: NodeNeeds, variant: Variant, node: NodeUsage) -> str:
+    match needs.obstacle(variant, node):
+        case Taint() as taint:
+            known = {CORDON: "cordoned", NOT_READY: "not ready"}
+            return known.get(taint) or f"tainted {taint.key}"
+        case "volumes":
+            return "out of reach of its volumes"
+        case None:
+            return "taken by other members"
+        case resource:
+            return f"with less than {_amount(needs, variant, resource, dict(variant.footprint)[resource])} allocatable"

@@ -1,0 +1,144 @@
+"""What nodes have, and what pods and claims take of it.
+
+Shared and partitioned GPUs are added up by their memory. That can overlook a card with no piece large enough, but it
+never rules out a node on which the pod would fit.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TypeAlias
+
+import msgspec
+
+from gpuquota._api.core import Node, Pod, tolerated
+from gpuquota._api.dra import AllocatedDevice
+from gpuquota._api.quantity import Quantity, format_bytes, format_quantity, whole
+from gpuquota._charges.arithmetic import in_base_units, pod_compute
+from gpuquota._charges.charge import Charge
+from gpuquota._charges.device_charge import result_charge
+from gpuquota._charges.plugin_charge import extended_resources
+from gpuquota._devices.drivers import Device
+from gpuquota._devices.fleet import Host
+from gpuquota._devices.inventory import Inventory
+from gpuquota._devices.plugins import NVIDIA_GPU
+
+
+class Devices(msgspec.Struct, frozen=True, cache_hash=True):
+    """A node's DRA devices of one kind that are allocated whole: all of them, or those with no taint."""
+
+    kind: str
+    untainted: bool = False
+
+
+class GpuMemory(msgspec.Struct, frozen=True, cache_hash=True):
+    """The memory of a node's cards of one model."""
+
+    model: str | None
+
+
+# A string is a name in a node's allocatable. CPU is in thousandths.
+Resource: TypeAlias = str | Devices | GpuMemory
+Footprint: TypeAlias = tuple[tuple[Resource, int], ...]
+
+COMPUTE = ("cpu", "memory", "pods")
+
+
+def is_extended(resource: Resource) -> bool:
+    """A node that does not list one has none. Whatever else it does not list is not its own, and sets no bound."""
+    return isinstance(resource, str) and "/" in resource
+
+
+def is_dra(resource: Resource) -> bool:
+    return isinstance(resource, Devices)
+
+
+def describe(resource: Resource, amount: int, gpus: bool) -> str:
+    if resource == "cpu":
+        return f"{format_quantity(amount) + 'm' if amount % 1000 else amount // 1000} CPU"
+    if resource == "memory" or isinstance(resource, GpuMemory):
+        return f"{format_bytes(amount)} of {'memory' if resource == 'memory' else 'GPU memory'}"
+    if resource == "pods":
+        return "a place for one more pod"
+    return f"{amount} GPU{'s' * (amount != 1)}" if gpus else f"{amount} of {resource}"
+
+
+def capacity_of(node: Node, host: Host, inventory: Inventory) -> dict[Resource, int]:
+    allocatable = node.status.allocatable or node.status.capacity
+    capacity: Counter[Resource] = Counter(
+        {name: in_base_units(name, each) for name, each in allocatable.items() if name in COMPUTE or "/" in name}
+    )
+    # HAMi offers each card many times over.
+    offer, cards = host.offer(NVIDIA_GPU), host.labels.get(f"{NVIDIA_GPU}.count", "")
+    if (
+        offer
+        and (unit := offer.reading.unit).vram
+        and unit.cards == 1
+        and cards.isdecimal()
+        and 0 < int(cards) < offer.count
+    ):
+        capacity[GpuMemory(unit.model)] = int(cards) * unit.vram
+
+    memory: dict[tuple[str, str, str | None], int | None] = {}
+    for device in inventory.on_node(host.name):
+        if not device.published.allow_multiple_allocations:
+            capacity[Devices(device.kind, untainted=True)] += 0
+            capacity.update(_whole_device(device, inventory))
+        if device.unit:
+            overlaps = bool(device.published.consumes_counters)
+            memory[device.pool, device.card, device.unit.model] = device.card_vram if overlaps else device.unit.vram
+    unknown = {model for (_, _, model), size in memory.items() if size is None}
+    for (_, _, model), size in memory.items():
+        if size and model not in unknown:
+            capacity[GpuMemory(model)] += size
+    return dict(capacity)
+
+
+def of_pod(pod: Pod) -> Footprint:
+    """Without what its claims are given."""
+    spec = pod.spec
+    plain = not (spec.init_containers or spec.resources or spec.overhead)
+    if (
+        plain
+        and len(spec.containers) == 1
+        and not any(each.type.startswith("PodResize") for each in pod.status.conditions)
+    ):
+        resources = spec.containers[0].resources
+        asked = resources.limits | resources.requests
+        if all("/" not in name or name == NVIDIA_GPU for name in asked):
+            return _of_requests(asked.get("cpu", 0), asked.get("memory", 0), asked.get(NVIDIA_GPU, 0))
+    compute = pod_compute(pod)
+    amounts = extended_resources(spec) | {"cpu": compute.requests_cpu, "memory": compute.requests_memory, "pods": 1}
+    return tuple((name, amount) for name, amount in amounts.items() if amount)
+
+
+@lru_cache(maxsize=4096)
+def _of_requests(cpu: Quantity, memory: Quantity, gpus: Quantity) -> Footprint:
+    """Most pods are this simple, and a cluster has a great many."""
+    amounts = ((NVIDIA_GPU, whole(gpus)), ("cpu", in_base_units("cpu", cpu)), ("memory", whole(memory)), ("pods", 1))
+    return tuple(each for each in amounts if each[1])
+
+
+def memory_of(charges: Iterable[Charge]) -> Counter[Resource]:
+    memory: Counter[Resource] = Counter()
+    for use in (use for charge in charges for use in charge.gpus if use.vram):
+        memory[GpuMemory(use.model)] += use.vram or 0
+    return memory
+
+
+def of_allocation(results: Iterable[AllocatedDevice], inventory: Inventory) -> tuple[str | None, Footprint]:
+    """The node that these devices are on, if any, and what they take of it."""
+    node, taken = None, Counter[Resource]()
+    for result in results:
+        device, charge = inventory.find(result), result_charge(result, inventory)
+        if device and charge and not result.admin_access and (name := inventory.node_of(device)):
+            node = name
+            taken.update(memory_of([charge]))
+            if not device.published.allow_multiple_allocations:
+                taken.update(_whole_device(device, inventory))
+    return node, tuple(taken.items())
+
+
+def _whole_device(device: Device, inventory: Inventory) -> list[Resource]:
+    untainted = tolerated(inventory.taints(device), ())
+    return [Devices(device.kind), *[Devices(device.kind, untainted=True)] * untainted]

@@ -1,0 +1,126 @@
+"""What one pod needs of a node."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from itertools import islice, product
+from typing import NamedTuple
+
+from gpuquota._api.core import Pod, Taint, tolerated
+from gpuquota._charges.demand import Demand, Option, PossibleAllocation
+from gpuquota._devices.fleet import Host
+from gpuquota._engine.fitting.choices import Kinds
+from gpuquota._engine.fitting.request import Choice
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.nodes.footprints import Devices, Footprint, Resource, is_extended, memory_of, of_pod
+from gpuquota._engine.nodes.usage import Nodes, NodeUsage
+
+_MAX_VARIANTS_OF_AN_OPTION = 16
+
+
+class Variant(NamedTuple):
+    """One way in which the nodes of one option could serve a pod."""
+
+    option: int
+    kinds: Kinds
+    # It begins with the GPUs, if there are any.
+    footprint: Footprint
+
+    def is_allowed_by(self, choice: Choice | None) -> bool:
+        return choice is None or (
+            self.option in choice.options and (choice.kinds is None or self.kinds <= choice.kinds)
+        )
+
+
+class NodeNeeds:
+    """Which nodes a pod may use, and what it would take of each. Alike pods share one."""
+
+    def __init__(self, pod: Pod, demand: Demand, store: Store, *, pays_for_claims: bool = True) -> None:
+        """A gang's member does not pay for a claim that it shares with an earlier one."""
+        self._pod, self._demand, self._volumes, self._hosts = pod, demand, store.volume_affinity(pod), store.fleet.hosts
+        self.uses_gpus = demand.uses_gpus
+        claims = {each.name: store.claims.get(store.claim_key(pod, each) or "") for each in pod.spec.resource_claims}
+        self._paid = {
+            entry for entry, claim in claims.items() if claim and (claim.status.allocation or not pays_for_claims)
+        }
+        requests = (each for claim in claims.values() if claim for each in claim.spec.devices.requests or ())
+        self._tolerates_devices = any(ask.tolerations for each in requests for ask in each.alternatives)
+
+    @cached_property
+    def variants(self) -> list[Variant]:
+        return list(dict.fromkeys(self._variants()))
+
+    @property
+    def key(self) -> Hashable:
+        return self._demand, of_pod(self._pod), self._volumes
+
+    @cached_property
+    def kinds_of_gpu(self) -> Hashable:
+        """Equal for pods that wait for the same nodes, as far as their GPUs tell."""
+        return frozenset((self._demand.options[each.option].identity, each.footprint[0][0]) for each in self.variants)
+
+    def usable_options(self, choice: Choice | None, nodes: Nodes, *, real: bool = False) -> frozenset[int]:
+        """Those with a node that could take the pod, were it empty. Unless `real`, one that may be added counts."""
+        usable = set()
+        for variant in self.variants:
+            if variant.option not in usable and variant.is_allowed_by(choice):
+                hosts = self.hosts(variant)
+                if any(self.could_run_on(host, nodes, variant) for host in hosts if host.name or not real) or not (
+                    hosts or real
+                ):
+                    usable.add(variant.option)
+        return frozenset(usable)
+
+    def could_run_on(self, host: Host, nodes: Nodes, variant: Variant | None = None) -> bool:
+        if (node := nodes.by_name.get(host.name)) is None:
+            return not host.name
+        return any(self.can_use(each, node) for each in ([variant] if variant else self.variants))
+
+    def hosts(self, variant: Variant) -> tuple[Host, ...]:
+        """In order of name. One that does not exist yet has none."""
+        return self._demand.options[variant.option].hosts if self._demand.needs else tuple(self._hosts.values())
+
+    def selects(self, variant: Variant, node: NodeUsage) -> bool:
+        if not self._demand.needs:
+            return node.name in self._hosts and self._hosts[node.name].selected_by(self._pod.spec)
+        hosts = self._demand.options[variant.option].hosts
+        index = bisect_left(hosts, node.name, key=lambda host: host.name or "~")
+        return index < len(hosts) and hosts[index].name == node.name
+
+    def obstacle(self, variant: Variant, node: NodeUsage) -> Taint | Resource | None:
+        """What would keep the pod off a node of this variant even if it were empty. `volumes` stands for its own."""
+        tolerations = self._pod.spec.tolerations
+        for taint in node.taints:
+            if not tolerated([taint], tolerations):
+                return taint
+        for resource, amount in variant.footprint:
+            if node.capacity.get(resource, 0 if is_extended(resource) else amount) < amount:
+                return resource
+        host = self._hosts.get(node.name)
+        return None if host and all(each.matches(host.name, host.labels) for each in self._volumes) else "volumes"
+
+    def can_use(self, variant: Variant, node: NodeUsage) -> bool:
+        return self.selects(variant, node) and self.obstacle(variant, node) is None
+
+    def _variants(self) -> Iterator[Variant]:
+        own = of_pod(self._pod)
+        for index, option in enumerate(self._demand.options):
+            for allocations in islice(product(*option.outcomes), _MAX_VARIANTS_OF_AN_OPTION):
+                kinds = frozenset(kind for each in allocations for kind in each.picks)
+                yield Variant(index, kinds, self._footprint(own, option, allocations))
+
+    def _footprint(self, own: Footprint, option: Option, allocations: tuple[PossibleAllocation, ...]) -> Footprint:
+        rest, gpus, others = Counter(dict(own)), Counter[Resource](), Counter[Resource]()
+        for need, allocation in zip(self._demand.needs, allocations, strict=True):
+            taken = gpus if allocation.charge.gpus else others
+            if not need.entry:
+                count = rest.pop(need.request, 0)
+                if not allocation.takes and (not option.hosts or option.hosts[0].offer(need.request)):
+                    taken[need.request] += count
+            if need.entry not in self._paid:
+                for kind, count in allocation.takes:
+                    taken[Devices(kind, untainted=not self._tolerates_devices)] += count
+                    taken[Devices(kind)] += count * (not self._tolerates_devices)
+                taken.update(memory_of([allocation.charge]))
+        return tuple((gpus + others + rest).items())

@@ -1,0 +1,50 @@
+from gpuquota._charges.demand import MissingError
+from gpuquota._engine.model.ids import ClaimId, PodId
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.nodes.footprints import Footprint, memory_of, of_allocation, of_pod
+from gpuquota._engine.nodes.needs import NodeNeeds
+from gpuquota._engine.nodes.usage import Nodes, NodeUsage, Occupant
+from gpuquota._engine.sharing import owner_of
+from gpuquota._engine.usage.accounts import Account
+from gpuquota._engine.usage.claims import Claims
+from gpuquota._engine.usage.pending import Pending
+
+
+class Occupancy:
+    """Keeps the nodes' ledger equal to what pods and claims take."""
+
+    def __init__(self, store: Store, nodes: Nodes, pending: Pending, claims: Claims) -> None:
+        self._store, self._nodes, self._pending, self._claims = store, nodes, pending, claims
+
+    def record_pod(self, account: Account, *, stalled: bool) -> None:
+        """A released pod counts on the node that is meant for it, until the scheduler binds it or gives up."""
+        pod, occupant = account.pod, None
+        if self._nodes.counting and (name := pod.spec.node_name or (not stalled and self._pending.node(pod))):
+            has_devices = bool(account.own or account.claims)
+            occupant = Occupant(
+                name,
+                self._footprint(account, self._nodes.by_name.get(name)),
+                self._pending.is_leaving(pod),
+                owner_of(account.coverage, pod) if has_devices else None,
+                pod.spec.priority,
+            )
+        self._nodes.occupy(PodId(pod.metadata.uid), occupant)
+
+    def record_claim(self, key: str) -> None:
+        claim, occupant = self._store.claims.get(key), None
+        if self._nodes.counting and claim and claim.status.allocation:
+            node, footprint = of_allocation(claim.status.allocation.devices.results, self._store.inventory)
+            occupant = Occupant(node, footprint, self._claims.is_leaving(key)) if node else None
+        self._nodes.occupy(ClaimId(key), occupant)
+
+    def _footprint(self, account: Account, node: NodeUsage | None) -> Footprint:
+        pod = account.pod
+        if node and not pod.spec.node_name and self._store.may_use_dra(pod) and not account.extended_claim:
+            try:
+                needs = NodeNeeds(pod, self._claims.demand(pod), self._store)
+            except MissingError:
+                return of_pod(pod)
+            return next((each.footprint for each in needs.variants if needs.selects(each, node)), of_pod(pod))
+        if node and account.own and node.counts_gpu_memory and not account.extended_claim:
+            return (*of_pod(pod), *memory_of(part[0] for part in account.own if part).items())
+        return of_pod(pod)

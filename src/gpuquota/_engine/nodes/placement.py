@@ -1,0 +1,133 @@
+"""Finding nodes for a pod or a gang, packed so that whole nodes stay free."""
+
+import heapq
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import NamedTuple, TypeAlias
+
+from gpuquota._engine.fitting.request import Choice
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.nodes.footprints import Footprint, Resource, is_extended
+from gpuquota._engine.nodes.needs import NodeNeeds, Variant
+from gpuquota._engine.nodes.usage import Nodes, NodeUsage
+
+# How much of a node's free room is not for this pod, or below zero how much more there will be. None bars the node.
+SetAside: TypeAlias = Callable[[NodeUsage], Mapping[Resource, int] | None]
+
+# The best is taken from this many nodes that fit, the fullest first.
+_CANDIDATES = 32
+_FEW_HOSTS = 16
+
+
+class Placement(NamedTuple):
+    """The node that is meant for one pod."""
+
+    node: str
+    variant: Variant
+
+
+class Alike(NamedTuple):
+    """The members of a gang that need the same, by their indexes, and the choice that their quotas leave them."""
+
+    members: Sequence[int]
+    needs: NodeNeeds
+    choice: Choice | None = None
+
+    @property
+    def variants(self) -> list[Variant]:
+        return [each for each in self.needs.variants if each.is_allowed_by(self.choice)]
+
+
+class Trial:
+    """The nodes, as they would be after some placements."""
+
+    def __init__(self, nodes: Nodes, set_aside: SetAside, also: Callable[[], Iterable[str]] | None = tuple) -> None:
+        """`also` names the nodes that may have more room than is free. None means that any may."""
+        self._nodes, self._set_aside, self._also = nodes, set_aside, also
+        self._taken: dict[str, Counter[Resource]] = {}
+        self.placements: dict[int, Placement] = {}
+
+    def lacks(self, node: NodeUsage, footprint: Footprint) -> dict[Resource, int] | None:
+        """What a node has too little of, or None if it is barred."""
+        if (aside := self._set_aside(node)) is None:
+            return None
+        lacks, taken, capacity = {}, self._taken.get(node.name), node.capacity
+        for resource, amount in footprint:
+            if resource in capacity or is_extended(resource):
+                room = node.free(resource) - aside.get(resource, 0) - (taken[resource] if taken else 0)
+                if amount > room:
+                    lacks[resource] = amount - room
+        return lacks
+
+    def fits(self, needs: NodeNeeds, variant: Variant, node: NodeUsage) -> bool:
+        return self.lacks(node, variant.footprint) == {} and needs.can_use(variant, node)
+
+    def take(self, member: int, placement: Placement) -> None:
+        self.placements[member] = placement
+        self._taken.setdefault(placement.node, Counter()).update(dict(placement.variant.footprint))
+
+    def free(self, node: str, resource: Resource, amount: int) -> None:
+        self._taken.setdefault(node, Counter())[resource] -= amount
+
+    def place(self, gang: Sequence[Alike], owner: Quota | str | None) -> list[Placement] | None:
+        """A node for every member, or for none."""
+        if all(not self.place_some(each, owner) for each in gang):
+            return [self.placements[index] for index in range(len(self.placements))]
+        return None
+
+    def is_hopeless(self, gang: Sequence[Alike]) -> bool:
+        if len(gang) > 1 or len(gang[0].members) > 1:
+            return self.place(gang, None) is None
+        return not any(next(self._fitting(gang[0].needs, variant), None) for variant in gang[0].variants)
+
+    def place_some(self, alike: Alike, owner: Quota | str | None) -> list[int]:
+        """On a used node before an empty one, then beside its own team, then on the fullest. Returns the rest."""
+        left = list(reversed(alike.members))
+        candidates = [
+            (node, variant)
+            for variant in alike.variants
+            for node in islice(self._fitting(alike.needs, variant), len(left) + _CANDIDATES)
+        ]
+
+        def merit(candidate: tuple[NodeUsage, Variant]) -> tuple[bool, bool, int, str]:
+            node, resource = candidate[0], candidate[1].footprint[0][0]
+            return not node.used[resource], owner not in node.owners, node.free(resource), node.name
+
+        for node, variant in sorted(candidates, key=merit):
+            while left and self.lacks(node, variant.footprint) == {}:
+                self.take(left.pop(), Placement(node.name, variant))
+            if not left:
+                break
+        return left
+
+    def _fitting(self, needs: NodeNeeds, variant: Variant) -> Iterator[NodeUsage]:
+        (resource, amount), hosts, by_name = variant.footprint[0], needs.hosts(variant), self._nodes.by_name
+        names: Iterable[str] = (host.name for host in hosts)
+        if self._also and len(hosts) > _FEW_HOSTS and (listed := self._nodes.by_free(resource)):
+            with_room = (listed[index][1] for index in range(bisect_left(listed, (amount,)), len(listed)))
+            others = {name for name in (*self._also(), *self._taken) if by_name[name].free(resource) < amount}
+            names = chain(sorted(others), with_room)
+        return (node for name in names if (node := by_name.get(name)) and self.fits(needs, variant, node))
+
+
+def as_if_empty(node: NodeUsage) -> Mapping[Resource, int]:
+    return {resource: -used for resource, used in node.used.items()}
+
+
+def emptiest(nodes: Nodes, needs: NodeNeeds) -> Iterator[tuple[NodeUsage, Variant]]:
+    """The nodes that a pod could use, those that lack least first."""
+
+    def of(variant: Variant) -> Iterator[tuple[int, str, Variant]]:
+        (resource, amount), hosts = variant.footprint[0], needs.hosts(variant)
+        listed = nodes.by_free(resource) if len(hosts) > _FEW_HOSTS else ()
+        if not listed:
+            listed = sorted(
+                (node.free(resource), node.name) for host in hosts if (node := nodes.by_name.get(host.name))
+            )
+        usable = (each for each in reversed(listed) if needs.can_use(variant, nodes.by_name[each[1]]))
+        return ((free - amount, name, variant) for free, name in usable)
+
+    merged = heapq.merge(*map(of, needs.variants), key=lambda each: each[:2], reverse=True)
+    return ((nodes.by_name[name], variant) for _, name, variant in merged)

@@ -1,0 +1,164 @@
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from gpuquota._api.core import CORDON, NOT_READY, Node, Taint
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.ids import ClaimId, Holder
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.nodes.footprints import COMPUTE, Footprint, GpuMemory, Resource, capacity_of
+
+_Key = TypeVar("_Key")
+
+
+class Occupant(NamedTuple):
+    """A pod or a claim on a node, or a released pod on the node that is meant for it."""
+
+    node: str
+    footprint: Footprint
+    leaving: bool
+    # For a GPU pod: its team, or else its namespace. Others are not packed beside anyone.
+    owner: Quota | str | None = None
+    # A pod's `spec.priority`, by which the scheduler preempts.
+    priority: int | None = None
+
+
+@dataclass(eq=False, slots=True)
+class NodeUsage:
+    """One node's resources, and who has them."""
+
+    name: str
+    # Empty for a node that pods name and that does not exist.
+    capacity: dict[Resource, int] = field(default_factory=dict)
+    # Its own, and those that Kubernetes is about to give it.
+    taints: tuple[Taint, ...] = ()
+    counts_gpu_memory: bool = False
+    used: Counter[Resource] = field(default_factory=Counter)
+    leaving: Counter[Resource] = field(default_factory=Counter)
+    owners: Counter[Quota | str] = field(default_factory=Counter)
+    occupants: dict[Holder, Occupant] = field(default_factory=dict)
+
+    def free(self, resource: Resource) -> int:
+        return self.capacity.get(resource, 0) - self.used[resource]
+
+    def has_pods_below(self, priority: int) -> bool:
+        return any(
+            each.owner and each.priority is not None and each.priority < priority for each in self.occupants.values()
+        )
+
+
+class Nodes:
+    """The ledger of the nodes. It counts pods only once some quota has a use for that."""
+
+    def __init__(self, store: Store, changes: Changes) -> None:
+        self._store, self._changes = store, changes
+        self.by_name: dict[str, NodeUsage] = {}
+        self.counting = False
+        # Grows whenever which nodes could ever take a pod may have changed.
+        self.version = 0
+        self.with_leaving: set[str] = set()
+        self.priorities: Counter[int] = Counter()
+        self._node_of: dict[Holder, str] = {}
+        self._of_owner: dict[Quota | str, Counter[str]] = {}
+        self._by_free: dict[Resource, list[tuple[int, str]]] = {}
+        self._devices_seen = 0
+
+    def by_free(self, resource: Resource) -> Sequence[tuple[int, str]]:
+        """The nodes that have a GPU resource, the fullest first."""
+        return self._by_free.get(resource, ())
+
+    def of_owner(self, owner: Quota) -> Collection[str]:
+        return self._of_owner.get(owner, ())
+
+    def occupant(self, holder: Holder) -> Occupant | None:
+        return self.by_name[self._node_of[holder]].occupants[holder] if holder in self._node_of else None
+
+    def start_counting(self) -> None:
+        if not self.counting:
+            self.counting = True
+            self._changes.mark_pods(self._store.pods)
+            self._changes.mark_claims(self._store.claims)
+
+    def follow_hardware(self) -> Iterator[None]:
+        log = self._store.inventory.changes()
+        if self._changes.node_specs or log.version != self._devices_seen:
+            with_new_devices, self._devices_seen = log.since(self._devices_seen), log.version
+            names, self._changes.node_specs = self._changes.node_specs, set()
+            for name in names | (set(self._store.nodes) if with_new_devices is None else with_new_devices):
+                self._describe(name, self._store.nodes.get(name))
+                yield
+
+    def occupy(self, holder: Holder, occupant: Occupant | None) -> None:
+        if (old := self.occupant(holder)) == occupant:
+            return
+        if old:
+            del self._node_of[holder], self.by_name[old.node].occupants[holder]
+            self._count(old, -1)
+        if occupant:
+            self._node_of[holder] = occupant.node
+            self._node(occupant.node).occupants[holder] = occupant
+            self._count(occupant, 1)
+
+    def _node(self, name: str) -> NodeUsage:
+        return self.by_name.get(name) or self.by_name.setdefault(name, NodeUsage(name))
+
+    def _describe(self, name: str, source: Node | None) -> None:
+        node, host = self._node(name), self._store.fleet.hosts.get(name)
+        for resource in node.capacity:
+            self._unlist(node, resource)
+        node.capacity = capacity_of(source, host, self._store.inventory) if source and host else {}
+        node.counts_gpu_memory = any(isinstance(each, GpuMemory) for each in node.capacity)
+        for resource in node.capacity:
+            self._list(node, resource)
+        if source:
+            # A node that a manifest describes has no conditions.
+            not_ready = bool(source.status.conditions) and not source.ready
+            cordoned = source.spec.unschedulable or source.metadata.deletion_timestamp is not None
+            node.taints = (*[CORDON] * cordoned, *[NOT_READY] * not_ready, *source.spec.taints)
+        self.version += 1
+        self._changes.nodes.add(name)
+        self._changes.mark_claims(each.key for each in node.occupants if isinstance(each, ClaimId))
+        self._drop_if_unused(node)
+
+    def _count(self, occupant: Occupant, sign: int) -> None:
+        node = self.by_name[occupant.node]
+        for resource, amount in occupant.footprint:
+            self._unlist(node, resource)
+            node.used[resource] += sign * amount
+            self._list(node, resource)
+            if occupant.leaving:
+                _add(node.leaving, resource, sign * amount)
+        (self.with_leaving.add if node.leaving else self.with_leaving.discard)(node.name)
+        if occupant.owner is not None:
+            _add(node.owners, occupant.owner, sign)
+            _add(self._of_owner.setdefault(occupant.owner, Counter()), node.name, sign)
+            if not self._of_owner[occupant.owner]:
+                del self._of_owner[occupant.owner]
+            if occupant.priority is not None:
+                _add(self.priorities, occupant.priority, sign)
+        self._changes.nodes.add(node.name)
+        self._drop_if_unused(node)
+
+    def _list(self, node: NodeUsage, resource: Resource) -> None:
+        if resource not in COMPUTE and resource in node.capacity:
+            insort(self._by_free.setdefault(resource, []), (node.free(resource), node.name))
+
+    def _unlist(self, node: NodeUsage, resource: Resource) -> None:
+        if resource not in COMPUTE and resource in node.capacity:
+            listed = self._by_free[resource]
+            del listed[bisect_left(listed, (node.free(resource), node.name))]
+
+    def _drop_if_unused(self, node: NodeUsage) -> None:
+        if not node.occupants and node.name not in self._store.nodes:
+            for resource in node.capacity:
+                self._unlist(node, resource)
+            del self.by_name[node.name]
+
+
+def _add(counts: Counter[_Key], key: _Key, amount: int) -> None:
+    counts[key] += amount
+    if not counts[key]:
+        del counts[key]

@@ -1,0 +1,159 @@
+"""What the nodes say of an entry that its quotas have room for."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gpuquota._engine.fitting.choices import choose, unrestricted
+from gpuquota._engine.fitting.request import Choice, PodRequest
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.model.wait_reasons import Reason, WaitReason
+from gpuquota._engine.nodes.diagnosis import no_room, no_usable_node
+from gpuquota._engine.nodes.footprints import Resource, is_dra
+from gpuquota._engine.nodes.placement import Alike, Placement, Trial, as_if_empty
+from gpuquota._engine.nodes.usage import Nodes, NodeUsage
+from gpuquota._engine.queue.entry import EquivalenceClass, QueueEntry
+from gpuquota._engine.queue.node_holds import NodeHolds
+from gpuquota._engine.sharing import Sharing, is_shielded_by_guarantee, owner_of
+
+
+class Steered(NamedTuple):
+    """An entry's choices, cut down to the options that have a node which it could really use."""
+
+    choices: list[Choice]
+    gang: list[Alike]
+    # Whether its quotas ruled out some option, so that more room in them could open another node.
+    restricted: bool
+
+
+class Placing:
+    """Under Fixed an entry needs nodes with room. Under Elastic it needs only a pin that some node could serve."""
+
+    def __init__(self, nodes: Nodes, holds: NodeHolds, sharing: Sharing) -> None:
+        self._nodes, self._holds, self._sharing = nodes, holds, sharing
+
+    def is_hopeless(self, alike: EquivalenceClass) -> bool:
+        """Whether it is under Fixed, and would not fit even on empty nodes."""
+        return alike.fixed and Trial(self._nodes, as_if_empty, also=None).is_hopeless(alike.members)
+
+    def steer(self, entry: QueueEntry, choices: list[Choice]) -> Steered | None:
+        """None if the quotas leave some member only nodes that it cannot use."""
+        steered, gang, restricted = list(choices), [], False
+        if not entry.holds_others_back:  # It is past the gate, and cannot be steered any more.
+            return Steered(steered, entry.alike.members, restricted)
+        for members, needs, _ in entry.alike.members:
+            by_choice: dict[int, list[int]] = {}
+            for index in members:
+                by_choice.setdefault(id(choices[index]), []).append(index)
+            for indexes in by_choice.values():
+                request, choice = entry.requests[indexes[0]], choices[indexes[0]]
+                is_restricted = choice is not unrestricted(request.demand) and _excludes_any(request, choice)
+                if is_restricted or request.needs_pin:
+                    usable = needs.usable_options(choice, self._nodes)
+                    if is_restricted and not usable:
+                        return None
+                    if usable and usable != choice.options:
+                        choice = choose(request.demand, usable, choice.kinds)
+                        for index in indexes:
+                            steered[index] = choice
+                restricted |= is_restricted
+                gang.append(Alike(indexes, needs, choice))
+        return Steered(steered, gang, restricted)
+
+    def yields(self, entry: QueueEntry) -> bool:
+        """Under Elastic, a borrower that was released now could take the room that is being cleared for another."""
+        if not (self._holds.nominated_nodes() and entry.holds_others_back) or self._sharing.is_guaranteed(
+            entry.alike.group
+        ):
+            return False
+        nodes = (self._nodes.by_name.get(name) for name in self._holds.nominated_nodes())
+        return any(
+            needs.uses_gpus and needs.can_use(variant, node)
+            for node in nodes
+            if node and any(self._holds.others(entry, node.name))
+            for _, needs, _ in entry.alike.members
+            for variant in needs.variants
+        )
+
+    def place(self, entry: QueueEntry, gang: Sequence[Alike], *, patient: bool = False) -> list[Placement] | None:
+        """Now, or if `patient` once the terminating pods are gone. Room meant for a later pod is the last resort."""
+        owner = owner_of(entry.requests[0].coverage, entry.requests[0].pod)
+        for strict in (True, False) if self._holds.nominated_nodes() else (False,):
+            if placements := self.trial(entry, patient=patient, strict=strict).place(gang, owner):
+                return placements
+        return None
+
+    def trial(self, entry: QueueEntry, *, patient: bool, strict: bool, kept: bool = True) -> Trial:
+        set_aside = self._holds.set_aside(entry, patient=patient, strict=strict, kept=kept)
+        return Trial(self._nodes, set_aside, also=(lambda: self._nodes.with_leaving) if patient else tuple)
+
+    def place_by_the_schedulers_preemption(self, entry: QueueEntry, gang: Sequence[Alike]) -> list[Placement] | None:
+        """The scheduler preempts for no DRA device. Nor do we count on a pod that would only reclaim its room."""
+        priority, team = entry.alike.scheduler_priority, entry.alike.group.team
+        if priority is None or min(self._nodes.priorities, default=priority) >= priority:
+            return None
+        if any(is_dra(resource) for each in gang for variant in each.variants for resource, _ in variant.footprint):
+            return None
+        now = self._holds.set_aside(entry, patient=False)
+
+        def without_lower(node: NodeUsage) -> Mapping[Resource, int] | None:
+            if (aside := now(node)) is None or not node.has_pods_below(priority):
+                return aside
+            rest = Counter(aside)
+            for each in node.occupants.values():
+                shielded = isinstance(each.owner, Quota) and is_shielded_by_guarantee(each.owner, team)
+                if each.priority is not None and each.priority < priority and not (shielded or each.leaving):
+                    rest.subtract(dict(each.footprint))
+            return rest
+
+        return Trial(self._nodes, without_lower, also=None).place(gang, None)
+
+    def reason(self, entry: QueueEntry, choices: list[Choice] | None) -> WaitReason | None:
+        """Why the nodes keep an entry waiting, if they do. With no choices, only if it is hopeless."""
+        alike, size = entry.alike, len(entry.requests)
+        subject = "this" if size == 1 else f"this gang of {size}"
+        fixed = (
+            each for request in entry.requests for each in request.coverage.enforcing if each.spec.capacity == "Fixed"
+        )
+        opening = (
+            f"GPUQuota {next(fixed).key} has capacity: Fixed, and {subject} "
+            if alike.fixed
+            else f"{subject.capitalize()} "
+        )
+        if self.is_hopeless(alike):
+            return no_usable_node(alike.members, self._nodes, opening)
+        if choices is None:
+            return None
+        if (steered := self.steer(entry, choices)) is None:
+            gang = [each._replace(choice=choices[each.members[0]]) for each in alike.members]
+            return no_usable_node(
+                gang, self._nodes, f"Its quotas leave it only some of the GPUs. {subject.capitalize()} "
+            )
+        if not (alike.fixed or self.yields(entry)) or self.place(entry, steered.gang):
+            return None
+        if not alike.fixed:
+            return self._kept_for(entry, list(self._holds.nominated_nodes()))
+        free = Trial(self._nodes, lambda _: {}).place(steered.gang, None) or []
+        return no_room(steered.gang, self._nodes, opening) or self._kept_for(entry, [each.node for each in free])
+
+    def _kept_for(self, entry: QueueEntry, nodes: list[str]) -> WaitReason:
+        for name in nodes:
+            holder = self._holds.holder(name) if self._holds.is_held_against(entry, name) else None
+            if other := holder or next(self._holds.others(entry, name), None):
+                whom = (
+                    other.name
+                    if isinstance(other, QueueEntry)
+                    else "a guaranteed pod that the scheduler is about to place"
+                )
+                message = (
+                    f"Its quotas have room, but the room on node {name} is kept for {whom}, which must start first."
+                )
+                return WaitReason(Reason.HELD_BACK, message, dedupe_key="node")
+        message = "Its quotas have room, but the room on the nodes is kept for a restarting server, for a few seconds."
+        return WaitReason(Reason.ROOM_KEPT, message)
+
+
+def _excludes_any(request: PodRequest, choice: Choice) -> bool:
+    options = request.demand.options
+    kinds = {kind for option in options for need in option.outcomes for each in need for kind in each.picks}
+    return len(choice.options) < len(options) or (choice.kinds is not None and not kinds <= choice.kinds)
