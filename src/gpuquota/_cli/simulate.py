@@ -1,0 +1,114 @@
+"""The commands that replay jobs under some quotas, and that record those jobs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gpuquota._api.errors import UserError
+from gpuquota._cli.flags import Namespace, Output
+
+_MAX_SECONDS = 10**10
+
+
+def simulate(
+    *,
+    filename: Annotated[
+        list[Path],
+        Parameter(
+            alias="-f",
+            allow_leading_hyphen=True,
+            help="Quotas and nodes: a file, a directory, or - for stdin. May be repeated.",
+        ),
+    ],
+    jobs: Annotated[
+        Path,
+        Parameter(allow_leading_hyphen=True, help="A CSV file with the columns submit, namespace, gpus and seconds."),
+    ],
+    compare: Annotated[
+        list[Path] | None, Parameter(help="A second, whole set of manifests for the same jobs. May be repeated.")
+    ] = None,
+    until: Annotated[float | None, Parameter(help="End at this second. Default: when all jobs have ended.")] = None,
+    grace_seconds: Annotated[float, Parameter(help="How long an evicted pod takes to leave.")] = 30,
+    checkpoint_seconds: Annotated[float, Parameter(help="How often a job saves its work. 0 is never.")] = 3600,
+    runs: Annotated[Path | None, Parameter(help="Write a CSV row for each pod released under -f to this file.")] = None,
+    html: Annotated[Path | None, Parameter(help="Write a report with plots to this file.")] = None,
+    recursive: Annotated[bool, Parameter(alias="-R", help="Read subdirectories too.")] = False,
+    namespace: Annotated[Namespace, Parameter(help="The namespace of objects that name none.")] = None,
+    output: Output = None,
+    config: Annotated[Path | None, Parameter(help="The manager's config.")] = None,
+) -> None:
+    """Show what some quotas would have done to past jobs. Needs no cluster."""
+    from msgspec.structs import replace
+
+    from gpuquota._cli.csv_files import runs_csv
+    from gpuquota._cli.progress import progress
+    from gpuquota._cli.terminal import emit
+    from gpuquota._manifests.config_file import load_config
+    from gpuquota._manifests.job_file import read_jobs
+    from gpuquota._manifests.objects import read_manifests
+    from gpuquota._manifests.scenario import scenario_of
+    from gpuquota._simulation.figures import summarize
+    from gpuquota._simulation.replay import Replay, Timing
+
+    _check_seconds({"--until": until, "--grace-seconds": grace_seconds, "--checkpoint-seconds": checkpoint_seconds})
+    sets = [filename, compare] if compare else [filename]
+    inputs = [jobs, *filename, *(compare or ()), *filter(None, [config])]
+    if sum(str(each) == "-" for each in inputs) > 1:
+        raise UserError("only one input can be read from stdin")
+    _check_outputs([each for each in (runs, html) if each], inputs)
+    file, settings = read_jobs(jobs), load_config(config)
+    if until is not None and until <= (first := min(job.submit for job in file.jobs)):
+        raise UserError(f"--until must be later than the first job, which is submitted at second {first:.0f}")
+    timing = Timing(grace_seconds, checkpoint_seconds, until)
+    # Both sets are checked before either runs.
+    replays = [
+        Replay(
+            scenario_of(read_manifests(each, namespace or "default", recursive=recursive), settings, file), file, timing
+        )
+        for each in sets
+    ]
+
+    results, summaries = [], []
+    for name, replay in zip(_names(sets), replays, strict=True):
+        with progress(f"Simulating {name}") as advance:
+            results.append(replay.run(advance))
+        summaries.append(summarize(name, results[-1]))
+    if runs:
+        _write(runs, runs_csv(results[0]))
+    emit(replace(summaries[0], compared=summaries[1] if compare else None), output or "json")
+
+
+def _check_seconds(flags: dict[str, float | None]) -> None:
+    for flag, value in flags.items():
+        if value is not None and not 0 <= value <= _MAX_SECONDS:
+            raise UserError(f"{flag} must be between 0 and {_MAX_SECONDS:,}")
+
+
+def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    """Before the run, which may be long."""
+    taken = {each.resolve() for each in inputs}
+    for path in outputs:
+        if path.resolve() in taken:
+            raise UserError(f"cannot write {path}: another flag names the same file")
+        if path.is_dir() or not path.parent.is_dir():
+            raise UserError(f"cannot write {path}: {'it is a' if path.is_dir() else 'there is no such'} directory")
+        taken.add(path.resolve())
+
+
+def _names(sets: list[list[Path]]) -> list[str]:
+    """Each set of manifests is called by the files that only it has."""
+    shared = set(sets[0]) & set(sets[1]) if len(sets) > 1 else set()
+    own = [[path for path in paths if path not in shared] or paths for paths in sets]
+    short, full = ([", ".join(map(form, paths)) for paths in own] for form in (lambda p: p.name or str(p), str))
+    return short if len(set(short)) == len(short) else full
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
+COMMANDS = (simulate,)

@@ -1,0 +1,71 @@
+"""Numbers and dates, as spreadsheets write them. Each function raises ValueError with the cause."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+_PLAIN = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+_DECIMAL_COMMA = re.compile(r"\+?[0-9]*,[0-9]+([eE][-+]?[0-9]{1,3})?")
+# Digits in groups of three, and perhaps a fraction after another mark.
+_GROUPED = re.compile(r"\+?([1-9][0-9]{0,2}([,.'\u2019\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
+_EITHER = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_DATE = re.compile(r"([0-9]{1,4})([-/.])([0-9]{1,2})\2([0-9]{1,4})(?:(?:T|,?\s+)(.+))?")
+_CLOCK = re.compile(r"([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?)\s*([AP]M)?\s*(Z|UTC|GMT|[-+][0-9:]+)?", re.I)
+
+
+def number(text: str, *, comma_separated: bool) -> float:
+    """Where commas separate the cells, the decimal mark is a point. Elsewhere it may be either."""
+    if text.isascii() and text.isdigit():
+        return float(text)
+    if _EITHER.fullmatch(text):
+        if comma_separated:
+            return float(text.replace(",", ""))
+        whole = re.sub("[.,]", "", text)
+        raise ValueError(f"may be {whole} or a fraction; save the numbers without thousands separators")
+    if _PLAIN.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text):
+        return float(text.replace(",", "."))
+    if grouped := _GROUPED.fullmatch(text):
+        return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")
+    raise ValueError("is negative" if re.fullmatch(r"-[0-9.,]+", text) else "is not a number")
+
+
+def is_date(text: str) -> bool:
+    return (found := _DATE.fullmatch(text)) is not None and 3 not in (len(found[1]), len(found[4]))
+
+
+def day_comes_first(texts: Iterable[str]) -> bool | None:
+    """For a column of dates such as 01/02/2024. None if none of them settles it."""
+    for text in texts:
+        if (found := _DATE.fullmatch(text)) and len(found[1]) <= 2:
+            if found[2] == "." or int(found[1]) > 12:
+                return True
+            if int(found[3]) > 12:
+                return False
+    return None
+
+
+def unix_time(text: str, day_first: bool | None) -> float:
+    """A time with no zone is in UTC."""
+    found = _DATE.fullmatch(text)
+    clock = found and _CLOCK.fullmatch(found[5] or "0:00")
+    problem = "is not a date and time such as 2027-01-31 14:30:00"
+    if not (found and clock):
+        raise ValueError(problem)
+    year, month, day = int(found[1]), int(found[3]), int(found[4])
+    if len(found[1]) <= 2:
+        if day_first is None and year != month:
+            raise ValueError("may give the day or the month first; write dates as in 2027-01-31 14:30:00")
+        year, month, day = (day, month, year) if day_first else (day, year, month)
+        year += 2000 if year < 100 else 0
+    hour, half, zone = int(clock[1]), (clock[3] or "").upper(), clock[4] or ""
+    if half and hour <= 12:
+        hour = hour % 12 + 12 * (half == "PM")
+    try:
+        moment = datetime.fromisoformat(
+            f"{year:04}-{month:02}-{day:02}T{hour:02}{clock[2]}{'' if zone.isalpha() else zone}"
+        )
+    except ValueError:
+        raise ValueError(problem) from None
+    if not 1971 <= year <= 2200:
+        raise ValueError("is not between the years 1971 and 2200")
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
