@@ -11,7 +11,7 @@ from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, Unused
 from gpuquota._api.errors import UserError
 from gpuquota._cli import completion as _completion
 from gpuquota._cli import help as _help
-from gpuquota._cli import inspect, operate, plan, report, sandbox, simulate
+from gpuquota._cli import inspect, operate, plan, record, report, sandbox, simulate
 from gpuquota._cli.common import printable
 
 _FLAGS_WITH_VALUES = ("-n", "--namespace", "-o", "--output", "--kubeconfig", "--context")
@@ -34,6 +34,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
         inspect.COMMANDS,
         plan.COMMANDS,
         simulate.COMMANDS,
+        record.COMMANDS,
         report.COMMANDS,
         sandbox.COMMANDS,
         operate.COMMANDS,

@@ -1,4 +1,4 @@
-"""The commands that replay jobs under some quotas, and that record those jobs."""
+"""The command that replays jobs under some quotas."""
 
 from pathlib import Path
 from typing import Annotated
@@ -43,7 +43,9 @@ def simulate(
 
     from gpuquota._cli.csv_files import runs_csv
     from gpuquota._cli.progress import progress
-    from gpuquota._cli.terminal import emit
+    from gpuquota._cli.simulation_report import html_report
+    from gpuquota._cli.simulation_screen import simulation_screen
+    from gpuquota._cli.terminal import emit, show
     from gpuquota._manifests.config_file import load_config
     from gpuquota._manifests.job_file import read_jobs
     from gpuquota._manifests.objects import read_manifests
@@ -76,7 +78,12 @@ def simulate(
         summaries.append(summarize(name, results[-1]))
     if runs:
         _write(runs, runs_csv(results[0]))
-    emit(replace(summaries[0], compared=summaries[1] if compare else None), output or "json")
+    if html:
+        _write(html, html_report(jobs.name, timing, summaries, results))
+    if output:
+        emit(replace(summaries[0], compared=summaries[1] if compare else None), output)
+    else:
+        show(simulation_screen(summaries))
 
 
 def _check_seconds(flags: dict[str, float | None]) -> None:

@@ -16,14 +16,13 @@ from gpuquota._api.names import GANG
 from gpuquota._manifests import cells
 from gpuquota._manifests.convert import read_file, read_stream, suggestion
 from gpuquota._manifests.yaml import decode_text
-from gpuquota._simulation.jobs import Job, JobFile
+from gpuquota._simulation.jobs import MAX_SECONDS, Job, JobFile
 from gpuquota._views.shapes import some
 
 MAX_BYTES = 64 * 2**20
 MAX_PODS = 1_000_000
 MAX_PODS_PER_JOB = 10_000
 MAX_GPUS_PER_POD = 65_536
-MAX_SECONDS = 10 * 365 * 86_400
 MAX_SUBMIT = 7 * 10**9
 LABEL = "label:"
 

@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+MAX_SECONDS = 10 * 365 * 86_400
+
 
 class Job(msgspec.Struct, frozen=True, gc=False):
     """One row of a jobs file."""

@@ -1,0 +1,112 @@
+"""A simulation's figures as rows of text, for the terminal and for the report."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gpuquota._simulation.figures import LARGE_GPUS, PROMPT_SECONDS, Figures, GpuTime, Guaranteed, Summary
+
+_NONE = "-"
+_IN_TIME = f"started in {PROMPT_SECONDS // 60} min"
+
+
+class Row(NamedTuple):
+    """One measure, with a cell for each set of manifests."""
+
+    title: str
+    cells: list[str]
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 3600:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 100 * 3600 else f"{seconds / 86_400:,.1f} d"
+
+
+def wait(figures: Figures, which: str = "mean") -> str:
+    return duration(getattr(figures.wait_seconds, which)) if figures.wait_seconds else _NONE
+
+
+def share_met(guaranteed: Guaranteed) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{100 * guaranteed.started_in_time // guaranteed.jobs}%" if guaranteed.jobs else _NONE
+
+
+def _met(guaranteed: Guaranteed) -> str:
+    return f"{share_met(guaranteed)} of {guaranteed.jobs:,}" if guaranteed.jobs else _NONE
+
+
+def _hours(time: GpuTime) -> str:
+    return f"{time.gpu_hours:,.{1 if 0 < time.gpu_hours < 10 else 0}f}"
+
+
+def _share(time: GpuTime) -> str:
+    return f"{time.percent:.1f}% ({_hours(time)} h)"
+
+
+def _reasons(counts: dict[str, int]) -> str:
+    total = f"{sum(counts.values()):,}"
+    if len(counts) == 1:
+        return f"{total} ({next(iter(counts))})"
+    return f"{total} ({', '.join(f'{count:,} {reason}' for reason, count in counts.items())})" if counts else total
+
+
+_TOTALS: dict[str, Callable[[Figures], str]] = {
+    "Jobs finished": lambda each: f"{each.finished:,} of {each.jobs:,}",
+    "Jobs refused": lambda each: _reasons(each.refusals_by_reason),
+    "Jobs waiting at the end": lambda each: _reasons(each.waiting_at_end_by_reason),
+    "Mean wait": wait,
+    "Median wait": lambda each: wait(each, "median"),
+    "95th percentile wait": lambda each: wait(each, "p95"),
+    f"Guaranteed jobs {_IN_TIME}": lambda each: _met(each.guaranteed),
+    f"Those of {LARGE_GPUS} GPUs or more": lambda each: _met(each.guaranteed_large),
+    "GPU time running": lambda each: _share(each.running),
+    "GPU time borrowed": lambda each: _share(each.borrowed),
+    "GPU time lost to eviction": lambda each: _share(each.lost),
+    "GPU time held with no node": lambda each: _share(each.held_with_no_node),
+    "Evictions": lambda each: _reasons(each.evictions_by_reason),
+}
+TEAM_COLUMNS: dict[str, Callable[[Figures], str]] = {
+    "Guarantee": lambda each: _NONE if each.guaranteed_gpu_count is None else f"{each.guaranteed_gpu_count:,}",
+    "Jobs": lambda each: f"{each.jobs:,}",
+    "Mean wait": wait,
+    "P95 wait": lambda each: wait(each, "p95"),
+    "Met": lambda each: _met(each.guaranteed),
+    "Running": lambda each: _hours(each.running),
+    "Borrowed": lambda each: _hours(each.borrowed),
+    "Lost": lambda each: _hours(each.lost),
+    "Evictions": lambda each: f"{each.evictions:,}",
+}
+TEAM_LEGEND = f"Met: jobs within the guarantee that {_IN_TIME}. Running, borrowed and lost are GPU-hours."
+
+
+def total_rows(summaries: Sequence[Summary]) -> list[Row]:
+    return [
+        Row("GPUs", [f"{each.gpu_count:,}" for each in summaries]),
+        Row("Time simulated", [duration(each.end_seconds - each.start_seconds) for each in summaries]),
+        *(Row(title, [cell(each.total) for each in summaries]) for title, cell in _TOTALS.items()),
+    ]
+
+
+def team_rows(summaries: Sequence[Summary]) -> dict[str, list[Row]]:
+    """By team, a row for each set of manifests that has it."""
+    rows: dict[str, list[Row]] = {}
+    for summary in summaries:
+        for team in summary.teams:
+            rows.setdefault(team.name, []).append(
+                Row(summary.manifests, [cell(team) for cell in TEAM_COLUMNS.values()])
+            )
+    return dict(sorted(rows.items()))
+
+
+def notes_of(summaries: Sequence[Summary]) -> list[str]:
+    """A note that holds for only one set of manifests names it."""
+    notes = (
+        note if all(note in other.notes for other in summaries) else f"{each.manifests}: {note}"
+        for each in summaries
+        for note in each.notes
+    )
+    unequal = len({each.end_seconds for each in summaries}) > 1
+    advice = ["The runs end at different times; give --until to compare shares of the same GPU time."] * unequal
+    return [*dict.fromkeys(notes), *advice]
