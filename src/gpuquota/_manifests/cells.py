@@ -1,7 +1,7 @@
 """Numbers and dates, as spreadsheets write them. Each function raises ValueError with the cause."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 _PLAIN = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
@@ -10,6 +10,12 @@ _DECIMAL_COMMA = re.compile(r"\+?[0-9]*,[0-9]+([eE][-+]?[0-9]{1,3})?")
 _GROUPED = re.compile(r"\+?([1-9][0-9]{0,2}([,.'\u2019\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _EITHER = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _DATE = re.compile(r"([0-9]{1,4})([-/.])([0-9]{1,2})\2([0-9]{1,4})(?:(?:T|,?\s+)(.+))?")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
+_NAMED_MONTHS = tuple(
+    re.compile(rf"{day_and_month},?[- ](?P<year>[0-9]{{4}}|[0-9]{{2}})\b", re.I | re.A)
+    for day_and_month in (rf"(?P<day>[0-9]{{1,2}})[- ]{_MONTH}", rf"{_MONTH} (?P<day>[0-9]{{1,2}})")
+)
 _CLOCK = re.compile(r"([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?)\s*([AP]M)?\s*(Z|UTC|GMT|[-+][0-9:]+)?", re.I)
 
 
@@ -29,8 +35,22 @@ def number(text: str, *, comma_separated: bool) -> float:
     raise ValueError("is negative" if re.fullmatch(r"-[0-9.,]+", text) else "is not a number")
 
 
+def _in_digits(text: str) -> str:
+    """2 Nov 2026 and November 2, 2026 become 2026-11-2."""
+    for pattern in _NAMED_MONTHS:
+        if found := pattern.match(text):
+            year, month = f"20{found['year']}"[-4:], _MONTHS.index(found["month"].lower()) + 1
+            return f"{year}-{month}-{found['day']}{text[found.end() :]}"
+    return text
+
+
+def look_like_day_numbers(values: Sequence[float]) -> bool:
+    """A spreadsheet saves a date that has lost its format as days since 1900. These are the years 2009 to 2064."""
+    return all(40_000 < each < 60_000 for each in values) and not all(each.is_integer() for each in values)
+
+
 def is_date(text: str) -> bool:
-    return (found := _DATE.fullmatch(text)) is not None and 3 not in (len(found[1]), len(found[4]))
+    return (found := _DATE.fullmatch(_in_digits(text))) is not None and 3 not in (len(found[1]), len(found[4]))
 
 
 def day_comes_first(texts: Iterable[str]) -> bool | None:
@@ -46,7 +66,7 @@ def day_comes_first(texts: Iterable[str]) -> bool | None:
 
 def unix_time(text: str, day_first: bool | None) -> float:
     """A time with no zone is in UTC."""
-    found = _DATE.fullmatch(text)
+    found = _DATE.fullmatch(_in_digits(text))
     clock = found and _CLOCK.fullmatch(found[5] or "0:00")
     problem = "is not a date and time such as 2027-01-31 14:30:00"
     if not (found and clock):

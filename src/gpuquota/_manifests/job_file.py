@@ -137,12 +137,17 @@ class _Table:
             raise UserError(f"{self._source}:{last.line}: submit is over the limit of 10 years after line {first.line}")
         if dated:
             jobs = [replace(job, submit=job.submit - first.submit) for job in jobs]
+        elif cells.look_like_day_numbers([job.submit for job in jobs]):
+            raise UserError(
+                f"{self._source}:{first.line}: submit: {first.submit} may be seconds or a spreadsheet's day number; "
+                "format the column as a date and time, or round it to whole seconds"
+            )
         return JobFile(self._source, jobs, first.submit if dated else None, tuple(self._notes[:10]))
 
     def _job(self, line: int, row: dict[str, str], dated: bool, day_first: bool | None) -> Job:
         for name in _REQUIRED:
             if name not in row:
-                raise ValueError(f"{name} is empty")
+                raise ValueError(f"{name} is empty; fill it in, or take the row out if it is not a job")
         if not _NAMESPACE.fullmatch(row["namespace"]):
             raise _bad(row, "namespace", "is not a valid name; use lower-case letters, digits and dashes")
         labels = {name.removeprefix(LABEL): value for name, value in row.items() if name.startswith(LABEL)}

@@ -95,17 +95,15 @@ class Replay:
                 break
             self._now = moment
             # Taking the zero off and adding it again must not leave the clock a hair before the engine's timer.
-            simulation.now = max(simulation.now, (moment == wake and simulation.wake_at) or self._zero + moment)
+            timer = simulation.wake_at if moment == wake else None
+            simulation.now = max(simulation.now, timer or self._zero + moment)
             if moment == event:
                 _, _, action, history, attempt = heapq.heappop(self._events)
                 action(history, attempt)
             elif moment == submit:
                 self._submit(rows.pop())
-                elapsed = (moment - self._start) / ((until or math.inf) - self._start or 1)
-                on_progress(elapsed if until else self._ended / len(jobs))
             self._settle()
-            if not rows and not until:
-                on_progress(self._ended / len(jobs))
+            on_progress((moment - self._start) / (until - self._start) if until else self._ended / len(jobs))
         return self._result(self._last_change if until is None else until)
 
     def _settle(self) -> None:
