@@ -44,7 +44,7 @@ class Axes(NamedTuple):
         return round(_LEFT + share * (self.width - _LEFT - _RIGHT), 1)
 
     def y(self, value: float) -> float:
-        return round(self.height - _BOTTOM - value / self.top * (self.height - _TOP - _BOTTOM), 1)
+        return round(self.height - _BOTTOM - min(value / self.top, 1) * (self.height - _TOP - _BOTTOM), 1)
 
 
 def safe(text: str) -> str:

@@ -49,7 +49,9 @@ def html_report(source: str, timing: Timing, summaries: Sequence[Summary], runs:
         f"<h1>What these quotas would have done</h1><p>{safe(intro)}</p>",
         _cards(_headlines(summaries), "small"),
         f'<ul class="card notes">{notes}</ul>' if notes else "",
-        _section("GPUs in use", "Running jobs by team. The dashed line is all the GPUs that the nodes have."),
+        _section(
+            "GPUs in use", "Running jobs by team. The dashed line is all the nodes' GPUs; far above it, plots are cut."
+        ),
         _cards(plots.in_use()),
         legend(plots.stacks[0]),
         _section("Waiting", "How much work stood in line, and how long jobs waited for their first start."),
@@ -165,7 +167,9 @@ class _Plots:
 
     def in_use(self) -> Iterator[str]:
         peaks = (sum(period) for stack in self.stacks for period in zip(*(e.values for e in stack), strict=True))
-        axes = self._over_time(_HALF if len(self._runs) > 1 else _WIDE, max(*peaks, *(e.gpus for e in self._runs)))
+        gpus = max(each.gpus for each in self._runs)
+        # Pods with no node can ask for many times what exists, and would flatten the rest.
+        axes = self._over_time(_HALF if len(self._runs) > 1 else _WIDE, min(max(*peaks, gpus), 1.25 * gpus))
         for index, (name, run, stack) in enumerate(zip(self._names, self._runs, self.stacks, strict=True)):
             drawn = plot(f"GPUs in use under {name}", axes, areas=stack, marks=[(run.gpus, "limit")])
             yield _figure(_set_name(index, name), drawn)
