@@ -153,3 +153,7 @@ def server(name, gpus=1, revision="abc", **fields):
     made = pod(name, gpus, labels={"pod-template-hash": revision}, **fields)
     made["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": f"web-{revision}", "controller": True}]
     return made
+
+
+def gpu_nodes(count, gpus):
+    return [plugin_node(f"n{index}", H100, gpus) for index in range(count)]

@@ -195,6 +195,21 @@ class World:
         scheduled = {"type": "PodScheduled", "status": "True", "lastTransitionTime": timestamp(self.now).isoformat()}
         self.edit("Pod", name, spec={"nodeName": node}, status={"phase": "Running", "conditions": [scheduled]})
 
+    def run(self, pod, node):
+        self.add(pod)
+        assert pod["metadata"]["name"] in self.started
+        self.bind(pod["metadata"]["name"], node)
+
+    def find_no_node(self, name):
+        """The scheduler's verdict."""
+        verdict = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/9 nodes."}
+        self.edit(
+            "Pod", name, status={"conditions": [verdict | {"lastTransitionTime": timestamp(self.now).isoformat()}]}
+        )
+
+    def meant_for(self, name):
+        return self.releases[name].node
+
     def generate_claim(self, pod_name, claim):
         """What the claim controller does for a pod's template."""
         owner = {"kind": "Pod", "name": pod_name, "uid": self.uid(pod_name), "controller": True}

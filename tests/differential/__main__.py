@@ -1,18 +1,25 @@
-"""Many histories: `python -m tests.differential [COUNT [FIRST_SEED]]`."""
+"""Many histories: `python -m tests.differential [COUNT [FIRST_SEED]] [--nodes]`."""
 
+import argparse
 import sys
 import traceback
 from collections import Counter
 
 from tests.differential.history import History
+from tests.differential.node_history import NodeHistory
 
-number, first = (int(each) for each in [*sys.argv[1:], *["10000", "0"][len(sys.argv) - 1 :]])
+parser = argparse.ArgumentParser()
+parser.add_argument("count", type=int, nargs="?", default=10_000)
+parser.add_argument("first_seed", type=int, nargs="?", default=0)
+parser.add_argument("--nodes", action="store_true", help="under capacity: Fixed")
+options = parser.parse_args()
+
 counts = Counter()
-for seed in range(first, first + number):
+for seed in range(options.first_seed, options.first_seed + options.count):
     try:
-        counts += History(seed).run()
+        counts += (NodeHistory if options.nodes else History)(seed).run()
     except AssertionError as error:
         counts["broken"] += 1
         print(f"seed {seed}: {error} ({traceback.extract_tb(error.__traceback__)[-1].line})", flush=True)
-print(f"{number} histories: " + ", ".join(f"{count} {name}" for name, count in sorted(counts.items())))
+print(f"{options.count} histories: " + ", ".join(f"{count} {name}" for name, count in sorted(counts.items())))
 sys.exit(bool(counts["broken"]))

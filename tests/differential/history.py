@@ -22,7 +22,7 @@ from tests.world import START, typed
 
 TEAMS = ["a", "b", "c"]
 CONFIG = Config(replacement_seconds=0)
-RETRY_SECONDS, PROTECTED_SECONDS = 5, 10
+RETRY_SECONDS, PROTECTED_SECONDS, HUNG_SECONDS = 5, 10, 40
 
 
 class Cluster(Simulation):
@@ -198,7 +198,7 @@ class History:
             victims, cause = [each.metadata.name for each in decision.pods], decision.cause.metadata.name
             if cluster.carry_out(decision):
                 for name in victims:
-                    self.update(name, terminating=True)
+                    self.update(name, terminating=True, hung_at=cluster.now + HUNG_SECONDS)
                 return
             for name in victims:
                 self.update(name, evicted=False)

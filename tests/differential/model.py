@@ -7,6 +7,7 @@ its name, and one pool covers them all. Every pod selects its card, so it has on
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cache
+from math import inf
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Pod:
     shown: bool = False
     evicted: bool = False
     terminating: bool = False
+    # When nobody waits for it to terminate any more.
+    hung_at: float = inf
     evicted_others: bool = False
     aside: bool = False
     protected: bool = False
@@ -84,7 +87,8 @@ class Model:
         return total(pod for pod in self.pods.values() if pod.released)
 
     def leaving(self):
-        return total(pod for pod in self.pods.values() if pod.released and (pod.evicted or pod.terminating))
+        pods = (pod for pod in self.pods.values() if pod.released and self.now < pod.hung_at)
+        return total(pod for pod in pods if pod.evicted or pod.terminating)
 
     def borrowed(self, team):
         guarantee = self.quotas[team]["guarantee"]

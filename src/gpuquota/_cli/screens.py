@@ -81,7 +81,9 @@ def devices_screen(groups: Sequence[DeviceGroup], *, wide: bool) -> Lines:
                 len(each.nodes),
             )
             holders = [f"{one.holder} ({one.amount})" for one in each.holders]
-            for label, names in (("nodes", each.nodes * wide), ("taints", each.taints), ("held by", holders)):
+            free = [f"{node} ({count})" for node, count in each.free.items()]
+            details = ("nodes", each.nodes * wide), ("free on", free), ("taints", each.taints), ("held by", holders)
+            for label, names in details:
                 if names:
                     listed = some(names, len(names) if wide else 4)
                     yield from ([line] for line in paragraph(f"{label}: {listed}", style="dim"))

@@ -12,12 +12,14 @@ from gpuquota._api.meta import Object
 from gpuquota._kube.client import ApiError, Client, KubeError
 from gpuquota._kube.informer import Informer
 from gpuquota._kube.kinds import ENGINE_KINDS
-from gpuquota._kube.resources import NAMESPACES, Resource
+from gpuquota._kube.resources import NAMESPACES, VOLUME_CLAIMS, VOLUMES, Resource
 from gpuquota._views.snapshot import Snapshot
 
 _PAUSE_SECONDS = 0.5
 # Verdicts and spending change with time alone.
 _REFRESH_SECONDS = 5
+# Every count is right without these, and few users may read them.
+_NOT_COUNTED = (VOLUMES.plural, VOLUME_CLAIMS.plural)
 
 
 class Source(NamedTuple):
@@ -100,7 +102,9 @@ async def observe(client: Client, namespace: str, config: Config | None) -> Obse
     found = await asyncio.gather(*(_locate(client, *kind, namespace) for kind in ENGINE_KINDS.items()))
     sources = tuple(each for each in found if isinstance(each, Source))
     refused = [resource.plural for resource, each in zip(ENGINE_KINDS.values(), found, strict=True) if each == 403]
-    unseen = [f"namespaces other than {namespace}"] if any(each.namespace for each in sources) else []
+    refused = [each for each in refused if each not in _NOT_COUNTED]
+    narrowed = any(each.namespace and each.resource.plural not in _NOT_COUNTED for each in sources)
+    unseen = [f"namespaces other than {namespace}"] if narrowed else []
     own: Namespace | None = None
     if NAMESPACES.plural in refused:
         try:

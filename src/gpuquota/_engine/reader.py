@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpuquota._api.budget import BudgetStatus, CostBudget
 from gpuquota._api.config import Config
-from gpuquota._api.core import Pod
+from gpuquota._api.core import CORDON, NOT_READY, Pod
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import BOUND_CHARGE
@@ -12,6 +12,7 @@ from gpuquota._api.quota import QuotaSpec, QuotaStatus
 from gpuquota._api.resize import Grant, PodSize
 from gpuquota._charges.charge import ChargeRange
 from gpuquota._charges.demand import Demand
+from gpuquota._devices.drivers import Device
 from gpuquota._engine.admission.pods import Preview
 from gpuquota._engine.admission.resizes import ResizePreview, ResizeState
 from gpuquota._engine.budgets.meter import Meter
@@ -21,8 +22,10 @@ from gpuquota._engine.model.limits import Costs
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.wait_reasons import WaitReason
+from gpuquota._engine.nodes.footprints import Devices
 from gpuquota._engine.parts import Parts
 from gpuquota._engine.queue.entry import QueueEntry
+from gpuquota._engine.sharing import headroom, team_of
 from gpuquota._engine.status import quota_status
 from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.allocation_check import check_allocation
@@ -50,10 +53,10 @@ class Reader:
         """The objects, to read."""
         return self._parts.store
 
-    def preview(self, pod: Pod) -> Preview:
+    def preview(self, pod: Pod, *, only_refusal: bool = False) -> Preview:
         """For a pod that is about to be created, and so is younger than all that wait."""
         pod = replace(pod, metadata=replace(pod.metadata, creation_timestamp=timestamp(self.now + 1)))
-        return self._parts.admission.preview(pod, self._parts.gangs.completed_by(pod))
+        return self._parts.admission.preview(pod, self._parts.gangs.completed_by(pod), only_refusal=only_refusal)
 
     def preview_resize(self, pod: Pod, size: PodSize) -> ResizePreview:
         return self._parts.resizes.preview(pod, size, self.now)
@@ -121,6 +124,21 @@ class Reader:
         """Whether a waiting pod, with its gang, is within its team's guarantee."""
         entry = self._entry_of(uid)
         return entry is not None and self._parts.sharing.is_guaranteed(entry.alike.group)
+
+    def guaranteeing(self, uid: str) -> Quota | None:
+        """The team whose guarantee a pod is within, whether the pod waits or has been released."""
+        if account := self.accounts.get(uid):
+            team = team_of(account.coverage)
+            return team if team and headroom(team) >= 0 and self._parts.accounts.holds_gpus(account) else None
+        entry = self._entry_of(uid)
+        return entry.alike.group.team if entry and self.is_guaranteed(uid) else None
+
+    def free_on(self, node: str, like: str | Device) -> int:
+        """How many of a resource, or of the devices like this one, a node could give a new pod. See `count_nodes`."""
+        usage = self._parts.nodes.by_name.get(node)
+        if usage is None or CORDON in usage.taints or NOT_READY in usage.taints:
+            return 0
+        return max(usage.free(like if isinstance(like, str) else Devices(like.kind, untainted=True)), 0)
 
     def demand(self, pod: Pod) -> Demand:
         """Raises MissingError if an object that it depends on does not exist."""

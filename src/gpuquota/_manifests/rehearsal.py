@@ -15,7 +15,7 @@ from gpuquota._simulation.simulation import Simulation
 from gpuquota._views.outcomes import Outcomes
 from gpuquota._views.shapes import Plan, counted
 
-_BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
 def rehearse(files: Manifests, config: Config, now: float, live: Sequence[Object] | None = None) -> Plan:
@@ -45,7 +45,7 @@ class _Rehearsal:
 
     def __init__(self, config: Config, now: float, *, offline: bool) -> None:
         self._simulation, self._offline = Simulation(config, now), offline
-        self._priorities = dict(_BUILT_IN_PRIORITIES)
+        self._priorities = dict(BUILT_IN_PRIORITIES)
         self._default_class = ""
         self.outcomes = Outcomes(self._simulation.read())
         self.evicted: list[Pod] = []

@@ -13,7 +13,7 @@ from gpuquota._api.quota import GPUQuota, Hard
 from gpuquota._api.resize import ResizeRequest
 from gpuquota._manifests.objects import Manifests, PriorityClass
 from gpuquota._manifests.overlay import Overlay
-from gpuquota._manifests.rehearsal import _BUILT_IN_PRIORITIES
+from gpuquota._manifests.rehearsal import BUILT_IN_PRIORITIES
 from gpuquota._simulation.jobs import JobFile
 from gpuquota._simulation.replay import Scenario
 from gpuquota._views.shapes import counted, some
@@ -25,7 +25,7 @@ def scenario_of(files: Manifests, config: Config, jobs: JobFile) -> Scenario:
     # Of two objects with one name the later stands, so what the files do say replaces what they imply.
     objects = Overlay([*_implied(files, jobs), *kept], ()).existing.values()
     classes = [each for each in objects if isinstance(each, PriorityClass)]
-    priorities = _BUILT_IN_PRIORITIES | {each.key: each.value for each in classes}
+    priorities = BUILT_IN_PRIORITIES | {each.key: each.value for each in classes}
     default_class = next((each.key for each in reversed(classes) if each.global_default), "")
 
     notes = [f"{source} is empty." for source in files.empty_sources]

@@ -56,7 +56,7 @@ class Simulation:
     def create(self, pod: Pod) -> WaitReason | None:
         """Create a pod through the webhook, as of the last step. Returns why it is refused, if it is."""
         reader = self.read()
-        if refusal := reader.preview(pod).refusal:
+        if refusal := reader.preview(pod, only_refusal=True).refusal:
             return refusal
         cluster, pod = (
             reader.cluster,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import timestamp
-from gpuquota._api.names import WAITED_FOR
+from gpuquota._api.names import NODE, WAITED_FOR
 from gpuquota._api.quantity import Amount
 from gpuquota._charges.demand import Demand, MissingError
 from gpuquota._engine import (
@@ -22,6 +22,7 @@ from gpuquota._views.workloads import Workload
 _REMEDIES: dict[str, str] = {
     Reason.CHARGE_UNKNOWN: "Supply what is unknown, as said above. Waiting will not help.",
     Reason.USAGE_UNKNOWN: "End the holder named above, or supply what is unknown about it.",
+    Reason.NO_NODE: "Wait for a node to empty, or ask for less of one. gpuquota devices shows what is free on each.",
     Reason.BUDGET_MISSING: "Create the CostBudget, or remove costBudgetRef from the quota.",
     Reason.BUDGET_EXHAUSTED: "Raise the budget's limitUSD, or wait for its next period.",
 }
@@ -87,7 +88,8 @@ class _Explainer:
                     summary = f"It is on node {node}, and its resize ({resize.change}) is held. {resize.message}"
             return Explanation(meta.namespace, meta.name, "Bound", summary, asks, charge, quotas, None, (), ())
         scheduled = pod.condition("PodScheduled")
-        summary = f"It waits for a node, not for a quota. {scheduled.message if scheduled else ''}".strip()
+        meant = f" It was meant for {name}." if (name := meta.annotations.get(NODE)) else ""
+        summary = f"It waits for a node, not for a quota.{meant} {scheduled.message if scheduled else ''}".strip()
         charge = (f"reserves {held}",)
         return Explanation(meta.namespace, meta.name, "Released", summary, asks, charge, quotas, None, (), ())
 
@@ -177,7 +179,8 @@ class _Explainer:
                 yield f"{other} in GPUQuota {limit.quota}, or raise it to {limit.show(limit.used + cost)}."
         elif remedy := _REMEDIES.get(self._waiting.reason):
             yield remedy
-        if self._short and self._reader.is_guaranteed(self._pod.metadata.uid):
+        lacks_room = self._short or self._waiting.reason == Reason.NO_NODE
+        if lacks_room and self._reader.is_guaranteed(self._pod.metadata.uid):
             yield (
                 "It is within its team's guarantee, so borrowers are evicted for it. A PodDisruptionBudget can delay "
                 "that; its Events would say so."

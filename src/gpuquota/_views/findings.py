@@ -47,6 +47,34 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
     if overdue:
         fix = "If they stay gated, read the manager's log and the pods' Events."
         yield Finding("queue", "warning", f"These pods fit, and are still gated: {some(overdue)}.", fix)
+    yield from _without_nodes(snapshot)
+
+
+def _without_nodes(snapshot: Snapshot) -> Iterator[Finding]:
+    reader = snapshot.reader
+    elastic: dict[str, list[str]] = defaultdict(list)
+    unmet: dict[str, list[str]] = defaultdict(list)
+    for uid, account in reader.accounts.items():
+        pod, quotas = account.pod, account.coverage.enforcing
+        scheduled = pod.condition("PodScheduled")
+        if quotas and scheduled and scheduled.reason == "Unschedulable" and reader.cluster.wants_devices(pod):
+            if not account.coverage.fixed:
+                elastic[quotas[0].key].append(pod.key)
+            if team := reader.guaranteeing(uid):
+                unmet[team.key].append(pod.key)
+    for uid, each in snapshot.waiting.items():
+        if snapshot.now - each.since.timestamp() > _RELEASE_SECONDS and (team := reader.guaranteeing(uid)):
+            unmet[team.key].append(f"{each.namespace}/{each.name}")
+
+    # Node pools in the config say that an autoscaler adds nodes.
+    for key, pods in sorted(elastic.items()) if not reader.cluster.fleet.pools else ():
+        message = f"GPUQuota {key} is charged for pods that no node can take: {some(sorted(pods))}."
+        fix = "If no autoscaler adds nodes, set capacity: Fixed. Such pods then wait uncharged, and pods are packed."
+        yield Finding("nodes", "warning", message, fix)
+    for key, pods in sorted(unmet.items()):
+        message = f"The guarantee of GPUQuota {key} is not being met: it covers {some(sorted(pods))}, with no node."
+        fix = "gpuquota explain says what each pod lacks, and its Events say whether an eviction was refused."
+        yield Finding("guarantees", "warning", message, fix)
 
 
 def priority_findings(classes: dict[str, int], config: Config) -> Iterator[Finding]:

@@ -20,6 +20,7 @@ class _Tally:
     nodes: set[str] = field(default_factory=set)
     taints: Counter[str] = field(default_factory=Counter)
     holders: Counter[str] = field(default_factory=Counter)
+    free: Counter[str] = field(default_factory=Counter)
 
     def add(self, count: int, node: str, taints: Iterable[Taint]) -> None:
         self.total += count
@@ -49,6 +50,7 @@ def fleet(snapshot: Snapshot) -> list[DeviceGroup]:
             tuple(sorted(tally.nodes)),
             tuple(f"{text} ({count})" for text, count in sorted(tally.taints.items())),
             tuple(Holding(name, str(n)) for name, n in sorted(tally.holders.items(), key=lambda e: (-e[1], e[0]))),
+            dict(sorted((+tally.free).items(), key=lambda e: (-e[1], e[0]))),
         )
         for (unit, source), tally in tallies.items()
     ]
@@ -68,6 +70,7 @@ def _count_plugins(snapshot: Snapshot, sick: set[str], tallies: _Tallies) -> Non
         for offer in host.offers:
             tally = tallies[offer.reading.unit, offer.resource]
             tally.add(offer.count, name, node.spec.taints)
+            tally.free[name] = snapshot.reader.free_on(name, offer.resource)
             usable = whole(node.status.allocatable.get(offer.resource, offer.count)) if node.ready else 0
             tally.unhealthy += min(max(offer.count - usable, reported.pop(name, 0)), offer.count)
             for pod in (accounts[uid].pod for uid in cluster.pods_on_node[name] if uid in accounts):
@@ -84,6 +87,7 @@ def _count_drivers(snapshot: Snapshot, sick: set[str], tallies: _Tallies) -> Non
         for result in claim.status.allocation.devices.results if claim.status.allocation else ():
             if not result.admin_access:
                 users[result.driver, result.pool, result.device] += names or [f"{claim.key} (claim)"]
+    counted: set[tuple[str, str]] = set()
     for pool in cluster.inventory.pools.values():
         node_of = {each.published.name: node for node, devices in pool.on_node.items() for each in devices}
         for name, device in pool.devices.items():
@@ -97,3 +101,6 @@ def _count_drivers(snapshot: Snapshot, sick: set[str], tallies: _Tallies) -> Non
             holders = users.get((device.driver, device.pool, name), [])
             tally.held += bool(holders)
             tally.holders.update(holders)
+            if node and (node.key, device.kind) not in counted:
+                counted.add((node.key, device.kind))
+                tally.free[node.key] += snapshot.reader.free_on(node.key, device)

@@ -75,6 +75,8 @@ class DeviceGroup(View, frozen=True):
     nodes: tuple[str, ...]
     taints: tuple[str, ...]
     holders: tuple[Holding, ...]
+    # By node, the emptiest first, without those that have none. Released pods count on the node meant for them.
+    free: dict[str, int] = {}
 
 
 class QuotaVerdict(View, frozen=True):

@@ -25,7 +25,7 @@ class Snapshot:
 
     def __init__(self, config: Config, objects: Iterable[Object], now: float, unseen: tuple[str, ...] = ()) -> None:
         self.now, self.unseen = now, unseen
-        engine = Engine(config)
+        engine = Engine(config, count_nodes=True)
         self.nodes: dict[str, Node] = {}
         for item in objects:
             engine.store(item)

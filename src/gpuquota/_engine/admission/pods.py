@@ -157,7 +157,7 @@ class PodAdmission:
         demand = unreserved_options(pod, reserved, coverage.enforced_limits, self._claims)
         return replace(self.request_for(pod, coverage, demand), reserved=reserved) if demand else None
 
-    def preview(self, pod: Pod, gang: Sequence[PodRequest] | WaitReason) -> Preview:
+    def preview(self, pod: Pod, gang: Sequence[PodRequest] | WaitReason, *, only_refusal: bool) -> Preview:
         """`gang` is the members that it would queue with, or what is wrong with its gang."""
         coverage = self._store.applicable_quotas(pod)
         if not coverage.quotas:
@@ -169,7 +169,7 @@ class PodAdmission:
             return Preview(refusal=request) if refused else Preview(wait=request)
         if isinstance(gang, WaitReason):
             return Preview(self.judge(rejecting, [request]), gang if coverage.enforcing else None)
-        if refusal := self.judge(rejecting, [request, *gang]):
+        if (refusal := self.judge(rejecting, [request, *gang])) or only_refusal:
             return Preview(refusal=refusal)
         entry = entry_for(request)
         if gang:

@@ -62,6 +62,8 @@ class Unplaced:
         # Those for whom room is set aside, and since when that room has been free.
         self._nominees: dict[PodId | GangId, float | None] = {}
         self._told: set[str] = set()
+        # Pods that got no node although one had room. Evicting for them would help no more.
+        self._refused: set[str] = set()
         self._looked_at: float | None = None
         self._outdated = False
 
@@ -81,6 +83,7 @@ class Unplaced:
     def forget(self, uid: str) -> None:
         if self._pods.pop(uid, None) is not None:
             self._told.discard(uid)
+            self._refused.discard(uid)
             self._outdated = True
             if self._nominees.pop(PodId(uid), False) is not False:
                 self._holds.nominate(PodId(uid), ())
@@ -137,13 +140,14 @@ class Unplaced:
         pod, coverage, gang = accounts[0].pod, accounts[0].coverage, self._needs_of([each.pod for each in accounts])
         backoff = self._backoffs.of(pod, now)
         key = coverage, tuple((len(each.members), each.needs.key) for each in gang)
-        if not gang or key in failed or (backoff and backoff.refusal is not None and not coverage.fixed):
+        if not gang or key in failed or pod.metadata.uid in self._refused:
             self._holds.nominate(nominee, ())
             return None
 
         if placements := Trial(self._nodes, self._holds.set_aside(nominee, patient=False)).place(gang, None):
             free_since = free_since or now
             if now >= free_since + _DISAGREEMENT_SECONDS:
+                self._refused.update(each.pod.metadata.uid for each in accounts)
                 self._backoffs.note_failure(pod, now, pod.scheduler_message)
                 self._holds.nominate(nominee, ())
             else:

@@ -114,7 +114,8 @@ class Evictions:
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": meta.name, "namespace": meta.namespace},
-            "deleteOptions": {"preconditions": {"uid": meta.uid}} | ({"gracePeriodSeconds": longest} if shortened else {}),
+            "deleteOptions": {"preconditions": {"uid": meta.uid}}
+            | ({"gracePeriodSeconds": longest} if shortened else {}),
         }
         try:
             async with self._slots:

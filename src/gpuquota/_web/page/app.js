@@ -100,12 +100,14 @@ function budgetCard(budget) {
 }
 
 function deviceCard(group) {
+  const free = Object.entries(group.free).sort((a, b) => b[1] - a[1]);
   return element(
     "article",
     "card",
     split(element("h3", "", group.model ?? "Unknown model"), span(group.size)),
     muted(`${group.source} · ${counted(group.nodes.length, "node")}`),
     meter({ limit: "Held", used: group.held, cap: group.total, text: `${group.held} / ${group.total}` }),
+    free.length && muted(`Free on ${some(free.map(([node, count]) => `${node} (${count})`))}`),
     group.unhealthy && element("p", "error", `${group.unhealthy} unhealthy`),
     group.taints.length && element("p", "warning", `Taints: ${some(group.taints)}`),
     group.holders.length && muted(some(group.holders.map(({ holder, amount }) => `${holder} (${amount})`))),
