@@ -34,11 +34,15 @@ def decimal_text(amount: Fraction | int, places: int) -> str:
 
 
 class GpuRate(OwnStruct, frozen=True):
+    """The hourly price of a GPU model."""
+
     usd_per_hour: Annotated[Money, doc("The price of one whole card for an hour.")]
     model: Annotated[ModelName | None, doc("Whole words of the product name. Absent matches every GPU.")] = None
 
 
 class BudgetSpec(OwnStruct, frozen=True):
+    """A budget's limit, period and prices."""
+
     limit_usd: Annotated[Money | None, doc("The most to spend in a period. Absent only meters.")] = None
     period: Annotated[Period, doc("When spend returns to zero. Default Monthly; weeks begin on Monday.")] = "Monthly"
     time_zone: Annotated[
@@ -57,6 +61,8 @@ class BudgetSpec(OwnStruct, frozen=True):
 
 
 class SpendLine(OwnStruct, frozen=True):
+    """What one namespace, model and group has spent in a period."""
+
     namespace: Annotated[str, doc("The pods' namespace.")] = ""
     model: Annotated[str, doc("The GPU model, or what else was billed.")] = ""
     group: Annotated[str, doc("The value of groupByLabel.")] = ""
@@ -66,6 +72,8 @@ class SpendLine(OwnStruct, frozen=True):
 
 
 class ClosedPeriod(OwnStruct, frozen=True):
+    """A period that has ended, and what was spent in it."""
+
     start: Annotated[datetime, doc("When it began.")]
     end: Annotated[datetime, doc("When it ended.")]
     spent_usd: Annotated[Money, doc("What was spent in it.")] = 0
@@ -73,6 +81,8 @@ class ClosedPeriod(OwnStruct, frozen=True):
 
 
 class BudgetStatus(OwnStruct, frozen=True):
+    """A budget's spend, as of its latest checkpoint."""
+
     spent_usd: Annotated[Money | None, doc("Spend in this period, up to billedUntil.")] = None
     burn_usd_per_hour: Annotated[Money | None, doc("What the running pods cost each hour.")] = None
     period_start: Annotated[datetime | None, doc("When this period began.")] = None

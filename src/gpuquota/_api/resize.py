@@ -13,6 +13,8 @@ RESIZABLE = ("cpu", "memory")
 
 
 class Sizes(OwnStruct, frozen=True):
+    """The CPU and memory of one container, or of the pod's own resources."""
+
     name: Annotated[str, doc("The container's name; absent for the pod's own resources.")] = ""
     requests: Annotated[dict[str, str], doc("CPU and memory requested.")] = {}
     limits: Annotated[dict[str, str], doc("Limits on CPU and memory.")] = {}
@@ -27,6 +29,8 @@ class Sizes(OwnStruct, frozen=True):
 
 
 class PodSize(OwnStruct, frozen=True):
+    """The CPU and memory of all that can be resized in a pod."""
+
     containers: Annotated[tuple[Sizes, ...], doc("Each container's size.")] = ()
     init_containers: Annotated[tuple[Sizes, ...], doc("Each init container's and sidecar's size.")] = ()
     pod: Annotated[Sizes | None, doc("The pod-level size.")] = None
@@ -56,6 +60,8 @@ class PodSize(OwnStruct, frozen=True):
 
 
 class ResizeSpec(OwnStruct, frozen=True):
+    """The size that is wanted for a pod."""
+
     pod_uid: Annotated[str, doc("The uid of the pod of this name.")]
     requested_at: Annotated[datetime, doc("When this size was asked for.")]
     size: Annotated[PodSize | None, doc("The size wanted; absent once the request is cancelled.")] = None
@@ -63,6 +69,8 @@ class ResizeSpec(OwnStruct, frozen=True):
 
 
 class Grant(OwnStruct, frozen=True):
+    """Room that is set aside for a resize of one generation of a pod."""
+
     pod_generation: Annotated[Total, doc("The generation of the pod that may be resized.")]
     granted_at: Annotated[datetime, doc("When the room was set aside.")]
     requests_cpu: Annotated[Total, doc("The pod's CPU requests, in thousandths.")] = 0
@@ -72,6 +80,8 @@ class Grant(OwnStruct, frozen=True):
 
 
 class ResizeStatus(OwnStruct, frozen=True):
+    """The leader's answer to a resize."""
+
     phase: Annotated[Literal["Waiting", "Granted", "Ended"] | None, doc("Where the request stands.")] = None
     reason: Annotated[str, doc("Why it waits, in one word.")] = ""
     message: Annotated[str, doc("Why it waits, and what would free it.")] = ""

@@ -60,6 +60,8 @@ class Compute(msgspec.Struct, frozen=True, gc=False):
 
 
 class Charge(msgspec.Struct, frozen=True, gc=False):
+    """Some GPUs, CPU and memory that count against quotas."""
+
     gpus: tuple[GpuUse, ...] = ()
     compute: Compute = Compute()
     # What to supply, if something here is unknown.

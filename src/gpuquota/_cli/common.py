@@ -16,6 +16,8 @@ _Result = TypeVar("_Result")
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
+    """The flags that say which cluster a command talks to."""
+
     kubeconfig: Annotated[str | None, Parameter(help="The kubeconfig file. Found as kubectl finds it.")] = None
     context: Annotated[str | None, Parameter(help="The kubeconfig context.")] = None
 

@@ -21,6 +21,8 @@ def _key(item: Object) -> _Key:
 
 
 class Overlay:
+    """A cluster's objects with some files applied over them, and the new pods that would follow."""
+
     def __init__(self, files: Sequence[Object], live: Sequence[Object]) -> None:
         self.existing = {_key(each): each for each in live}
         self.new_pods: list[Pod] = []

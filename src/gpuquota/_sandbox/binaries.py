@@ -55,6 +55,8 @@ async def _download(prefix: Path, cache: Path, progress: Progress) -> None:
     received: dict[int, int] = {}
 
     class Reporter(rattler.InstallerReporter):
+        """Passes on the progress of the download."""
+
         def on_populate_cache_start(self, operation: int, package_name: str) -> int:
             return operation
 

@@ -26,6 +26,8 @@ _FEATURES = (
 
 
 class ControlPlane:
+    """A local etcd, API server, controller manager and scheduler."""
+
     def __init__(self, binaries: Path, folder: Path) -> None:
         self.binaries, self.folder = binaries, folder
         self.port = free_port()

@@ -25,6 +25,8 @@ Show = Callable[[str, str], None]
 
 
 class _Stage:
+    """Tells the demo's story, and runs its commands on the sandbox."""
+
     def __init__(self, sandbox: Sandbox, show: Show) -> None:
         self._sandbox, self._show = sandbox, show
 

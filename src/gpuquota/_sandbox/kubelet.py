@@ -19,6 +19,8 @@ RESIZE = f"{_PREFIX}resize"  # "confirm" (the default), "delay", "defer" or "ref
 
 
 class Kubelet:
+    """Plays the kubelet of every simulated node. It runs no containers."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._pods = Informer(client, PODS, Pod, self._on_change, query={"fieldSelector": "spec.nodeName!="})

@@ -28,6 +28,8 @@ def free_port() -> int:
 
 
 class Process:
+    """A child process whose output goes to a log file."""
+
     def __init__(self, name: str, command: Sequence[str | Path], log: Path) -> None:
         self.name, self.command, self.log = name, command, log
         self._child: subprocess.Popen[bytes] | None = None

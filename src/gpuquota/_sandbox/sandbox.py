@@ -21,12 +21,16 @@ from gpuquota._sandbox.processes import Process, free_port
 
 
 class Output(NamedTuple):
+    """A command's exit code, and what it printed."""
+
     code: int
     out: str
     err: str
 
 
 class ManagerProcess(Process):
+    """One replica of the manager, run as a local process."""
+
     def __init__(self, kubeconfig: Path, webhook_port: int, config: Path | None = None) -> None:
         self.webhook_port, self.http_port = webhook_port, free_port()
         command: list[str | Path] = [sys.executable, "-m", NAME, "run", "--kubeconfig", kubeconfig]
@@ -52,6 +56,8 @@ class ManagerProcess(Process):
 
 
 class Sandbox:
+    """A running control plane, and the managers that were started on it."""
+
     def __init__(self, plane: ControlPlane, client: Client) -> None:
         self.plane, self.client = plane, client
         self.webhook_port = free_port()

@@ -14,6 +14,8 @@ from gpuquota._views.snapshot import Snapshot
 
 @dataclass
 class _Tally:
+    """The running counts for one group of alike devices."""
+
     total: int = 0
     held: int = 0
     unhealthy: int = 0

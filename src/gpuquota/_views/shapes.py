@@ -9,10 +9,12 @@ from gpuquota._api.quota import camel_with_acronyms
 
 
 class View(msgspec.Struct, frozen=True, rename=camel_with_acronyms):
-    pass
+    """The base of all that is shown."""
 
 
 class Usage(View, frozen=True):
+    """How much of one limit is in use."""
+
     limit: str
     used: float
     cap: float | None
@@ -20,6 +22,8 @@ class Usage(View, frozen=True):
 
 
 class QuotaView(View, frozen=True):
+    """One quota, with its use and its warnings."""
+
     namespace: str
     name: str
     covers: str
@@ -34,6 +38,8 @@ class QuotaView(View, frozen=True):
 
 
 class Waiting(View, frozen=True):
+    """A waiting pod's place in the queue, and its reason."""
+
     # None for a pod that waits for something other than room, and so holds no place.
     position: int | None
     namespace: str
@@ -45,10 +51,14 @@ class Waiting(View, frozen=True):
 
 
 class HeldResize(Waiting, frozen=True):
+    """A resize that waits, and the change that it asks for."""
+
     change: str
 
 
 class BudgetView(View, frozen=True):
+    """One budget's spend and burn rate, and when it runs out."""
+
     namespace: str
     name: str
     period: str
@@ -59,11 +69,15 @@ class BudgetView(View, frozen=True):
 
 
 class Holding(View, frozen=True):
+    """Who holds some room, and how much."""
+
     holder: str
     amount: str
 
 
 class DeviceGroup(View, frozen=True):
+    """The devices of one model, size and source, and who holds them."""
+
     model: str | None
     # The extended resource or the DRA driver that offers them.
     source: str
@@ -80,6 +94,8 @@ class DeviceGroup(View, frozen=True):
 
 
 class QuotaVerdict(View, frozen=True):
+    """What one quota says of a pod, and who holds its room."""
+
     quota: QuotaView
     # None if the caller's rights do not reach far enough to tell.
     has_room: bool | None
@@ -88,6 +104,8 @@ class QuotaVerdict(View, frozen=True):
 
 
 class Explanation(View, frozen=True):
+    """What one pod asks for, where it stands, and what would let it start."""
+
     namespace: str
     name: str
     state: Literal["Waiting", "Released", "Bound", "Ended"]
@@ -118,6 +136,8 @@ class Planned(View, frozen=True):
 
 
 class Plan(View, frozen=True):
+    """What some manifests would do, and what that would cost."""
+
     workloads: tuple[Planned, ...]
     quotas: tuple[QuotaView, ...]
     # Of the pods that would run, and of those that would wait. A shared claim counts once.
@@ -128,6 +148,8 @@ class Plan(View, frozen=True):
 
 
 class Finding(View, frozen=True):
+    """The result of one of doctor's checks, with its fix."""
+
     check: str
     level: Literal["ok", "warning", "error"]
     message: str

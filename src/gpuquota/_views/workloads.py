@@ -8,19 +8,27 @@ from gpuquota._api.quota import Count
 
 
 class PodTemplate(KubeStruct, frozen=True):
+    """The pod that a workload makes copies of."""
+
     spec: PodSpec
     metadata: ObjectMeta = ObjectMeta()
 
 
 class RollingUpdate(KubeStruct, frozen=True):
+    """How many of a Deployment's pods may be unavailable during a rollout."""
+
     max_unavailable: int | str = "25%"
 
 
 class Strategy(KubeStruct, frozen=True):
+    """How a Deployment replaces its pods."""
+
     rolling_update: RollingUpdate = RollingUpdate()
 
 
 class WorkloadSpec(KubeStruct, frozen=True):
+    """What we read of the spec of a Deployment, StatefulSet, ReplicaSet or Job."""
+
     template: PodTemplate
     replicas: Count = 1
     strategy: Strategy = Strategy()
@@ -31,6 +39,8 @@ class WorkloadSpec(KubeStruct, frozen=True):
 
 
 class WorkloadStatus(KubeStruct, frozen=True):
+    """How far a workload has come, which matters only for a Job."""
+
     conditions: tuple[Condition, ...] = ()
     succeeded: int = 0
     start_time: datetime | None = None

@@ -9,6 +9,8 @@ Points = list[tuple[int, float]]
 
 
 class History:
+    """The recent values that the page's charts show."""
+
     def __init__(self) -> None:
         # A point is when a value began to hold.
         self.points: dict[str, Points] = {}

@@ -30,6 +30,8 @@ _HEADERS = {
 
 
 class Page:
+    """The data that the page shows, ready to be served."""
+
     def __init__(self, scope: str | None) -> None:
         self._scope = scope
         self._history = History()
