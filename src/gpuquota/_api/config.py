@@ -29,7 +29,7 @@ DEFAULT_EXEMPT_NAMESPACES = (
 
 
 class _Setting(OwnStruct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """The base of the config's shapes, in which an unknown field is a mistake."""
 
 
 def _check_size(size: Quantity | None) -> None:
@@ -52,6 +52,8 @@ class GpuResource(_Setting, frozen=True):
 
 
 class CardSize(_Setting, frozen=True):
+    """The memory of a model whose nodes do not state it."""
+
     model: ModelName
     vram: Quantity
 
@@ -88,6 +90,8 @@ _OWN_GANG_LABEL = GangLabel(GANG, GANG_SIZE)
 
 
 class Config(_Setting, frozen=True):
+    """Every setting of the manager, with its default."""
+
     exempt_namespaces: tuple[_NamespaceName, ...] = DEFAULT_EXEMPT_NAMESPACES
     fail_open: bool = False
     resources: tuple[GpuResource, ...] = ()

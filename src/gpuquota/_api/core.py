@@ -25,6 +25,8 @@ def seconds_of(time: _Time) -> float | None:
 
 
 class Named(KubeStruct, frozen=True):
+    """Anything of which we read only the name, such as a scheduling gate."""
+
     name: str = ""
 
 
@@ -32,24 +34,32 @@ _OUR_GATE = Named(GATE)
 
 
 class Resources(KubeStruct, frozen=True):
+    """The requests, limits and claims of a container or a pod."""
+
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
     claims: tuple[Named, ...] = ()
 
 
 class Container(KubeStruct, frozen=True):
+    """A container, an init container or a sidecar."""
+
     name: str = ""
     resources: Resources = Resources()
     restart_policy: str = ""
 
 
 class Taint(KubeStruct, frozen=True):
+    """A mark on a node or a device that keeps away whatever does not tolerate it."""
+
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
 class Toleration(KubeStruct, frozen=True):
+    """Leave to use nodes or devices that have a matching taint."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""
@@ -77,6 +87,8 @@ NOT_READY = Taint("node.kubernetes.io/not-ready", effect="NoSchedule")
 
 
 class NodeSelectorTerm(KubeStruct, frozen=True):
+    """Requirements on a node's labels and name, all of which must hold."""
+
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
@@ -89,6 +101,8 @@ class NodeSelectorTerm(KubeStruct, frozen=True):
 
 
 class NodeSelector(KubeStruct, frozen=True):
+    """Terms of which a node must match one."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
     def matches(self, name: str, labels: Labels) -> bool:
@@ -132,6 +146,8 @@ class ClaimReference(KubeStruct, frozen=True):
 
 
 class SchedulingGroup(KubeStruct, frozen=True):
+    """The PodGroup that a pod belongs to."""
+
     pod_group_name: str = ""
 
 
@@ -150,6 +166,8 @@ class Volume(KubeStruct, frozen=True):
 
 
 class PodSpec(KubeStruct, frozen=True):
+    """What a pod asks for, and where it may run."""
+
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
@@ -174,24 +192,34 @@ class PodSpec(KubeStruct, frozen=True):
 
 
 class DeviceHealth(KubeStruct, frozen=True):
+    """The health of one device, as the kubelet reports it."""
+
     resource_id: str = msgspec.field(default="", name="resourceID")
     health: str = ""
 
 
 class ResourceHealth(KubeStruct, frozen=True):
+    """The health of the devices behind one of a container's resources or claims."""
+
     name: str = ""
     resources: tuple[DeviceHealth, ...] = ()
 
 
 class Termination(KubeStruct, frozen=True):
+    """When a container ended."""
+
     finished_at: _Time = None
 
 
 class ContainerState(KubeStruct, frozen=True):
+    """Whether a container has ended."""
+
     terminated: Termination | None = None
 
 
 class ContainerStatus(KubeStruct, frozen=True):
+    """A container's state, size and devices, as the kubelet reports them."""
+
     name: str = ""
     state: ContainerState = ContainerState()
     allocated_resources: dict[str, Quantity] = {}
@@ -200,11 +228,15 @@ class ContainerStatus(KubeStruct, frozen=True):
 
 
 class MappedResource(KubeStruct, frozen=True):
+    """An amount of a node's resource that a claim gave a pod."""
+
     name: str = ""
     quantity: Quantity = 0
 
 
 class ResourceOverhead(KubeStruct, frozen=True):
+    """What a claim's devices cost of a node's resource, for the pod and for each container."""
+
     name: str = ""
     per_pod: Quantity = 0
     per_container: Quantity = 0
@@ -221,6 +253,8 @@ class ClaimedNodeResources(KubeStruct, frozen=True):
 
 
 class PodCondition(KubeStruct, frozen=True):
+    """One of a pod's conditions, such as PodScheduled or our own QuotaAdmitted."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -230,6 +264,8 @@ class PodCondition(KubeStruct, frozen=True):
 
 
 class PodStatus(KubeStruct, frozen=True):
+    """What the kubelet, the scheduler and the controllers report of a pod."""
+
     phase: str = ""
     nominated_node_name: str = ""
     conditions: tuple[PodCondition, ...] = ()
@@ -243,6 +279,8 @@ class PodStatus(KubeStruct, frozen=True):
 
 
 class Pod(Object, frozen=True):
+    """The fields that we read of a pod."""
+
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
@@ -312,22 +350,30 @@ class Pod(Object, frozen=True):
 
 
 class NodeSpec(KubeStruct, frozen=True):
+    """What keeps pods off a node."""
+
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
 
 
 class NodeCondition(KubeStruct, frozen=True):
+    """One of a node's conditions, such as Ready."""
+
     type: str = ""
     status: str = ""
 
 
 class NodeStatus(KubeStruct, frozen=True):
+    """What a node has, and whether it is ready."""
+
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[NodeCondition, ...] = ()
 
 
 class Node(Object, frozen=True):
+    """The fields that we read of a node."""
+
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
@@ -367,8 +413,10 @@ class PersistentVolume(Object, frozen=True):
 
 
 class Namespace(Object, frozen=True):
-    pass
+    """A namespace, of which we read only the metadata."""
 
 
 class ConfigMap(Object, frozen=True):
+    """A ConfigMap, such as the one that holds our config."""
+
     data: dict[str, str] = {}

@@ -15,6 +15,8 @@ from gpuquota._devices.fleet import Host
 
 
 class RequestName(NamedTuple):
+    """Names one of a pod's requests for devices."""
+
     # The entry of `spec.resourceClaims`, or empty for the pod's own extended resources.
     entry: str = ""
     request: str = ""
@@ -29,6 +31,8 @@ class DeviceKindChoice(NamedTuple):
 
 
 class PossibleAllocation(msgspec.Struct, frozen=True):
+    """One set of devices that a request could be given, and its charge."""
+
     charge: Charge
     # Empty where the claim cannot be narrowed, so that only the choice of node avoids this outcome.
     picks: frozenset[DeviceKindChoice] = frozenset()
@@ -37,6 +41,8 @@ class PossibleAllocation(msgspec.Struct, frozen=True):
 
 
 class Option(msgspec.Struct, frozen=True):
+    """Nodes that would serve a pod alike, and what each of its requests could get there."""
+
     # Empty when nothing is known of the node.
     hosts: tuple[Host, ...]
     # Labels that tell these nodes' device plugins from others.
