@@ -21,6 +21,7 @@ from tests.builders import (
     cpu_pod,
     dra_node,
     gang,
+    gpu_nodes,
     manifest,
     mixed_fleet,
     namespace,
@@ -194,3 +195,22 @@ def test_classes_below_a_pod_with_no_class_are_pointed_out(config, warned):
     classes = {"train": 50, "llmkube-low": 1000, "spot": -10, "system-node-critical": 2 * 10**9}
     messages = [each.message for each in priority_findings(classes, config)]
     assert [each.endswith("of class train (50).") for each in messages] == [True] * warned
+
+
+def test_free_gpus_are_shown_by_node_as_the_engine_counts_them():
+    hardware = [*gpu_nodes(3, 8), nvidia_class(), *dra_node("dra", L4, L4)]
+    world = World(*hardware, quota(9, capacity="Fixed"), pod("released", 3), claim("c", ask()))
+    world.allocate("c", "dra", "gpu-0")
+    world.edit("Node", "n2", spec={"unschedulable": True})
+    assert [list(each.free.items()) for each in fleet(look(world))] == [[("n1", 8), ("n0", 5)], [("dra", 1)]]
+
+
+@pytest.mark.parametrize(("capacity", "checks"), [("Elastic", ["nodes", "guarantees"]), ("Fixed", ["guarantees"])])
+def test_doctor_reports_a_guarantee_that_is_not_met_and_suggests_fixed(capacity, checks):
+    world = World(*gpu_nodes(1, 2), namespace("other"), quota(2, guaranteedGPUCount=2, capacity=capacity))
+    world.run(pod("under-no-quota", ns="other"), "n0")
+    world.add(pod("owed", 2))
+    if "owed" in world.started:
+        world.find_no_node("owed")
+    world.advance(61)
+    assert [each.check for each in findings(look(world)) if "team/owed" in each.message] == checks

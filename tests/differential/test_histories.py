@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from tests.differential.history import History
+from tests.differential.node_history import NodeHistory
 
 
 @pytest.mark.parametrize("first_seed", range(0, 100, 25))
@@ -10,3 +11,9 @@ def test_the_engine_keeps_the_documented_rules_whatever_its_past(first_seed):
     counts = sum((History(seed).run() for seed in range(first_seed, first_seed + 25)), Counter())
     wanted = ["releases", "failed releases", "evictions", "changes of leader", "comparisons", "HeldBack", "NeverFits"]
     assert [each for each in wanted if not counts[each]] == []
+
+
+def test_under_fixed_no_node_is_overfull_and_nothing_is_stuck():
+    counts = sum((NodeHistory(seed).run() for seed in range(15)), Counter())
+    assert counts["releases"]
+    assert counts["evictions"]

@@ -196,3 +196,13 @@ def test_a_guaranteed_pod_that_the_scheduler_refuses_reclaims_once():
     world.run(pod("back", ns="other"), "n2")
     world.advance(3600)
     assert world.evicted == ["b2"]
+
+
+def test_two_unschedulable_pods_take_no_more_than_a_team_has_borrowed():
+    world = teams(*gpu_nodes(3, 1), capacity="Elastic", pool=9, theirs=2)
+    borrow(world, "n0", "n1", "n2")
+    for name in ("first", "second"):
+        world.add(pod(name))
+        world.find_no_node(name)
+    world.advance(125)
+    assert world.evicted == ["b2"]

@@ -38,16 +38,22 @@ class Decider:
             yield from self._note(parts.timeouts.take_decisions(), now)
         if parts.changes.nodes or parts.changes.limits:
             parts.unplaced.note_change()
-        yield from self._note(parts.unplaced.look(now, leading=self.leading), now)
+        try:
+            # Each choice of victims must see what the last one has left.
+            yield from self._note(parts.unplaced.look(now, leading=self.leading), now, sync_each=True)
+        except Exception as error:  # One strange pod must not stop every other.
+            parts.changes.faults["the unschedulable pods"] = error
         changed_limits = yield from self._work_off_the_queue(now)
         yield from parts.waiting.notice_new_reasons(changed_limits)
 
-    def _note(self, decisions: Iterable[Decision | None], now: float) -> Iterator[None]:
+    def _note(self, decisions: Iterable[Decision | None], now: float, *, sync_each: bool = False) -> Iterator[None]:
         was_leading, decided = self.leading, False
         for decision in decisions:
             if decision:
                 self._decisions.append(decision)
                 decided = True
+            if decision and sync_each:
+                yield from self._sync.run(now, leading=self.leading)
             yield
             if was_leading and not self.leading:
                 break

@@ -149,6 +149,7 @@ class Engine:
                     parts.changes.statuses.quotas.update(each.key for each in parts.store.quotas if each.compute_limits)
                 case _Role():
                     parts.pending.clear()
+                    parts.evictions.forget_refusals()
                     self._sync.start_afresh()
                     took_over = message is _Role.LEADER
             yield

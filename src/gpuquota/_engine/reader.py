@@ -76,7 +76,8 @@ class Reader:
         parts = self._parts
         reason = parts.waiting.reason(PodId(uid)) or parts.gangs.wait_reason(uid)
         entry = self._entry_of(uid) if reason and parts.pending.hung else None
-        if reason and entry and entry.alike.group.evicted_others and (hung := parts.evictions.hung_victims()):
+        evictor = entry.requests[0].pod if entry and entry.alike.group.evicted_others else None
+        if reason and evictor and (hung := parts.evictions.hung_victims(evictor)):
             return WaitReason(reason.reason, reason.message + hung, reason.quotas, reason.dedupe_key + hung)
         return reason
 

@@ -58,7 +58,9 @@ def gpu_nodes(objects: Sequence[Object], config: Config) -> list[GpuNode]:
         devices.setdefault(name, []).append(gpu)
     found = []
     for node in objects:
-        if isinstance(node, Node) and node.ready and (gpus := _plugin_gpus(node, config) + devices.get(node.key, [])):
+        if not isinstance(node, Node) or not node.ready or node.spec.unschedulable:
+            continue
+        if gpus := _plugin_gpus(node, config) + devices.get(node.key, []):
             slots = node.status.allocatable.get("pods")
             found.append(GpuNode(node, gpus, 2 ** len(gpus) - 1, float("inf") if slots is None else whole(slots)))
     return found

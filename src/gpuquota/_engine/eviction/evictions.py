@@ -37,15 +37,18 @@ class Evictions:
             why = f"is within the guarantee of GPUQuota {team.key}"
         message = f"Evicted to make room for {name}, which {why}."
         if self._pending.evicted_others(cause):
-            message += self.hung_victims()
+            message += self.hung_victims(cause)
         return self.start((pod for victim in victims for pod in victim.pods), grounds.value, message, cause)
 
-    def hung_victims(self) -> str:
+    def hung_victims(self, evictor: Pod) -> str:
         """A sentence to add for a pod that has evicted others and still waits."""
-        hung = sorted(pod.key for uid, pod in self._pending.hung.items() if self._pending.was_evicted(uid))
-        return (
-            f" Pod {', '.join(hung[:3])} was evicted, but is still terminating after its grace period." if hung else ""
+        store, own = self._store, self._store.coverage(evictor.metadata)
+        hung = sorted(
+            pod.key
+            for pod in self._pending.hung.values()
+            if store.wants_devices(pod) and (own.fixed or set(own.quotas) & set(store.coverage(pod.metadata).quotas))
         )
+        return f" Pod {hung[0]} is still terminating after its grace period." if hung else ""
 
     def refused(self, refusal: EvictionRefused, now: float) -> None:
         """Other victims may be chosen now, and these again after a while."""
@@ -65,6 +68,11 @@ class Evictions:
                 return False
             del self._protected_until[uid]
         return not (pod.gated or pod.is_mirror)
+
+    def forget_refusals(self) -> None:
+        for uid in self._protected_until:
+            self._timers.wake_at(PodId(uid), 0)
+        self._protected_until.clear()
 
     def forget(self, uid: str) -> None:
         self._protected_until.pop(uid, None)
