@@ -20,6 +20,7 @@ bench: .venv/.installed
 	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.blocks
+	$(BIN)/python -m benchmarks.scheduler
 
 # For example: make chaos CHAOS="--faults 20 --seed 7"
 chaos: .venv/.installed

@@ -1,6 +1,6 @@
 """The engine alone, on a generated cluster of Kubernetes' maximum size and of a tenth of that.
 
-Run with `python -m benchmarks.engine [SCALE]`. Times are CPU time.
+Run with `python -m benchmarks.engine [SCALE [CAPACITY]]`. Times are CPU time.
 """
 
 import gc
@@ -27,7 +27,7 @@ TEAMS_IN_DEPARTMENT = 20
 ROUNDS = 2000
 
 
-def generate(scale):
+def generate(scale, capacity="Elastic"):
     """Every GPU is held. One quota in 20 is a department over the teams around it; teams cap count and memory."""
     nodes, quotas = int(5000 * scale), int(1000 * scale)
     teams = [f"team-{index}" for index in range(quotas) if index % TEAMS_IN_DEPARTMENT]
@@ -37,7 +37,8 @@ def generate(scale):
     for index, team in enumerate(teams):
         # In half of the departments the teams' caps are what is full, and in the others the department's.
         department = index // (TEAMS_IN_DEPARTMENT - 1)
-        yield quota(held[index] * (1 + department % 2), ns=team, namespaceRef=team, vramBytes=8000 * GI)
+        cap = held[index] * (1 + department % 2)
+        yield quota(cap, ns=team, namespaceRef=team, vramBytes=8000 * GI, capacity=capacity)
         if index % (TEAMS_IN_DEPARTMENT - 1) == 0:
             selector = {"matchLabels": {"department": f"d{index // (TEAMS_IN_DEPARTMENT - 1)}"}}
             yield quota(
@@ -76,9 +77,9 @@ def generate(scale):
         yield made
 
 
-def measure(scale):
+def measure(scale, capacity):
     lines = []
-    for index, manifest in enumerate(generate(scale)):
+    for index, manifest in enumerate(generate(scale, capacity)):
         manifest["metadata"] |= {
             "uid": f"{index:036}",
             "creationTimestamp": timestamp(START + index // 100),
@@ -101,7 +102,7 @@ def measure(scale):
     cluster = engine.read(now).cluster
     pods = cluster.pods
     print(
-        f"scale {scale}: {len(cluster.fleet.hosts)} nodes, {len(pods)} pods, {len(cluster.quotas.by_key)} quotas, {len(engine.read(now).queue())} waiting"
+        f"scale {scale}, {capacity}: {len(cluster.fleet.hosts)} nodes, {len(pods)} pods, {len(cluster.quotas.by_key)} quotas, {len(engine.read(now).queue())} waiting"
     )
     print(
         f"  loaded in {loaded:.1f} s, peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB"
@@ -160,9 +161,9 @@ def measure_pool(count, *, teams):
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        measure(float(sys.argv[1]))
+        measure(float(sys.argv[1]), [*sys.argv, "Elastic"][2])
     else:
-        for size in ("0.1", "1"):  # each in a process of its own, for its memory
-            subprocess.run([sys.executable, "-m", "benchmarks.engine", size], check=True)
+        for arguments in (["0.1"], ["1"], ["1", "Fixed"]):  # each in a process of its own, for its memory
+            subprocess.run([sys.executable, "-m", "benchmarks.engine", *arguments], check=True)
         for count, teams in ((100, False), (10_000, False), (100, True), (1000, True)):
             measure_pool(count, teams=teams)
