@@ -298,7 +298,10 @@ class Pod(Object, frozen=True):
 
     @property
     def shown_waiting(self) -> bool:
-        return any(each.type == ADMITTED and each.status == "False" for each in self.status.conditions)
+        for each in self.status.conditions:
+            if each.type == ADMITTED:
+                return each.status == "False"
+        return False
 
     @property
     def is_mirror(self) -> bool:

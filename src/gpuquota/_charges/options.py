@@ -1,17 +1,19 @@
 """Keeps each pod's options current as the hardware changes, a bounded amount of work at a time."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import lru_cache
 
 import msgspec
 
 from gpuquota._api.config import Config
 from gpuquota._api.core import PodSpec
 from gpuquota._charges.backlog import Backlog
-from gpuquota._charges.charge import Charge
+from gpuquota._charges.charge import Charge, GpuUse
 from gpuquota._charges.demand import NO_DEMAND, ClaimUse, Demand, SurveyPendingError
 from gpuquota._charges.needs import Needs, plugin_charge
-from gpuquota._charges.plugin_charge import extended_resources
+from gpuquota._charges.plugin_charge import asks_hami, extended_resources
 from gpuquota._charges.survey import NODE_WORK, Survey
+from gpuquota._devices.cards import Unit
 from gpuquota._devices.fleet import Fleet, Host
 from gpuquota._devices.inventory import Inventory
 from gpuquota._devices.plugins import is_gpu_resource
@@ -35,6 +37,7 @@ class Estimator:
         self._backlog = Backlog()
         # Looking at one pod asks for its resources many times over, and the next pod is often its sibling.
         self._latest: tuple[object, dict[str, int]] = None, {}
+        self._latest_asks_hami = False
 
     def __len__(self) -> int:
         return len(self._demands)
@@ -78,6 +81,7 @@ class Estimator:
         containers = spec.containers, spec.init_containers
         if containers != self._latest[0]:
             counts = extended_resources(spec).items()
+            self._latest_asks_hami = bool(counts) and any(map(asks_hami, (*spec.containers, *spec.init_containers)))
             self._latest = (
                 containers,
                 {n: c for n, c in counts if is_gpu_resource(n, self.config) or self.inventory.class_name_for(n)},
@@ -117,7 +121,18 @@ class Estimator:
 
     def plugin_charge(self, spec: PodSpec, resources: Sequence[str], host: Host) -> Charge:
         """What these resources cost on this node."""
+        counts = self.resources(spec)
+        if len(resources) == 1 and not self._latest_asks_hami and (offer := host.offer(resources[0])):
+            charge = _whole_units(offer.reading.unit, counts[resources[0]])
+            if charge.gpus_known:
+                return charge
         return plugin_charge(spec, resources, host, self.config)
+
+
+@lru_cache(maxsize=1024)
+def _whole_units(unit: Unit, count: int) -> Charge:
+    """What most GPU pods hold."""
+    return Charge((GpuUse.of(unit, count),))
 
 
 def _signature(spec: PodSpec, claims: Sequence[ClaimUse]) -> Hashable:

@@ -27,19 +27,19 @@ def extended_resources(spec: PodSpec) -> dict[str, int]:
     return counts
 
 
-def _asks_hami(container: Container) -> bool:
+def asks_hami(container: Container) -> bool:
     return any(requested(container, name) > 0 for name in HAMI_RESOURCES)
 
 
 def _devices(container: Container, resource: str) -> int:
     # HAMi's webhook, which may run after ours, adds the GPU that a container left out.
-    return requested(container, resource) or int(resource == NVIDIA_GPU and _asks_hami(container))
+    return requested(container, resource) or int(resource == NVIDIA_GPU and asks_hami(container))
 
 
 def plugin_use(spec: PodSpec, resource: str, unit: Unit, config: Config) -> GpuUse:
     count = peak(spec, lambda container: _devices(container, resource))
     containers = (*spec.init_containers, *spec.containers)
-    if resource != NVIDIA_GPU or not any(map(_asks_hami, containers)):
+    if resource != NVIDIA_GPU or not any(map(asks_hami, containers)):
         return GpuUse.of(unit, count)
 
     uses = {

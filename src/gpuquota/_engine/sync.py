@@ -156,8 +156,19 @@ class Sync:
             self._lost_claims[uid] = [ClaimLost(pod, key.partition("/")[2]) for key in lost]
         if pod.gated and not self._parts.pending.has_release(uid):
             self._sync_waiting(pod, coverage, applicable, now)
+        elif not (wants_devices or applicable.quotas) and self._is_new_bystander(pod):
+            account = self._parts.accounts.charge(pod, coverage, wants_devices=False)
+            self._parts.occupancy.record_pod(account, stalled=False)
+            self._parts.counts.record(uid, coverage)
         else:
             self._sync_released(pod, coverage, applicable, wants_devices, now)
+
+    def _is_new_bystander(self, pod: Pod) -> bool:
+        """Most pods are only counted on their node. Seen for the first time, one leaves nothing to undo."""
+        uid, store = pod.metadata.uid, self._store
+        is_known = uid in self._parts.accounts.open or uid in store.resize_requests or store.pods_in_gang.keys_of(uid)
+        is_running = pod.spec.node_name and not (pod.metadata.deletion_timestamp or pod.shown_waiting)
+        return bool(is_running and not is_known and not self._waiting_with.keys_of(uid))
 
     def _sync_waiting(self, pod: Pod, coverage: Coverage, applicable: Coverage, now: float) -> None:
         parts, uid = self._parts, pod.metadata.uid

@@ -7,9 +7,12 @@ from weakref import WeakValueDictionary
 from gpuquota._api.config import Config
 from gpuquota._api.meta import Labels
 from gpuquota._api.quota import QuotaSpec
+from gpuquota._charges.charge import ChargeRange
 from gpuquota._engine.model.index import Index
-from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.model.limits import Costs, Limit, costs_of
 from gpuquota._engine.model.quotas import Quota, covers
+
+_MAX_REMEMBERED_COSTS = 16
 
 
 class Coverage:
@@ -23,6 +26,15 @@ class Coverage:
         self.enforced_compute_limits = self.caps_of(self.enforcing, compute=True)
         self.fixed = any(quota.spec.capacity == "Fixed" for quota in self.enforcing)
         self.has_budget = any(quota.budget_key for quota in quotas)
+        self._costs: dict[ChargeRange, Costs] = {}
+
+    def gpu_costs(self, charges: ChargeRange) -> Costs:
+        """Pods that hold the same share the result, so it must not be changed."""
+        if (costs := self._costs.get(charges)) is None:
+            if len(self._costs) >= _MAX_REMEMBERED_COSTS:
+                self._costs.clear()
+            costs = self._costs[charges] = costs_of(charges, self.gpu_limits)
+        return costs
 
     @cached_property
     def without_devices(self) -> "Coverage":

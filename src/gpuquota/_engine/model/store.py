@@ -238,8 +238,9 @@ class Store:
         name = node.metadata.name
         was_ready, old = name in self.fleet.ready, self.nodes.get(name)
         _put(self.nodes, name, node, present)
-        if not (present and old and _without_heartbeat(old) == _without_heartbeat(node)):
-            self._changes.node_specs.add(name)
+        if present and old and _without_heartbeat(old) == _without_heartbeat(node):
+            return
+        self._changes.node_specs.add(name)
         if not present:
             self.fleet.remove(name)
         if not present or self.fleet.update(node):

@@ -40,6 +40,7 @@ class NodeNeeds:
         """A gang's member does not pay for a claim that it shares with an earlier one."""
         self._pod, self._demand, self._volumes, self._hosts = pod, demand, store.volume_affinity(pod), store.fleet.hosts
         self.uses_gpus = demand.uses_gpus
+        self._usable: tuple[Hashable, frozenset[int]] = None, frozenset()
         claims = {each.name: store.claims.get(store.claim_key(pod, each) or "") for each in pod.spec.resource_claims}
         self._paid = {
             entry for entry, claim in claims.items() if claim and (claim.status.allocation or not pays_for_claims)
@@ -62,6 +63,9 @@ class NodeNeeds:
 
     def usable_options(self, choice: Choice | None, nodes: Nodes, *, real: bool = False) -> frozenset[int]:
         """Those with a node that could take the pod, were it empty. Unless `real`, one that may be added counts."""
+        question = nodes.version, choice and (choice.options, choice.kinds), real
+        if self._usable[0] == question:
+            return self._usable[1]
         usable = set()
         for variant in self.variants:
             if variant.option not in usable and variant.is_allowed_by(choice):
@@ -70,7 +74,8 @@ class NodeNeeds:
                     hosts or real
                 ):
                     usable.add(variant.option)
-        return frozenset(usable)
+        self._usable = question, frozenset(usable)
+        return self._usable[1]
 
     def could_run_on(self, host: Host, nodes: Nodes, variant: Variant | None = None) -> bool:
         if (node := nodes.by_name.get(host.name)) is None:

@@ -65,7 +65,8 @@ class Rows:
         def backwards(group_rank: GroupRank, row: list[_Place]) -> Iterator[tuple[Rank, Amount, QueueEntry]]:
             return (((group_rank, age), amount, entry) for age, amount, entry in reversed(row))
 
-        return heapq.merge(*(backwards(rank_of(group), row) for group, row in self.by_group.items()), reverse=True)
+        rows = [backwards(rank_of(group), row) for group, row in self.by_group.items()]
+        return rows[0] if len(rows) == 1 else heapq.merge(*rows, reverse=True)
 
 
 @dataclass(eq=False, slots=True)

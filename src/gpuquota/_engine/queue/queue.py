@@ -13,7 +13,7 @@ a limit wakes only those for whom one of these no longer holds, so freeing a GPU
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 
 from gpuquota._api.quantity import Amount
 from gpuquota._engine.eviction.preemption import Shortfall
@@ -38,6 +38,16 @@ from gpuquota._engine.sharing import Sharing
 
 # Where an entry stands, and with what amount.
 _Places = dict[tuple[Limit, Rows], Amount]
+
+
+class _Remembered(dict[Limit, Amount]):
+    """Asks once for each limit's room. A `functools.cache` costs more to make than it would save."""
+
+    def __init__(self, room: Room) -> None:
+        self._room = room
+
+    def __missing__(self, limit: Limit) -> Amount:
+        return self.setdefault(limit, self._room(limit))
 
 
 def first_lacked(needs: Amounts, room: Room) -> Limit | None:
@@ -141,7 +151,7 @@ class Queue:
         return alike.fixed and self._hopeless[alike]
 
     def room_for(self, entry: QueueEntry) -> Room:
-        return cache(partial(self.rooms.now, entry))
+        return _Remembered(partial(self.rooms.now, entry)).__getitem__
 
     def choices(self, entry: QueueEntry, room: Room) -> list[Choice] | None:
         """How an entry would start now, if it can."""
@@ -159,8 +169,8 @@ class Queue:
 
     def later_choices(self, entry: QueueEntry, shortfall: Shortfall) -> list[Choice]:
         """How an entry would start once a shortfall is made up for."""
-        room = cache(lambda limit: max(shortfall.needs.get(limit, 0), self.rooms.once_pods_leave(entry, limit)))
-        choices = fit(entry.requests, self._ledger, room, shortfall.way)
+        room = _Remembered(lambda limit: max(shortfall.needs.get(limit, 0), self.rooms.once_pods_leave(entry, limit)))
+        choices = fit(entry.requests, self._ledger, room.__getitem__, shortfall.way)
         assert choices
         return choices
 
@@ -259,8 +269,9 @@ class Queue:
 
     def _review(self, limit: Limit, line: Line) -> None:
         loosened, tightened = limit in self._loosened, limit in self._tightened
-        if tightened:
+        if tightened and line.holding.by_group:
             self._wake_those_left_short(limit, line.holding, self.rooms.now)
+        if tightened and line.awaiting.by_group:
             self._wake_those_left_short(limit, line.awaiting, self.rooms.once_pods_leave)
         if limit.free and line.stopped.by_group and (loosened or limit in self._vacated):
             self._wake_first_to_pass(limit, line)
@@ -283,7 +294,7 @@ class Queue:
 
     def _wake_those_left_short(self, limit: Limit, rows: Rows, room: Callable[[QueueEntry, Limit], Amount]) -> None:
         """If the last who holds some of a limit still has room for that, so have all before it."""
-        for _, amount, entry in rows.last_first(self._sharing.rank) if rows.by_group else ():
+        for _, amount, entry in rows.last_first(self._sharing.rank):
             if amount <= room(entry, limit):
                 return
             self._awake.add(entry)

@@ -51,9 +51,9 @@ class Accounts:
         uid, before, leaving = pod.metadata.uid, self.open.get(pod.metadata.uid), self._pending.is_leaving(pod)
         account = self.open[uid] = self.account_for(pod, coverage) if wants_devices else Account(pod, coverage)
         if account.own or (before and before.own):
-            self._ledger.hold(PodId(uid), costs_of(account.own, coverage.gpu_limits), leaving=leaving)
+            self._ledger.hold(PodId(uid), coverage.gpu_costs(account.own), leaving=leaving)
         reserving = self._store.claims_reserved_for[uid]
-        if wants_devices or reserving or before:
+        if account.claims or reserving or self._claims.is_user(uid):
             bound = bool(pod.spec.node_name)
             uses = {
                 key: Use(coverage, account.claims.get(key, ()), bound, leaving, key == account.extended_claim)

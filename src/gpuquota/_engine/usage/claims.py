@@ -49,6 +49,9 @@ class Claims:
     def limits_over(self, key: str) -> tuple[Limit, ...]:
         return tuple({limit: None for use in self.uses_of(key) for limit in use.coverage.enforced_limits})
 
+    def is_user(self, uid: str) -> bool:
+        return uid in self._uses_by_pod
+
     def set_uses(self, uid: str, uses: Mapping[str, Use]) -> None:
         earlier = self._uses_by_pod.pop(uid, {})
         for key, use in uses.items():
