@@ -320,7 +320,8 @@ class Store:
 
 
 def _without_heartbeat(node: Node) -> object:
-    return node.spec, node.status.allocatable, node.ready, node.metadata.labels, node.metadata.deletion_timestamp
+    status, meta = node.status, node.metadata
+    return node.spec, status.capacity, status.allocatable, node.ready, meta.labels, meta.deletion_timestamp
 
 
 def _without_consumers(claim: ResourceClaim) -> object:
