@@ -81,9 +81,9 @@ def running(name, index, **fields):
     return pod(f"{name}-{index}", nodeName=f"node-{index // 8}", **fields)
 
 
-def reclaim(bench, size, *, as_gang=True):
+def reclaim(bench, size, *, as_gang=True, capacity="Elastic"):
     teams = [quota(size, name, namespaceRef=name, guaranteedGPUCount=share) for name, share in (("a", 0), ("b", size))]
-    bench.add(*map(namespace, "ab"), *nodes_for(size), quota(size, "pool", selector={}), *teams)
+    bench.add(*map(namespace, "ab"), *nodes_for(size), quota(size, "pool", selector={}, capacity=capacity), *teams)
     bench.add(*(running("borrower", index) for index in range(size)))
     bench.start()
     # One by one, as a watch brings them.
@@ -99,6 +99,24 @@ def reclaim(bench, size, *, as_gang=True):
 
 def reclaim_singly(bench, size):
     reclaim(bench, size, as_gang=False)
+
+
+def reclaim_under_fixed(bench, size):
+    reclaim(bench, size, capacity="Fixed")
+
+
+def unlike_pods_under_fixed(bench, pods):
+    bench.add(namespace("a"), *nodes_for(pods - 8), quota(9 * pods, namespaceRef="a", capacity="Fixed"))
+    bench.add(*(running("runs", index) for index in range(pods)))
+    bench.start()
+    bench.add(*(pod(f"p-{index}", 2, requests={"memory": f"{index + 1}Mi"}) for index in range(pods)))
+    bench.settle()
+    for name in ("runs-0", "runs-1"):
+        bench.simulation.delete(bench.objects["Pod", name])
+        bench.settle()
+    bench.add(plugin_node("new", H100, 8))
+    bench.settle()
+    assert bench.released == 5
 
 
 def equal_preemptors(bench, pods):
@@ -187,6 +205,8 @@ def shared_claim(bench, pods):
 SHAPES = [
     ("a guaranteed gang reclaims; members", reclaim, (64, 640, 1024, 10_000)),
     ("single guaranteed pods reclaim; pods", reclaim_singly, (64, 640)),
+    ("under Fixed, a guaranteed gang reclaims; members", reclaim_under_fixed, (64, 1024, 10_000)),
+    ("under Fixed, pods that each ask for other memory wait for a node; pods", unlike_pods_under_fixed, (2000, 20_000)),
     ("waiters of equal priority under LowerPriority, for 10 min; running pods", equal_preemptors, (2000, 20_000)),
     ("waiting pods that each ask for other memory; pods", unlike_pods, (2000, 20_000)),
     ("pods arrive that each select a uuid; devices", devices_by_uuid, (4000, 40_000)),

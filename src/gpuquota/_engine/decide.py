@@ -63,6 +63,7 @@ class Decider:
     def _work_off_the_queue(self, now: float) -> Generator[None, None, set[Limit]]:
         """Try each entry that is awake, in order. Returns the limits that changed in this pass."""
         parts, changes, changed = self._parts, self._parts.changes, set[Limit]()
+        yield from parts.queue.follow_hardware()
         while True:
             limits, nodes, changes.limits, changes.nodes = changes.limits, changes.nodes, {}, set()
             changed.update(limits)

@@ -52,7 +52,7 @@ def clear_nodes(gang: Sequence[Alike], trial: Trial, nodes: Nodes, search: Searc
                 heapq.heappush(candidates, (plan.loss, name))
             elif plan:
                 search.choose(plan.victims)
-                trial.take(left.pop(), plan.placement)
+                trial.take([left.pop()], plan.placement)
                 for freed in {name, *_free(plan.victims, trial)}:
                     heapq.heappush(candidates, (_Loss(), freed))
             yield

@@ -2,7 +2,7 @@
 
 import heapq
 from bisect import bisect_left
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple, TypeAlias
@@ -46,7 +46,7 @@ class Trial:
     def __init__(self, nodes: Nodes, set_aside: SetAside, also: Callable[[], Iterable[str]] | None = tuple) -> None:
         """`also` names the nodes that may have more room than is free. None means that any may."""
         self._nodes, self._set_aside, self._also = nodes, set_aside, also
-        self._taken: dict[str, Counter[Resource]] = {}
+        self._taken: dict[str, dict[Resource, int]] = defaultdict(lambda: defaultdict(int))
         self.placements: dict[int, Placement] = {}
 
     def lacks(self, node: NodeUsage, footprint: Footprint) -> dict[Resource, int] | None:
@@ -64,12 +64,13 @@ class Trial:
     def fits(self, needs: NodeNeeds, variant: Variant, node: NodeUsage) -> bool:
         return self.lacks(node, variant.footprint) == {} and needs.can_use(variant, node)
 
-    def take(self, member: int, placement: Placement) -> None:
-        self.placements[member] = placement
-        self._taken.setdefault(placement.node, Counter()).update(dict(placement.variant.footprint))
+    def take(self, members: Sequence[int], placement: Placement) -> None:
+        self.placements |= dict.fromkeys(members, placement)
+        for resource, amount in placement.variant.footprint:
+            self.free(placement.node, resource, -amount * len(members))
 
     def free(self, node: str, resource: Resource, amount: int) -> None:
-        self._taken.setdefault(node, Counter())[resource] -= amount
+        self._taken[node][resource] -= amount
 
     def place(self, gang: Sequence[Alike], owner: Quota | str | None) -> list[Placement] | None:
         """A node for every member, or for none."""
@@ -96,11 +97,17 @@ class Trial:
             return not node.used[resource], owner not in node.owners, node.free(resource), node.name
 
         for node, variant in sorted(candidates, key=merit):
-            while left and self.lacks(node, variant.footprint) == {}:
-                self.take(left.pop(), Placement(node.name, variant))
+            if count := self._how_many_fit(node, variant.footprint, len(left)):
+                self.take([left.pop() for _ in range(count)], Placement(node.name, variant))
             if not left:
                 break
         return left
+
+    def _how_many_fit(self, node: NodeUsage, footprint: Footprint, wanted: int) -> int:
+        lacks = self.lacks(node, tuple((resource, amount * wanted) for resource, amount in footprint))
+        if lacks is None:
+            return 0
+        return max(min((amount * wanted - lacks.get(resource, 0)) // amount for resource, amount in footprint), 0)
 
     def _fitting(self, needs: NodeNeeds, variant: Variant) -> Iterator[NodeUsage]:
         (resource, amount), hosts, by_name = variant.footprint[0], needs.hosts(variant), self._nodes.by_name

@@ -41,8 +41,8 @@ class NodeHolds:
 
     def nominate(self, nominee: Nominee, placements: Iterable[Placement]) -> None:
         new: dict[str, Counter[Resource]] = {}
-        for each in placements:
-            new.setdefault(each.node, Counter()).update(dict(each.variant.footprint))
+        for (node, variant), pods in Counter(placements).items():
+            new.setdefault(node, Counter()).update({resource: amount * pods for resource, amount in variant.footprint})
         if new == (old := self._nominated.get(nominee, {})):
             return
         for node in self._nominated.pop(nominee, ()):

@@ -12,7 +12,7 @@ a limit wakes only those for whom one of these no longer holds, so freeing a GPU
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from gpuquota._api.quantity import Amount
@@ -139,11 +139,24 @@ class Queue:
                 self._review(limit, line)
         for limits in (self._loosened, self._tightened, self._vacated):
             limits.clear()
-        if self._nodes_version != self._nodes.version:
-            self._follow_hardware()
         for entry in self._node_line.review(nodes):
             self._awake.add(entry)
         return self._awake.pop()
+
+    def follow_hardware(self) -> Iterator[None]:
+        """Wake those for whom it may matter that a node has come, gone or changed."""
+        if self._nodes_version == self._nodes.version:
+            return
+        earlier, self._hopeless, self._nodes_version = self._hopeless, {}, self._nodes.version
+        for alike, was_hopeless in earlier.items():
+            if self.is_hopeless(alike) != was_hopeless:
+                for _, entry in self._of_class[alike]:
+                    self._awake.add(entry)
+                    self._changes.statuses.pods.update(each.uid for each in entry.members)
+            yield
+        for entry in (*self._node_line.heads(), *self._with_room_coming):
+            self._awake.add(entry)
+            yield
 
     def is_hopeless(self, alike: EquivalenceClass) -> bool:
         if alike.fixed and alike not in self._hopeless:
@@ -325,16 +338,6 @@ class Queue:
         if entry is None or entry in self._awake or not self._sharing.may_evict(alike.group):
             return
         if alike.fixed or any(limit.leaving or self._victims.could_serve(alike.group, limit) for limit in alike.limits):
-            self._awake.add(entry)
-
-    def _follow_hardware(self) -> None:
-        earlier, self._hopeless, self._nodes_version = self._hopeless, {}, self._nodes.version
-        for alike, was_hopeless in earlier.items():
-            if self.is_hopeless(alike) != was_hopeless:
-                for _, entry in self._of_class[alike]:
-                    self._awake.add(entry)
-                    self._changes.statuses.pods.update(each.uid for each in entry.members)
-        for entry in (*self._node_line.heads(), *self._with_room_coming):
             self._awake.add(entry)
 
     def _count(self, entry: QueueEntry, change: int) -> None:
