@@ -328,3 +328,51 @@ def test_a_standby_gives_the_same_reasons():
     assert world.wait_reason("a") is None
     world.lead()
     assert world.started == {"a"}
+
+
+def test_a_node_with_two_kinds_of_dra_device_takes_no_more_than_it_has():
+    world = World(nvidia_class(), *dra_node("n", H100, H100, A100, A100), fixed())
+    for index in range(6):
+        world.add(claim(f"c{index}", ask()), claim_pod(f"p{index}", claim=f"c{index}"))
+    assert len(world.started) == 4
+
+
+def test_no_node_is_held_whose_cpu_is_taken_by_pods_outside_the_queue():
+    world = World(*gpu_nodes(2, 2), namespace("other"), fixed(backfillSeconds=0))
+    world.add(pod("database", 0, ns="other", requests={"cpu": 200}, nodeName="n1"), gate=False)
+    world.run(pod("old"), "n0")
+    world.add(pod("large", 2, requests={"cpu": 100}), pod("small"))
+    assert world.meant_for("small") == "n1"
+
+
+def test_no_node_is_held_against_another_teams_guaranteed_pod():
+    theirs = fixed(name="theirs", ns="other", guaranteedGPUCount=2)
+    world = World(*gpu_nodes(1, 8), namespace("other"), fixed(guaranteedGPUCount=8, backfillSeconds=0), theirs)
+    world.run(pod("first", ns="other"), "n0")
+    world.add(pod("large", 8), pod("own"), pod("second", ns="other"))
+    assert world.started == {"first", "second"}
+
+
+def test_the_member_with_the_fewest_nodes_is_placed_first():
+    marks = {"labels": {GANG: "g"}, "annotations": {GANG_SIZE: "2"}}
+    world = World(
+        *gpu_nodes(2, 8), fixed(), pod("any", 8, **marks), pod("bound", 4, nodeSelector={HOST: "n0"}, **marks)
+    )
+    assert (world.meant_for("any"), world.meant_for("bound")) == ("n1", "n0")
+
+
+def test_a_pod_with_its_own_affinity_waits_while_no_node_is_usable():
+    world = World(
+        plugin_node("h100", H100, 4), plugin_node("l4", L4, 4), quota(8, models=[{"model": "H100", "gpuCount": 4}])
+    )
+    for name in ("h100", "l4"):
+        world.edit("Node", name, **UNUSABLE["cordoned"])
+    world.add(pod("p", affinity=required({"kubernetes.io/os": ["linux"]})))
+    assert world.wait_reason("p").reason == "NoNode"
+    world.edit("Node", "l4", spec={"unschedulable": False})
+    assert world.pinned_to("p") == {"l4"}
+
+
+def test_hamis_priority_is_not_asked_of_a_node():
+    world = World(*hami_node()[0], fixed(), pod("p", limits={"nvidia.com/gpumem": 1000, "nvidia.com/priority": 1}))
+    assert "p" in world.started

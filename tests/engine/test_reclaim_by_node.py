@@ -6,7 +6,7 @@ from gpuquota._api.meta import timestamp
 from gpuquota._engine import Eviction
 from gpuquota._sandbox.fleet import H100, L4, nvidia_class, plugin_node
 from tests.builders import ON_H100, ask, claim, claim_pod, dra_node, gang, gpu_nodes, namespace, pod, quota, server
-from tests.world import World
+from tests.world import START, World
 
 BOTH = pytest.mark.parametrize("capacity", ["Elastic", "Fixed"])
 HIGH = {"priorityClassName": "high", "priority": 1000}
@@ -186,16 +186,19 @@ def test_a_preemptor_that_the_scheduler_refuses_backs_off(capacity):
     assert sum(name.startswith("low") for name in world.evicted) == 6
 
 
-def test_a_guaranteed_pod_that_the_scheduler_refuses_reclaims_once():
+def test_a_guaranteed_pod_that_the_scheduler_refuses_tries_once_more():
     world = teams(*gpu_nodes(3, 1))
     borrow(world, "n0", "n1", "n2")
     world.add(pod("ours"))
     world.delete(*world.evicted)
     world.find_no_node("ours")
-    world.advance(60)
-    world.run(pod("back", ns="other"), "n2")
-    world.advance(3600)
-    assert world.evicted == ["b2"]
+    for name in ("back", "again"):
+        world.advance(60)
+        world.run(pod(name, ns="other"), "n2")
+        while name not in world.evicted and world.now < START + 86_400:
+            world.advance(10)
+        world.delete(name)
+    assert world.evicted == ["b2", "back"]
 
 
 def test_two_unschedulable_pods_take_no_more_than_a_team_has_borrowed():
@@ -206,3 +209,39 @@ def test_two_unschedulable_pods_take_no_more_than_a_team_has_borrowed():
         world.find_no_node(name)
     world.advance(125)
     assert world.evicted == ["b2"]
+
+
+def test_a_disruption_budget_does_not_make_an_unschedulable_pod_back_off():
+    world = teams(*gpu_nodes(2, 2), capacity="Elastic", pool=99)
+    borrow(world, "n0", "n1", gpus=2)
+    world.protect("b1")
+    world.add(pod("ours", 2))
+    world.find_no_node("ours")
+    world.advance(130)
+    assert world.evicted == ["b0"]
+
+
+@pytest.mark.parametrize(("gpus", "released"), [(1, True), (8, False)])
+def test_the_scheduler_is_not_sent_to_preempt_a_team_below_its_guarantee(gpus, released):
+    world = teams(*gpu_nodes(1, 8), ours=0, theirs=7)
+    borrow(world, *["n0"] * 8)
+    world.add(pod("high", gpus, **HIGH))
+    assert ("high" in world.started) == released
+
+
+def test_a_pod_with_no_class_is_released_over_a_placeholder_of_negative_priority():
+    world = World(*gpu_nodes(1, 1), namespace("other"), quota(9, capacity="Fixed"))
+    world.add(pod("placeholder", ns="other", nodeName="n0", priority=-10), gate=False)
+    world.add(pod("p"))
+    assert "p" in world.started
+
+
+def test_a_node_that_the_scheduler_is_clearing_is_not_given_away():
+    world = World(*gpu_nodes(1, 8), quota(99, capacity="Fixed"))
+    world.run(pod("low", 8), "n0")
+    world.add(pod("high", 8, **HIGH), pod("next", 4))
+    world.find_no_node("high")
+    world.edit("Pod", "high", status={"nominatedNodeName": "n0"})
+    world.advance(30)
+    world.delete("low")
+    assert world.started == {"high"}

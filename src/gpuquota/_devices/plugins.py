@@ -14,6 +14,8 @@ NVIDIA_GPU = "nvidia.com/gpu"
 HAMI_MEMORY = "nvidia.com/gpumem"
 HAMI_MEMORY_PERCENT = "nvidia.com/gpumem-percentage"
 HAMI_CORES = "nvidia.com/gpucores"
+# A setting of the pod, which no node offers.
+HAMI_PRIORITY = "nvidia.com/priority"
 HAMI_RESOURCES = (HAMI_MEMORY, HAMI_MEMORY_PERCENT, HAMI_CORES)
 
 # Written in the syntax that Python and RE2 share, since the webhook's match condition uses it too.

@@ -118,7 +118,8 @@ class Decider:
             and (placements := placing.place_by_the_schedulers_preemption(entry, steered.gang))
         ):
             return (yield from self._start(entry, steered, placements, room, now))
-        wants_victims = alike.fixed and (bool(shortfalls) or (wait.passes and alike.scheduler_priority is not None))
+        may_outrank = (alike.scheduler_priority or 0) > 0 or placing.outranks_some(alike)
+        wants_victims = alike.fixed and (bool(shortfalls) or (wait.passes and may_outrank))
         queue.sleep(entry, room, now, wait._replace(wants_victims=wants_victims), restricted=restricted)
         eviction = self.leading and self._parts.evictions.make_room(
             victims, entry.name, alike.group.team, entry.requests[0].pod

@@ -142,6 +142,9 @@ class Engine:
                     self._sync.release_failed(message, now)
                 case EvictionRefused():
                     parts.evictions.refused(message, now)
+                    if cause := message.eviction.cause:
+                        parts.backoffs.note_refused_eviction(cause, now)
+                        parts.unplaced.note_change()
                 case GrantExpired(uid, grant):
                     parts.pending.undo_grant(uid, grant)
                 case WebhooksInForce(hard):

@@ -88,8 +88,8 @@ def borrowed(team: Quota) -> Amount:
     return -headroom(team) - team.gpus.leaving
 
 
-def is_shielded_by_guarantee(team: Quota, against: Quota | None) -> bool:
-    return team is not against and borrowed(team) <= 0
+def is_shielded_by_guarantee(team: Quota, against: Quota | None, *, losing: int) -> bool:
+    return team is not against and borrowed(team) < losing
 
 
 def total_guarantee(teams: Iterable[Quota]) -> int:

@@ -33,6 +33,8 @@ from gpuquota._engine.usage.pending import Pending
 
 # However many pods and nodes change, these pods are looked at only this often.
 _INTERVAL_SECONDS = 2
+# A search that finds nothing is the costly kind, so each one adds to that, up to a bound.
+_LONGEST_INTERVAL_SECONDS = 60
 # The scheduler tries a pod again within 10 s of room appearing.
 _DISAGREEMENT_SECONDS = 20
 
@@ -62,9 +64,10 @@ class Unplaced:
         # Those for whom room is set aside, and since when that room has been free.
         self._nominees: dict[PodId | GangId, float | None] = {}
         self._told: set[str] = set()
-        # Pods that got no node although one had room. Evicting for them would help no more.
+        # Pods that got no node although one had room, and those that have had their second chance.
         self._refused: set[str] = set()
-        self._looked_at: float | None = None
+        self._retried: set[str] = set()
+        self._next_look: float | None = None
         self._outdated = False
 
     def record(self, account: Account, since: float | None, now: float) -> None:
@@ -82,8 +85,8 @@ class Unplaced:
 
     def forget(self, uid: str) -> None:
         if self._pods.pop(uid, None) is not None:
-            self._told.discard(uid)
-            self._refused.discard(uid)
+            for uids in (self._told, self._refused, self._retried):
+                uids.discard(uid)
             self._outdated = True
             if self._nominees.pop(PodId(uid), False) is not False:
                 self._holds.nominate(PodId(uid), ())
@@ -94,10 +97,10 @@ class Unplaced:
     def look(self, now: float, *, leading: bool) -> Iterator[Eviction | PodEvent | None]:
         if not self._outdated:
             return
-        if self._looked_at is not None and now < (next_look := self._looked_at + _INTERVAL_SECONDS):
-            self._timers.wake_at(self, next_look)
+        if self._next_look is not None and now < self._next_look:
+            self._timers.wake_at(self, self._next_look)
             return
-        self._outdated, self._looked_at = False, now
+        self._outdated = False
         for uid in [uid for uid, due in self._pods.items() if due and leading]:
             yield self._if_stranded(self._accounts.open[uid])
 
@@ -110,6 +113,7 @@ class Unplaced:
             eviction = yield from self._make_room(nominee, accounts, gpus, earlier.get(nominee), failed, now, leading)
             evicted_for += [accounts[0].pod] if eviction else []
             yield eviction
+        self._next_look = now + min(_INTERVAL_SECONDS * (1 + len(failed)), _LONGEST_INTERVAL_SECONDS)
         # Should the room go to someone else, or not serve, the next try must wait.
         for pod in evicted_for:
             self._backoffs.note_failure(pod, now)
@@ -140,7 +144,11 @@ class Unplaced:
         pod, coverage, gang = accounts[0].pod, accounts[0].coverage, self._needs_of([each.pod for each in accounts])
         backoff = self._backoffs.of(pod, now)
         key = coverage, tuple((len(each.members), each.needs.key) for each in gang)
-        if not gang or key in failed or pod.metadata.uid in self._refused:
+        # The first refusal may have had a passing cause. After another, evicting for the pod would be a loop.
+        if (uid := pod.metadata.uid) in self._refused and uid not in self._retried and not backoff:
+            self._refused.remove(uid)
+            self._retried.add(uid)
+        if not gang or key in failed or uid in self._refused:
             self._holds.nominate(nominee, ())
             return None
 

@@ -52,6 +52,11 @@ class Backoffs:
         self._of_workload[_workload(pod)] = Backoff(seconds, now + seconds, refusal)
         self._mark_waiting(pod)
 
+    def note_refused_eviction(self, pod: Pod, now: float) -> None:
+        """Nobody lost anything, so that try does not count."""
+        if (last := self._of_workload.get(_workload(pod))) and last.refusal is None:
+            self._of_workload[_workload(pod)] = Backoff(last.seconds / 2, now, None)
+
     def note_binding(self, pod: Pod) -> None:
         if self._of_workload and _workload(pod) in self._of_workload:
             del self._of_workload[_workload(pod)]

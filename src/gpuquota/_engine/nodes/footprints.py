@@ -21,7 +21,7 @@ from gpuquota._charges.plugin_charge import extended_resources
 from gpuquota._devices.drivers import Device
 from gpuquota._devices.fleet import Host
 from gpuquota._devices.inventory import Inventory
-from gpuquota._devices.plugins import NVIDIA_GPU
+from gpuquota._devices.plugins import HAMI_PRIORITY, NVIDIA_GPU
 
 
 class Devices(msgspec.Struct, frozen=True, cache_hash=True):
@@ -109,7 +109,7 @@ def of_pod(pod: Pod) -> Footprint:
             return _of_requests(asked.get("cpu", 0), asked.get("memory", 0), asked.get(NVIDIA_GPU, 0))
     compute = pod_compute(pod)
     amounts = extended_resources(spec) | {"cpu": compute.requests_cpu, "memory": compute.requests_memory, "pods": 1}
-    return tuple((name, amount) for name, amount in amounts.items() if amount)
+    return tuple((name, amount) for name, amount in amounts.items() if amount and name != HAMI_PRIORITY)
 
 
 @lru_cache(maxsize=4096)

@@ -61,6 +61,11 @@ class NodeNeeds:
         """Equal for pods that wait for the same nodes, as far as their GPUs tell."""
         return frozenset((self._demand.options[each.option].identity, each.footprint[0][0]) for each in self.variants)
 
+    @property
+    def choosiness(self) -> tuple[bool, int, int]:
+        """Of a gang's members, the highest is placed first: it has GPUs, few nodes to choose from, and is large."""
+        return self.uses_gpus, -sum(len(each.hosts) for each in self._demand.options), self.variants[0].footprint[0][1]
+
     def usable_options(self, choice: Choice | None, nodes: Nodes, *, real: bool = False) -> frozenset[int]:
         """Those with a node that could take the pod, were it empty. Unless `real`, one that may be added counts."""
         question = nodes.version, choice and (choice.options, choice.kinds), real

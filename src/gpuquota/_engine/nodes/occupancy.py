@@ -19,7 +19,8 @@ class Occupancy:
     def record_pod(self, account: Account, *, stalled: bool) -> None:
         """A released pod counts on the node that is meant for it, until the scheduler binds it or gives up."""
         pod, occupant = account.pod, None
-        if self._nodes.counting and (name := pod.spec.node_name or (not stalled and self._pending.node(pod))):
+        name = pod.spec.node_name or pod.status.nominated_node_name
+        if self._nodes.counting and (name := name or (not stalled and self._pending.node(pod)) or ""):
             has_devices = bool(account.own or account.claims)
             occupant = Occupant(
                 name,
@@ -44,7 +45,10 @@ class Occupancy:
                 needs = NodeNeeds(pod, self._claims.demand(pod), self._store)
             except MissingError:
                 return of_pod(pod)
-            return next((each.footprint for each in needs.variants if needs.selects(each, node)), of_pod(pod))
+            footprints = [each.footprint for each in needs.variants if needs.selects(each, node)] or [of_pod(pod)]
+            if (before := node.occupants.get(PodId(pod.metadata.uid))) and before.footprint in footprints:
+                return before.footprint
+            return next(filter(node.has_room_for, footprints), footprints[0])
         if node and account.own and node.counts_gpu_memory and not account.extended_claim:
             return (*of_pod(pod), *memory_of(part[0] for part in account.own if part).items())
         return of_pod(pod)

@@ -38,11 +38,16 @@ class NodeUsage:
     counts_gpu_memory: bool = False
     used: Counter[Resource] = field(default_factory=Counter)
     leaving: Counter[Resource] = field(default_factory=Counter)
+    # What pods with no device take. No queue of ours stands before them.
+    used_by_others: Counter[Resource] = field(default_factory=Counter)
     owners: Counter[Quota | str] = field(default_factory=Counter)
     occupants: dict[Holder, Occupant] = field(default_factory=dict)
 
     def free(self, resource: Resource) -> int:
         return self.capacity.get(resource, 0) - self.used[resource]
+
+    def has_room_for(self, footprint: Footprint) -> bool:
+        return all(amount <= self.free(resource) for resource, amount in footprint if resource in self.capacity)
 
     def has_pods_below(self, priority: int) -> bool:
         return any(
@@ -129,6 +134,8 @@ class Nodes:
             self._unlist(node, resource)
             node.used[resource] += sign * amount
             self._list(node, resource)
+            if occupant.owner is None and resource in COMPUTE:
+                node.used_by_others[resource] += sign * amount
             if occupant.leaving:
                 _add(node.leaving, resource, sign * amount)
         (self.with_leaving.add if node.leaving else self.with_leaving.discard)(node.name)

@@ -95,7 +95,9 @@ class NodeHolds:
 
     def is_held_against(self, asker: Nominee, node: str) -> bool:
         holder = self._held.get(node)
-        return holder is not None and isinstance(asker, QueueEntry) and self._rank(holder) < self._rank(asker)
+        if holder is None or not isinstance(asker, QueueEntry) or self._rank(asker) <= self._rank(holder):
+            return False
+        return asker.alike.group.team is holder.alike.group.team or not self._sharing.is_guaranteed(asker.alike.group)
 
     def _rank(self, entry: QueueEntry) -> Rank:
         return self._sharing.rank(entry.alike.group), entry.age

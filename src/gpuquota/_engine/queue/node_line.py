@@ -5,8 +5,8 @@ holds the emptiest nodes that it could use. Only one does, since every node that
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import count
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from itertools import count, islice
 from typing import NamedTuple
 
 from gpuquota._api.quantity import Amount
@@ -25,6 +25,7 @@ from gpuquota._engine.sharing import Sharing, borrowed
 
 # Past this many changed nodes, it is quicker to try an entry than to ask each node about it.
 _FEW_NODES = 16
+_MAX_PASSED_OVER = 64
 
 
 class NodeWait(NamedTuple):
@@ -165,15 +166,27 @@ class NodeLine:
     def _choose_holders(self) -> None:
         self._holders_outdated, held = False, dict[str, QueueEntry]()
         for _, _, alike in sorted(row[0] for key, row in self._order.items() if isinstance(key, _Overdue)):
-            for members, needs, _ in alike.members:
-                left = len(members) if needs.uses_gpus else 0
-                for node, variant in emptiest(self._nodes, needs) if left else ():
-                    if node.name not in held:
-                        held[node.name] = self._passing[alike][0][1]
-                        resource, amount = variant.footprint[0]
-                        if (left := left - max(node.capacity.get(resource, 0) // amount, 1)) <= 0:
-                            break
+            held |= dict.fromkeys(self._worth_holding(alike, held), self._passing[alike][0][1])
         self._holds.hold(held)
+
+    def _worth_holding(self, alike: EquivalenceClass, taken: Container[str]) -> set[str]:
+        """The emptiest nodes that would hold its members once their GPU pods have ended."""
+        names: set[str] = set()
+        for members, needs, _ in alike.members:
+            left = len(members) if needs.uses_gpus else 0
+            for node, variant in islice(emptiest(self._nodes, needs), left + _MAX_PASSED_OVER) if left else ():
+                rooms = (
+                    (node.capacity[resource] - node.used_by_others[resource]) // amount
+                    for resource, amount in variant.footprint
+                    if resource in node.capacity
+                )
+                if node.name not in taken and node.name not in names and (room := min(rooms, default=1)) > 0:
+                    names.add(node.name)
+                    if (left := left - room) <= 0:
+                        break
+            if left == len(members) > 0:
+                return set()
+        return names
 
     def _left_short(self, changed: Iterable[str]) -> Iterator[QueueEntry]:
         for name in changed:

@@ -50,7 +50,9 @@ class Placing:
                 is_restricted = choice is not unrestricted(request.demand) and _excludes_any(request, choice)
                 if is_restricted or request.needs_pin:
                     usable = needs.usable_options(choice, self._nodes)
-                    if is_restricted and not usable:
+                    # Beside a pod's own terms there is room for only one of ours.
+                    narrows = request.pod.spec.required_affinity is not None and len(choice.options) > 1
+                    if (is_restricted or narrows) and not usable:
                         return None
                     if usable and usable != choice.options:
                         choice = choose(request.demand, usable, choice.kinds)
@@ -87,10 +89,15 @@ class Placing:
         set_aside = self._holds.set_aside(entry, patient=patient, strict=strict, kept=kept)
         return Trial(self._nodes, set_aside, also=(lambda: self._nodes.with_leaving) if patient else tuple)
 
+    def outranks_some(self, alike: EquivalenceClass) -> bool:
+        """Whether the scheduler would rank it above some GPU pod on the nodes."""
+        priority = alike.scheduler_priority
+        return priority is not None and min(self._nodes.priorities, default=priority) < priority
+
     def place_by_the_schedulers_preemption(self, entry: QueueEntry, gang: Sequence[Alike]) -> list[Placement] | None:
         """The scheduler preempts for no DRA device. Nor do we count on a pod that would only reclaim its room."""
         priority, team = entry.alike.scheduler_priority, entry.alike.group.team
-        if priority is None or min(self._nodes.priorities, default=priority) >= priority:
+        if priority is None or not self.outranks_some(entry.alike):
             return None
         if any(is_dra(resource) for each in gang for variant in each.variants for resource, _ in variant.footprint):
             return None
@@ -99,11 +106,15 @@ class Placing:
         def without_lower(node: NodeUsage) -> Mapping[Resource, int] | None:
             if (aside := now(node)) is None or not node.has_pods_below(priority):
                 return aside
-            rest = Counter(aside)
+            rest, lost = Counter(aside), Counter[Quota]()
             for each in node.occupants.values():
-                shielded = isinstance(each.owner, Quota) and is_shielded_by_guarantee(each.owner, team)
-                if each.priority is not None and each.priority < priority and not (shielded or each.leaving):
-                    rest.subtract(dict(each.footprint))
+                if each.priority is None or each.priority >= priority or each.leaving:
+                    continue
+                if isinstance(each.owner, Quota):
+                    lost[each.owner] += each.footprint[0][1]
+                    if is_shielded_by_guarantee(each.owner, team, losing=lost[each.owner]):
+                        continue
+                rest.subtract(dict(each.footprint))
             return rest
 
         return Trial(self._nodes, without_lower, also=None).place(gang, None)

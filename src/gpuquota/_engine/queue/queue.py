@@ -154,7 +154,9 @@ class Queue:
                     self._awake.add(entry)
                     self._changes.statuses.pods.update(each.uid for each in entry.members)
             yield
-        for entry in (*self._node_line.heads(), *self._with_room_coming):
+        # Under Fixed, the node line offers each changed node to those that it would serve.
+        pinned = [each for each in self._node_line.heads() if not each.alike.fixed]
+        for entry in (*pinned, *self._with_room_coming):
             self._awake.add(entry)
             yield
 

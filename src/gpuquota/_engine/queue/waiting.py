@@ -188,9 +188,8 @@ class WaitingPods:
         least = least and {limit: least[limit] for limit in limits if limit in least}
         fixed = entry.holds_others_back and any(each.fixed for each in with_gpus)
         priority = min(each.pod.spec.priority for each in shapes)
-        preempts = group.evicts and priority > 0
         return EquivalenceClass(
-            group, ways, needs, least, tuple(limits), self._members(entry), fixed, priority if preempts else None
+            group, ways, needs, least, tuple(limits), self._members(entry), fixed, priority if group.evicts else None
         )
 
     def _members(self, entry: QueueEntry) -> list[Alike]:
@@ -201,7 +200,7 @@ class WaitingPods:
             members.append(Alike(run, NodeNeeds(request.pod, request.demand, self._store, pays_for_claims=pays)))
             paid.update(request.holders.values())
         if len(members) > 1:
-            members.sort(key=lambda each: (not each.needs.uses_gpus, -each.needs.variants[0].footprint[0][1]))
+            members.sort(key=lambda each: each.needs.choosiness, reverse=True)
         return members
 
     def _add(self, entry: QueueEntry) -> None:
