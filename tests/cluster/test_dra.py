@@ -288,9 +288,8 @@ async def test_a_larger_device_that_appears_cannot_pass_the_quota(dra):
 
 async def test_a_pod_whose_narrowed_claim_is_deleted_is_no_longer_held_to_it(dra):
     await dra.create(*dra_node("dra", L4, H100), template("any", ask()))
-    await dra.edit(NODES, "dra", spec={"unschedulable": True})
     await dra.enforce(quota(2, models=NO_H100))
-    await dra.create(claim_pod("any", template="any"))
+    await dra.create(claim_pod("any", template="any", schedulerName="none"))
     await dra.shows(usedGPUCount=1)
     await eventually(lambda: dra.waiting(), {})
     assert NARROWED_CLAIMS in (await dra.pod("any"))["metadata"]["annotations"]
