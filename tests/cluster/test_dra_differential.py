@@ -7,10 +7,10 @@ from fractions import Fraction
 import msgspec
 import pytest
 
+from gpuquota._api.cel import device_content, selects
 from gpuquota._api.dra import SliceDevice
 from gpuquota._api.names import RESERVATION
 from gpuquota._api.quantity import parse
-from gpuquota._devices.cel import device_content, selects
 from gpuquota._kube.resources import CLAIMS, PODS
 from gpuquota._sandbox.fleet import A100, H100, L4, NVIDIA_DRIVER, dra_gpu, node, nvidia_class, resource_slice
 from tests.builders import GI, ask, claim_pod, first_available, is_product, quota, shareable_gpu, template

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpuquota._api.cel import SelectorError, device_content, selects
 from gpuquota._api.dra import SliceDevice
-from gpuquota._devices.cel import SelectorError, device_content, selects
 
 DEVICE = {
     "attributes": {"version": {"version": "1.2.3-rc.2+build"}, "modes": {"strings": ["a", "b"]}, "x.io/n": {"int": 0}},

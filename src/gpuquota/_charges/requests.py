@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
+from gpuquota._api.cel import SelectorError, effort
 from gpuquota._api.config import Config
 from gpuquota._api.core import Taint, tolerated
 from gpuquota._api.dra import MAX_DEVICES_PER_CLAIM, DeviceAsk, DeviceSelector
@@ -13,7 +14,6 @@ from gpuquota._charges.charge import Charge, Compute, GpuUse
 from gpuquota._charges.demand import DeviceKindChoice, MissingError, PossibleAllocation, RequestName
 from gpuquota._charges.device_charge import consumption, device_charge
 from gpuquota._devices.cards import Unit
-from gpuquota._devices.cel import SelectorError, effort
 from gpuquota._devices.drivers import Device, may_select_gpus
 from gpuquota._devices.inventory import Inventory
 from gpuquota._devices.work import WORK_PER_EFFORT, Steps

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from gpuquota._api.cel import SelectorError
 from gpuquota._api.core import Pod
 from gpuquota._api.dra import DeviceAsk, DeviceSelector
-from gpuquota._devices.cel import SelectorError
 from gpuquota._devices.drivers import may_select_gpus
 from gpuquota._devices.plugins import MODEL_LABELS
 from gpuquota._engine import Store

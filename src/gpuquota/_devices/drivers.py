@@ -10,11 +10,11 @@ from fractions import Fraction
 import msgspec
 from msgspec.structs import replace
 
+from gpuquota._api.cel import SelectorError, device_content, selects
 from gpuquota._api.config import Config, GpuDriver
 from gpuquota._api.dra import Attribute, CounterSet, DeviceSelector, SliceDevice
 from gpuquota._api.quantity import Amount, parse, simplify, whole
 from gpuquota._devices.cards import Unit, amd_partitions, card_size, default_size, mig_slice
-from gpuquota._devices.cel import SelectorError, device_content, selects
 from gpuquota._devices.identity import IDENTIFYING
 
 _BUILT_IN = (

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from gpuquota._api.cel import SelectorError, effort
 from gpuquota._api.config import Config
 from gpuquota._api.core import NodeSelector, Taint
 from gpuquota._api.dra import (
@@ -15,7 +16,6 @@ from gpuquota._api.dra import (
     ResourceSlice,
     TaintSelector,
 )
-from gpuquota._devices.cel import SelectorError, effort
 from gpuquota._devices.changes import ChangeLog
 from gpuquota._devices.drivers import Device, gpu_drivers, read_device
 from gpuquota._devices.fleet import Host

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from gpuquota._api.cel import SelectorError
 from gpuquota._api.config import Config
 from gpuquota._api.core import Node
 from gpuquota._api.dra import DeviceClass, DeviceSelector, DeviceTaintRule, ResourceSlice
 from gpuquota._api.errors import UserError
 from gpuquota._api.meta import Object
 from gpuquota._api.quantity import whole
-from gpuquota._devices.cel import SelectorError
 from gpuquota._devices.drivers import Device
 from gpuquota._devices.inventory import Inventory
 from gpuquota._devices.plugins import is_gpu_resource, read_unit
