@@ -9,6 +9,7 @@ from gpuquota._api.config import Config
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import API_VERSION, ARRIVAL, GATE
+from gpuquota._api.owners import shape_of
 from gpuquota._engine import Eviction, Release, ReleaseFailed
 from gpuquota._kube.kinds import ENGINE_KINDS
 from gpuquota._simulation.simulation import Simulation
@@ -21,8 +22,10 @@ WRITTEN = {"schedulingGates", "affinity", "nodeSelector"}
 START = 1_798_000_000.0
 
 
-def typed(manifest):
-    return msgspec.convert(manifest, SHAPES[manifest["kind"]])
+def typed(manifest, config=Config()):  # noqa: B008
+    kind = manifest["apiVersion"], manifest["kind"]
+    owners = (shape_of(each) for each in config.all_frameworks if (each.api_version, each.kind) == kind)
+    return msgspec.convert(manifest, next(owners, None) or SHAPES[manifest["kind"]])
 
 
 class World:
@@ -87,7 +90,7 @@ class World:
 
     def store(self, manifest):
         self.objects[manifest["kind"], manifest["metadata"]["name"]] = manifest
-        self.simulation.apply(typed(manifest))
+        self.simulation.apply(typed(manifest, self.config))
 
     def edit(self, kind, name, **sections):
         manifest = self.objects[kind, name]

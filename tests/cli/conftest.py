@@ -1,4 +1,5 @@
 import io
+import json
 import sys
 from typing import NamedTuple
 
@@ -31,5 +32,19 @@ def gpuquota(monkeypatch, capsys, tmp_path):
             code = stop.code or 0
         out, err = capsys.readouterr()
         return Ran(1, out, code) if isinstance(code, str) else Ran(code, out, err)
+
+    return run
+
+
+def stream(*manifests):
+    return "\n".join(map(json.dumps, manifests)).encode()
+
+
+@pytest.fixture
+def plan(gpuquota):
+    def run(*manifests):
+        result = gpuquota("plan", "-f", "-", "-o", "json", stdin=stream(*manifests))
+        assert result.code == 0, result.err
+        return json.loads(result.out)
 
     return run

@@ -23,24 +23,11 @@ from tests.builders import (
     template,
     workload,
 )
+from tests.cli.conftest import stream
 
 
 def team(gpus, **spec):
     return quota(gpus, namespaceRef="default", **spec)
-
-
-def stream(*manifests):
-    return "\n".join(map(json.dumps, manifests)).encode()
-
-
-@pytest.fixture
-def plan(gpuquota):
-    def run(*manifests):
-        result = gpuquota("plan", "-f", "-", "-o", "json", stdin=stream(*manifests))
-        assert result.code == 0, result.err
-        return json.loads(result.out)
-
-    return run
 
 
 def fates(plan):

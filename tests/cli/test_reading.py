@@ -15,6 +15,7 @@ from gpuquota._manifests.config_file import parse_config
 from gpuquota._manifests.objects import MAX_BYTES, Manifests
 from gpuquota._manifests.rehearsal import rehearse
 from tests.builders import ask, budget, claim_pod, dra_node, pod, quota, required, template, workload
+from tests.frameworks import job_set, leader_worker_set, ray_cluster
 from tests.world import START
 
 TEXT = """\
@@ -237,7 +238,7 @@ def _slots(value):
         yield from _slots(value[key])
 
 
-@settings(derandomize=True, max_examples=600, deadline=None)
+@settings(derandomize=True, max_examples=900, deadline=None)
 @given(st.data())
 def test_any_wrong_value_gives_a_plan_or_one_line(data):
     items = [
@@ -254,12 +255,15 @@ def test_any_wrong_value_gives_a_plan_or_one_line(data):
         {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": {"name": "gpu.nvidia.com"}},
         workload("Job", "j", claim_pod("p", template="t"), parallelism=2),
         pod("p", affinity=required({"zone": ["a"]})),
+        *ray_cluster().owners,
+        *job_set().owners,
+        *leader_worker_set().owners,
     ]
     document = json.loads(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
     slots = list(_slots(document))
     holder, key = slots[data.draw(st.integers(0, len(slots) - 1))]
     holder[key] = data.draw(st.sampled_from([None, True, -1, 0, 1.5, "", "x\ny", "5k", [], [None], {}, {"a": 1}]))
-    files = Manifests("default")
+    files = Manifests("default", Config())
     try:
         files.add(json.dumps(document).encode(), "f")
     except UserError as error:

@@ -2,7 +2,7 @@ import pytest
 
 from gpuquota._sandbox.binaries import find_binaries
 from gpuquota._sandbox.sandbox import open_sandbox
-from tests.builders import mixed_fleet
+from tests.builders import mixed_fleet, quota
 from tests.cluster.harness import Cluster
 
 
@@ -40,6 +40,20 @@ async def cluster(bare):
     """The same, with a CPU node and one node each of H100, A100 and L4."""
     await bare.create(*mixed_fleet())
     return bare
+
+
+@pytest.fixture
+async def two_teams(cluster):
+    """A pool of 4 over the test's namespace and `borrower`. Each team is guaranteed 2."""
+    cluster.ns = None
+    labels = {"pool": cluster.namespaces[0]}
+    _, cluster.borrower = await cluster.new_namespace(labels), await cluster.new_namespace(labels)
+    await cluster.enforce(
+        quota(4, "pool", selector={"matchLabels": labels}, selectorTarget="Namespaces"),
+        quota(4, guaranteedGPUCount=2),
+        quota(4, ns=cluster.borrower, guaranteedGPUCount=2),
+    )
+    return cluster
 
 
 @pytest.fixture

@@ -22,10 +22,11 @@ from tests import builders
 STATEFUL_SETS = Resource("StatefulSet", "statefulsets", "apps")
 REPLICA_SETS = Resource("ReplicaSet", "replicasets", "apps")
 JOBS = Resource("Job", "jobs", "batch")
+CRON_JOBS = Resource("CronJob", "cronjobs", "batch")
 PRIORITY_CLASSES = Resource("PriorityClass", "priorityclasses", "scheduling.k8s.io")
 TAINT_RULES = kinds.TAINT_RULES.at("v1alpha3")
 _KINDS = {each.kind: each for each in vars(kinds).values() if isinstance(each, Resource)}
-_KINDS |= {each.kind: each for each in (STATEFUL_SETS, JOBS, PRIORITY_CLASSES, TAINT_RULES)}
+_KINDS |= {each.kind: each for each in (STATEFUL_SETS, JOBS, CRON_JOBS, PRIORITY_CLASSES, TAINT_RULES)}
 _HARDWARE = (kinds.NODES, kinds.SLICES, kinds.DEVICE_CLASSES, TAINT_RULES)
 _CLUSTER_SCOPED = {each.kind for each in (*_HARDWARE, kinds.NAMESPACES, PRIORITY_CLASSES, kinds.MUTATING_WEBHOOKS)}
 _serials = count(1)
@@ -71,7 +72,7 @@ def gated(pod):
 
 
 def condition(item, kind):
-    return next((each for each in item.get("status", {}).get("conditions", ()) if each["type"] == kind), {})
+    return next((each for each in item.get("status", {}).get("conditions") or () if each["type"] == kind), {})
 
 
 class Cluster:
@@ -280,7 +281,7 @@ class Cluster:
                 self.manager = usual
 
     async def clean(self):
-        owners = (kinds.DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, JOBS, kinds.DISRUPTION_BUDGETS)
+        owners = (kinds.DEPLOYMENTS, REPLICA_SETS, STATEFUL_SETS, CRON_JOBS, JOBS, kinds.DISRUPTION_BUDGETS)
         ours = [each for each in _KINDS.values() if each.group == kinds.QUOTAS.group]
         for ns in self.namespaces:
             for kind in (*owners, kinds.PODS, *ours, kinds.CLAIMS):

@@ -41,19 +41,11 @@ async def test_finished_members_give_no_credit_to_a_restarted_job(cluster):
 
 
 @pytest.fixture
-async def shared(cluster):
-    """A pool of 4, all borrowed by the second namespace. Each team is guaranteed 2."""
-    cluster.ns = None
-    labels = {"pool": cluster.namespaces[0]}
-    _, cluster.borrower = await cluster.new_namespace(labels), await cluster.new_namespace(labels)
-    await cluster.enforce(
-        quota(4, "pool", selector={"matchLabels": labels}, selectorTarget="Namespaces"),
-        quota(4, guaranteedGPUCount=2),
-        quota(4, ns=cluster.borrower, guaranteedGPUCount=2),
-    )
-    await cluster.create(workload("Deployment", "greedy", pod("greedy", ns=cluster.borrower), replicas=4))
-    await cluster.settles(4, ns=cluster.borrower)
-    return cluster
+async def shared(two_teams):
+    """All of the pool is borrowed by the second team."""
+    await two_teams.create(workload("Deployment", "greedy", pod("greedy", ns=two_teams.borrower), replicas=4))
+    await two_teams.settles(4, ns=two_teams.borrower)
+    return two_teams
 
 
 async def test_a_guarantee_is_taken_back_and_no_more(shared):

@@ -171,6 +171,7 @@ def test_a_groups_claim_is_charged_once_until_it_is_released():
         )
         world.add(claim(group, ask(count=4)))
         world.allocate(group, "n", *(f"gpu-{4 * index + n}" for n in range(4)))
+    world.advance(2)
     assert (len(world.started), world.used()[0]) == (20, "8")
     world.delete(*(f"a{n}" for n in range(10)))
     assert world.used()[0] == "8"

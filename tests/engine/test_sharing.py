@@ -79,6 +79,7 @@ def test_pod_groups_and_configured_labels_form_gangs():
         pod("lws-1", labels={"lws/group": "x"}),
         *(pod(f"pg-{n}", schedulingGroup={"podGroupName": "pg"}) for n in (1, 2)),
     )
+    world.advance(2)
     assert len(world.started) == 5
 
 

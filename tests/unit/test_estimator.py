@@ -3,11 +3,12 @@ import random
 import msgspec
 import pytest
 
+from gpuquota._api import cel
 from gpuquota._api.config import Config, NodePool
 from gpuquota._charges import backlog, options, survey
 from gpuquota._charges.demand import ClaimUse, SurveyPendingError
 from gpuquota._charges.options import Estimator
-from gpuquota._devices import cel, drivers
+from gpuquota._devices import drivers
 from gpuquota._devices.fleet import Fleet
 from gpuquota._devices.identity import named_values
 from gpuquota._devices.inventory import Inventory

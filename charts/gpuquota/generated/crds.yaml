@@ -277,6 +277,12 @@
                   - Fixed
                   description: Whether nodes can be added (default), or a pod waits, uncharged, until some node has room for
                     it.
+                indexedJobs:
+                  type: string
+                  enum:
+                  - Gang
+                  - Independent
+                  description: Whether the pods of an Indexed Job queue one by one (default), or start and stop together.
               required:
               - gpuCount
               description: Which pods are covered, and their limits.

@@ -1,4 +1,4 @@
-"""Device selectors, evaluated as Kubernetes would.
+"""CEL: device selectors, evaluated as Kubernetes would, and the expressions in the table of frameworks.
 
 cel-expr-python has no opaque values, so a Quantity or Semver travels as tagged canonical text in a
 bytes value. Equal values then compare equal, and no NUL appears, at which the library cuts strings.
@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 from cel_expr_python import cel
-from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
+from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 from semver import Version
 
 from gpuquota._api.dra import Attribute, SliceDevice
@@ -23,6 +23,10 @@ _STRING_LITERAL = re.compile(r"""(?=['"]([\w.-]+)['"])""")
 
 class SelectorError(Exception):
     """The selector failed or could not be compiled, so whether it matches is unknown."""
+
+
+class ExpressionError(Exception):
+    """An expression over an object failed or could not be compiled."""
 
 
 def _quantity(text: str) -> bytes:
@@ -200,3 +204,27 @@ def effort(expression: str) -> int:
     """A rough cost of one evaluation. An ordinary selector is 1; loops and growing strings cost far more."""
     costly = len(re.findall(r"\.\s*(all|exists|exists_one|map|filter|sortBy|range|replace|format)\s*\(", expression))
     return (1 + len(expression) // 200) * int(10 ** min(costly, 4))
+
+
+@lru_cache(maxsize=256)
+def _compile_for_objects(expression: str) -> cel.Expression:
+    extensions = [ext_bindings.ExtBindings(), ext_math.ExtMath(), ext_optional.ExtOptional(), ext_strings.ExtStrings()]
+    variables = dict.fromkeys(("metadata", "spec", "status"), cel.Type.DYN)
+    try:
+        return cel.NewEnv(variables=variables, extensions=extensions).compile(expression)
+    except RuntimeError as error:
+        raise ExpressionError(_first_line(error)) from error
+
+
+def check_on_objects(expression: str) -> None:
+    _compile_for_objects(expression)
+
+
+def evaluate_on_object(expression: str, metadata: object, spec: object, status: object) -> Any:
+    try:
+        result = _compile_for_objects(expression).eval(data={"metadata": metadata, "spec": spec, "status": status})
+        if result.type() != cel.Type.ERROR:
+            return result.plain_value()
+    except (RuntimeError, RecursionError) as error:
+        raise ExpressionError(_first_line(error)) from error
+    raise ExpressionError(_first_line(result.value()))

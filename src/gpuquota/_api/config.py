@@ -5,6 +5,7 @@ from typing import Annotated, TypeAlias
 from msgspec import Meta
 
 from gpuquota._api.core import Taint
+from gpuquota._api.frameworks import BUILT_IN, Framework
 from gpuquota._api.meta import LabelKey, advice
 from gpuquota._api.names import GANG, GANG_SIZE, NAMESPACE
 from gpuquota._api.quantity import MIB, Quantity, whole
@@ -106,6 +107,9 @@ class Config(_Setting, frozen=True):
     dead_node_seconds: Count = 300
     replacement_seconds: Count = 5
     gang_labels: tuple[GangLabel, ...] = ()
+    frameworks: tuple[Framework, ...] = ()
+    gang_wait_seconds: Annotated[int, Meta(ge=1, le=2**31 - 1)] = 600
+    gang_replacement_seconds: Count = 30
     unschedulable_timeout_seconds: Count = 0
     autoscaler_wait_seconds: Count = 120
     eviction_grace_seconds: Annotated[int, Meta(ge=1, le=2**31 - 1)] = 120
@@ -114,6 +118,14 @@ class Config(_Setting, frozen=True):
 
     def __post_init__(self) -> None:
         _check_size(self.default_vram)
+        for framework in self.frameworks:
+            framework.check()
+
+    @property
+    def all_frameworks(self) -> tuple[Framework, ...]:
+        """Those of the config come first, and replace any built-in one of the same name."""
+        names = {each.name for each in self.frameworks}
+        return *self.frameworks, *(each for each in BUILT_IN if each.name not in names)
 
     @property
     def all_gang_labels(self) -> tuple[GangLabel, ...]:

@@ -6,11 +6,12 @@ from typing import TypeAlias
 
 import msgspec
 
-from gpuquota._api.meta import KubeStruct, Labels, Object, Requirement
-from gpuquota._api.names import ADMITTED, GATE
+from gpuquota._api.meta import KubeStruct, Labels, Object, ObjectMeta, Requirement
+from gpuquota._api.names import ADMITTED, EVICTED, GATE
 from gpuquota._api.quantity import Quantity
 
 MIRROR = "kubernetes.io/config.mirror"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 # Whoever writes a pod's status can store a year that Python lacks, and the pod must still be readable.
@@ -191,6 +192,13 @@ class PodSpec(KubeStruct, frozen=True):
         return self.affinity.node_affinity.required if self.affinity and self.affinity.node_affinity else None
 
 
+class PodTemplate(KubeStruct, frozen=True):
+    """The pod that a workload makes copies of."""
+
+    spec: PodSpec
+    metadata: ObjectMeta = ObjectMeta()
+
+
 class DeviceHealth(KubeStruct, frozen=True):
     """The health of one device, as the kubelet reports it."""
 
@@ -346,6 +354,17 @@ class Pod(Object, frozen=True):
         statuses = (*self.status.container_statuses, *self.status.init_container_statuses)
         ends = (each.state.terminated.finished_at for each in statuses if each.state.terminated)
         return max(filter(None, map(seconds_of, ends)), default=0.0)
+
+    @property
+    def displaced_at(self) -> float | None:
+        """When we or the scheduler began to evict it, if it is to queue again."""
+        moment = self.metadata.annotations.get(EVICTED, "").partition("@")[2]
+        if moment.isdecimal() and len(moment) < 20:
+            return int(moment)
+        target = self.condition("DisruptionTarget")
+        if target and (target.status, target.reason) == ("True", "PreemptionByScheduler"):
+            return seconds_of(target.last_transition_time)
+        return None
 
     @property
     def finished(self) -> bool:

@@ -45,6 +45,7 @@ class OwnerReference(KubeStruct, frozen=True):
     name: str = ""
     uid: str = ""
     controller: bool = False
+    api_version: str = ""
 
 
 class ObjectMeta(KubeStruct, frozen=True):

@@ -22,7 +22,20 @@ BOUND_CHARGE = f"{GROUP}/quota-bound-charge"
 EVICTED_OTHERS = f"{GROUP}/quota-evicted-others"
 NODE = f"{GROUP}/quota-node"
 PIN = f"{GROUP}/quota-pin"
-GUARDED_ANNOTATIONS = (RESERVATION, WAITED_FOR, NARROWED_CLAIMS, GANG_RELEASE, BOUND_CHARGE, EVICTED_OTHERS, NODE, PIN)
+EVICTED = f"{GROUP}/quota-evicted"
+QUEUED_SINCE = f"{GROUP}/quota-queued-since"
+GUARDED_ANNOTATIONS = (
+    RESERVATION,
+    WAITED_FOR,
+    NARROWED_CLAIMS,
+    GANG_RELEASE,
+    BOUND_CHARGE,
+    EVICTED_OTHERS,
+    NODE,
+    PIN,
+    EVICTED,
+    QUEUED_SINCE,
+)
 # Microseconds since the epoch. It only orders objects that were created in the same second, so it needs no guard.
 ARRIVAL = f"{GROUP}/quota-arrival"
 # Set and dropped within one resize request.

@@ -132,6 +132,10 @@ class QuotaSpec(OwnStruct, frozen=True):
         Literal["Elastic", "Fixed"],
         doc("Whether nodes can be added (default), or a pod waits, uncharged, until some node has room for it."),
     ] = "Elastic"
+    indexed_jobs: Annotated[
+        Literal["Independent", "Gang"],
+        doc("Whether the pods of an Indexed Job queue one by one (default), or start and stop together."),
+    ] = "Independent"
 
     def same_scope(self, other: "QuotaSpec") -> bool:
         scope = attrgetter("namespace_ref", "selector", "selector_target", "enforcement")

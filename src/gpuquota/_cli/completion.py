@@ -30,15 +30,18 @@ def target_names(context: "CompletionContext") -> list[str]:
 def _names(context: "CompletionContext", kind: str) -> list[str]:
     import asyncio
 
+    from gpuquota._api.config import Config
     from gpuquota._api.meta import Object
-    from gpuquota._cli.targets import resource_named
-    from gpuquota._kube.resources import NAMESPACES
+    from gpuquota._cli.targets import frameworks_named
+    from gpuquota._kube.kinds import resource_of
+    from gpuquota._kube.resources import NAMESPACES, PODS
 
     async def work(client: "Client") -> list[str]:
         if kind == "namespace":
             path = NAMESPACES.path()
         else:
-            path = resource_named(kind).path(context["--namespace"].raw or client.namespace)
+            resource = next(map(resource_of, frameworks_named(kind, Config())), PODS)
+            path = resource.path(context["--namespace"].raw or client.namespace)
         async with asyncio.timeout(_PATIENCE_SECONDS):
             return [each.metadata.name for each in await client.list(path, Object)]
 

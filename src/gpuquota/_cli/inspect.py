@@ -139,17 +139,17 @@ def explain(
     """Say what a pod is charged, why it waits, and what would let it start."""
     from gpuquota._cli.access import open_observer, unseen_note
     from gpuquota._cli.screens import explanation_screen
-    from gpuquota._cli.targets import pods_of, resource_named, workload_of
+    from gpuquota._cli.targets import frameworks_named, pods_of, workload_of
     from gpuquota._cli.terminal import emit, paragraph, show, text
     from gpuquota._views.explain import explain as explain_pod
     from gpuquota._views.shapes import counted, some
 
     kind, _, wanted = (f"{target}/{name}" if name else target).rpartition("/")
-    resource = resource_named(kind or "pod")
 
     async def work(client: "Client") -> None:
-        snapshot = await (await open_observer(client, namespace, config)).snapshot()
-        pods = pods_of(snapshot, resource, namespace or client.namespace, wanted)
+        observer = await open_observer(client, namespace, config)
+        frameworks, snapshot = frameworks_named(kind or "pod", observer.config), await observer.snapshot()
+        pods = pods_of(snapshot, frameworks, namespace or client.namespace, wanted)
         owner = await workload_of(client, pods[0])
         if output:
             emit({"pods": [explain_pod(snapshot, each, owner) for each in pods], "unseen": snapshot.unseen}, output)

@@ -26,7 +26,10 @@ def plan(
     live: Annotated[bool, Parameter(help="Lay the files over the current cluster.")] = False,
     fail_on_wait: Annotated[
         bool,
-        Parameter(help=f"Exit with {_WOULD_WAIT} if a pod would wait, or be refused or evicted."),
+        Parameter(
+            help=f"Exit with {_WOULD_WAIT} if a pod would wait, be refused or be evicted, or if a skipped object "
+            "asks for GPUs."
+        ),
     ] = False,
     namespace: Annotated[Namespace, Parameter(help="The namespace of objects that name none.")] = None,
     output: Output = None,
@@ -45,23 +48,25 @@ def plan(
     async def over_cluster(client: "Client") -> "Plan":
         from gpuquota._cli.access import open_observer
 
-        files = read_manifests(filename, namespace or client.namespace, recursive=recursive)
         observer = await open_observer(client, namespace, config, needs_install=False)
         if observer.unseen:
             raise UserError(f"--live needs the whole cluster, and you may not read {', '.join(observer.unseen)}")
+        files = read_manifests(filename, namespace or client.namespace, observer.config, recursive=recursive)
         classes = await client.list(PRIORITY_CLASSES.path(), PriorityClass)
         return rehearse(files, observer.config, time.time(), [*classes, *await observer.read()])
 
     if live:
         result = cluster.run(over_cluster)
     else:
-        files = read_manifests(filename, namespace or "default", recursive=recursive)
-        result = rehearse(files, load_config(config), time.time())
+        settings = load_config(config)
+        files = read_manifests(filename, namespace or "default", settings, recursive=recursive)
+        result = rehearse(files, settings, time.time())
     if output:
         emit(result, output)
     else:
         show(plan_screen(result))
-    if fail_on_wait and any(each.outcome in ("Wait", "Refuse", "Evict") for each in result.workloads):
+    is_held = any(each.outcome in ("Wait", "Refuse", "Evict") for each in result.workloads)
+    if fail_on_wait and (is_held or result.skipped_with_gpus):
         raise SystemExit(_WOULD_WAIT)
 
 

@@ -147,6 +147,9 @@ def plan_screen(plan: Plan) -> Lines:
     if plan.skipped:
         kinds = ", ".join(f"{count} {kind}" for kind, count in plan.skipped.items())
         lines += paragraph(f"Skipped {counted(sum(plan.skipped.values()), 'object')} of other kinds: {kinds}.", 0)
+    if plan.skipped_with_gpus:
+        message = f"Not judged, although GPUs are asked for: {some(plan.skipped_with_gpus)}."
+        lines += paragraph(f"{message} To have a kind read, add it under frameworks in the config.", 0)
     return lines + [line for each in plan.notes for line in paragraph(each, 0)]
 
 

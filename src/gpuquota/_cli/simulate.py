@@ -66,7 +66,9 @@ def simulate(
     # Both sets are checked before either runs.
     replays = [
         Replay(
-            scenario_of(read_manifests(each, namespace or "default", recursive=recursive), settings, file), file, timing
+            scenario_of(read_manifests(each, namespace or "default", settings, recursive=recursive), settings, file),
+            file,
+            timing,
         )
         for each in sets
     ]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
+from gpuquota._api.config import Config
 from gpuquota._api.core import Namespace, Pod
 from gpuquota._api.meta import Object
 from gpuquota._api.quota import GPUQuota
@@ -11,7 +12,7 @@ from gpuquota._cluster.pruning import Definition, PrunedFields
 from gpuquota._engine import Engine, Store, covers
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.informer import Informer, crd_is_missing
-from gpuquota._kube.kinds import ENGINE_KINDS
+from gpuquota._kube.kinds import ENGINE_KINDS, owner_kinds
 from gpuquota._kube.resources import CRDS, NAMESPACES, QUOTAS, Resource
 from gpuquota._kube.work import race
 
@@ -19,13 +20,15 @@ from gpuquota._kube.work import race
 class Feed:
     """An informer for each kind that the engine reads, all storing into one engine."""
 
-    def __init__(self, client: Client, engine: Engine) -> None:
+    def __init__(self, client: Client, engine: Engine, config: Config) -> None:
         self._client, self._engine = client, engine
         self.undecodable_changed = asyncio.Event()
         self.informers = {
             shape: Informer(client, resource, shape, self._on_change, on_undecodable=self.undecodable_changed.set)
             for shape, resource in ENGINE_KINDS.items()
         }
+        for shape, resource in owner_kinds(config).items():
+            self.informers[shape] = Informer(client, resource, shape, self._on_change, dispensable=True)
         self.pruned = PrunedFields()
         name = f"metadata.name={QUOTAS.plural}.{QUOTAS.group}"
         self._definition = Informer(client, CRDS, Definition, self.pruned.on_definition, query={"fieldSelector": name})

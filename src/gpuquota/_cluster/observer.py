@@ -11,7 +11,7 @@ from gpuquota._api.core import Namespace, Pod
 from gpuquota._api.meta import Object
 from gpuquota._kube.client import ApiError, Client, KubeError
 from gpuquota._kube.informer import Informer
-from gpuquota._kube.kinds import ENGINE_KINDS
+from gpuquota._kube.kinds import ENGINE_KINDS, owner_kinds
 from gpuquota._kube.resources import NAMESPACES, VOLUME_CLAIMS, VOLUMES, Resource
 from gpuquota._views.snapshot import Snapshot
 
@@ -42,13 +42,18 @@ class Observer:
     absent: frozenset[type[Object]]
     unseen: tuple[str, ...]
     own_namespace: tuple[Namespace, ...]
+    # Frameworks whose objects the caller may not read. That matters only if some pod belongs to one.
+    unread: frozenset[str] = frozenset()
 
     def reaches(self, shape: type[Object]) -> bool:
         return any(each.shape is shape for each in self.sources)
 
     async def read(self) -> list[Object]:
         lists = await asyncio.gather(
-            *(self.client.list(each.resource.path(each.namespace), each.shape) for each in self.sources)
+            *(
+                self.client.list(each.resource.path(each.namespace), each.shape, each.resource.query)
+                for each in self.sources
+            )
         )
         return [*self.own_namespace, *(item for items in lists for item in items)]
 
@@ -86,7 +91,7 @@ class Observer:
                 task.cancel()
 
     def _snapshot(self, objects: Iterable[Object]) -> Snapshot:
-        return Snapshot(self.config, objects, time.time(), self.unseen)
+        return Snapshot(self.config, objects, time.time(), self.unseen, self.unread)
 
     async def _problem(self) -> KubeError | None:
         source = next((each for each in self.sources if each.shape is Pod), self.sources[0])
@@ -115,7 +120,21 @@ async def observe(client: Client, namespace: str, config: Config | None) -> Obse
     unseen += (each for each in refused if not (unseen and each == NAMESPACES.plural))
     unseen += ["the gpuquota config"] if config is None else []
     absent = frozenset(shape for shape, each in zip(ENGINE_KINDS, found, strict=True) if each == 404)
-    return Observer(client, config or Config(), sources, absent, tuple(unseen), (own,) if own else ())
+    owners, unread = await _locate_owners(client, config or Config(), namespace)
+    return Observer(client, config or Config(), owners + sources, absent, tuple(unseen), (own,) if own else (), unread)
+
+
+async def _locate_owners(client: Client, config: Config, namespace: str) -> tuple[tuple[Source, ...], frozenset[str]]:
+    async def locate(shape: type[Object], resource: Resource) -> Source | int:
+        try:
+            return await _locate(client, shape, resource, namespace)
+        except ApiError:
+            return 404  # The manager cannot list it either.
+
+    kinds = owner_kinds(config)
+    found = dict(zip(kinds, await asyncio.gather(*(locate(*kind) for kind in kinds.items())), strict=True))
+    sources = tuple(each for each in found.values() if isinstance(each, Source))
+    return sources, frozenset(shape.__name__ for shape, each in found.items() if each == 403)
 
 
 async def _locate(client: Client, shape: type[Object], wanted: Resource, namespace: str) -> Source | int:

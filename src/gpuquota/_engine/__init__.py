@@ -3,6 +3,7 @@
 `docs/engine.md` walks through one pass.
 """
 
+from gpuquota._engine.admission.gang_rules import POD_GROUP_QUIET_SECONDS
 from gpuquota._engine.admission.pods import Preview
 from gpuquota._engine.admission.resizes import ResizePreview, ResizeState
 from gpuquota._engine.budgets.meter import WARNING_PERCENTS, Meter, hourly
@@ -35,6 +36,7 @@ from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.pod_counts import unhealthy_gpus
 
 __all__ = [
+    "POD_GROUP_QUIET_SECONDS",
     "WARNING_PERCENTS",
     "Account",
     "Amounts",

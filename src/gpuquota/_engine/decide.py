@@ -1,10 +1,9 @@
 """The second half of a pass: who starts, and who must leave. Nothing else in the engine decides."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
+from itertools import chain
 
 from gpuquota._engine.decisions import Decision
-from gpuquota._engine.eviction.node_preemption import clear_nodes
-from gpuquota._engine.eviction.preemption import Evictor, Shortfall, Victim
 from gpuquota._engine.fitting.fit import Room
 from gpuquota._engine.model.ids import ResizeId
 from gpuquota._engine.model.limits import Limit
@@ -14,7 +13,6 @@ from gpuquota._engine.parts import Parts
 from gpuquota._engine.queue.entry import QueueEntry
 from gpuquota._engine.queue.node_line import NodeWait
 from gpuquota._engine.queue.placing import Steered
-from gpuquota._engine.queue.queue import first_lacked
 from gpuquota._engine.sync import Sync
 
 
@@ -35,7 +33,8 @@ class Decider:
         parts = self._parts
         if self.leading:
             self._decisions += self._sync.take_lost_claims()
-            yield from self._note(parts.timeouts.take_decisions(), now)
+            due = parts.evictions.take_unfinished(), parts.timeouts.take_decisions(), parts.gangs.take_evictions()
+            yield from self._note(chain(*due), now)
         if parts.changes.nodes or parts.changes.limits:
             parts.unplaced.note_change()
         try:
@@ -81,7 +80,8 @@ class Decider:
 
     def _try(self, entry: QueueEntry, now: float) -> Generator[None, None, bool]:
         """Start an entry, evict for it, or put it to sleep. Returns whether anything was decided."""
-        queue, placing, alike = self._parts.queue, self._parts.placing, entry.alike
+        queue, placing, making_room = self._parts.queue, self._parts.placing, self._parts.making_room
+        alike = entry.alike
         if queue.is_hopeless(alike):
             queue.sleep_without_holding(entry)
             return False
@@ -99,8 +99,8 @@ class Decider:
             return (yield from self._start(entry, steered, placements, room, now))
 
         # 2. Will they have, once the terminating pods are gone?
-        shortfalls = list(queue.rooms.shortfalls(entry)) if self._parts.sharing.may_evict(alike.group) else []
-        awaited, nominated = self._room_on_its_way(entry, shortfalls)
+        shortfalls = making_room.shortfalls(entry)
+        awaited, nominated = making_room.on_its_way(entry, shortfalls)
         if steered and not (needs_nodes or nominated):
             return (yield from self._start(entry, steered, None, room, now))
         wait = NodeWait(passes=choices is not None, nominated=nominated, yields=yields)
@@ -110,7 +110,7 @@ class Decider:
             return False
 
         # 3. Can it evict for them, or can the scheduler?
-        victims = (yield from self._choose_victims(entry, shortfalls)) if self.leading else []
+        victims = (yield from making_room.choose_victims(entry, shortfalls)) if self.leading else []
         if (
             not victims
             and steered
@@ -127,45 +127,6 @@ class Decider:
         self._decisions += [eviction] if eviction else []
         return bool(eviction)
 
-    def _room_on_its_way(
-        self, entry: QueueEntry, shortfalls: list[Shortfall]
-    ) -> tuple[Shortfall | None, Sequence[Placement]]:
-        queue, alike = self._parts.queue, entry.alike
-        coming = [each for each in shortfalls if queue.will_fit(entry, each)]
-        for shortfall in coming if alike.fixed or alike.group.evicted_others else ():
-            steered = self._steer_later(entry, shortfall)
-            if steered and (placements := self._parts.placing.place(entry, steered.gang, patient=True)):
-                return shortfall, placements
-        # Under Elastic the quotas are all that it waits for, unless they have room already.
-        waits = not alike.fixed and coming and first_lacked(coming[0].needs, queue.room_for(entry))
-        return coming[0] if waits else None, ()
-
-    def _choose_victims(self, entry: QueueEntry, shortfalls: list[Shortfall]) -> Generator[None, None, list[Victim]]:
-        """Those that free a node. Under Elastic, failing that, any that free the quota."""
-        parts, alike, first = self._parts, entry.alike, entry.requests[0]
-        if not (alike.fixed or all(each.lacks for each in shortfalls)):
-            return []
-        pools = None if alike.fixed else frozenset(first.coverage.enforcing)
-        plans: list[tuple[bool, int, list[Victim]]] = []
-        for shortfall in shortfalls:
-            hopeful = all(parts.victims.could_serve(alike.group, limit) for limit in shortfall.lacks)
-            if not hopeful or (steered := self._steer_later(entry, shortfall)) is None:
-                continue
-            evictor = Evictor(alike.group, shortfall.reclaims, parts.store.gang_of(first.pod), pools)
-            for by_node in (True,) if alike.fixed else (True, False):
-                search, trial = (
-                    parts.preemption.search(evictor),
-                    parts.placing.trial(entry, patient=True, strict=True, kept=False),
-                )
-                cleared = not by_node or (yield from clear_nodes(steered.gang, trial, parts.nodes, search))
-                if cleared and (yield from search.make_up_for(shortfall.lacks)):
-                    plans.append((not by_node, sum(len(each.pods) for each in search.chosen), list(search.chosen)))
-                    break
-        return min(plans, key=lambda each: each[:2])[2] if plans else []
-
-    def _steer_later(self, entry: QueueEntry, shortfall: Shortfall) -> Steered | None:
-        return self._parts.placing.steer(entry, self._parts.queue.later_choices(entry, shortfall))
-
     def _start(
         self, entry: QueueEntry, steered: Steered, placements: list[Placement] | None, room: Room, now: float
     ) -> Generator[None, None, bool]:
@@ -174,9 +135,9 @@ class Decider:
             parts.resizes.grant(entry.requests[0], now)
             parts.waiting.start(entry)
             return True
-        mark, releases = parts.gangs.release_mark(entry), []
+        mark, releases = parts.gangs.release_mark(entry, now) if entry.pod_count else None, []
         for members, needs, _ in steered.gang if self.leading else ():
-            for index in members:
+            for index in (each for each in members if each < entry.pod_count):
                 placement = placements[index] if placements and needs.uses_gpus else None
                 releases.append(
                     (
@@ -185,7 +146,7 @@ class Decider:
                     )
                 )
                 yield
-        if not self.leading:
+        if not (self.leading and releases):
             parts.queue.hold_for_release(entry, room, placements or ())
             return False
         for _, release in sorted(releases, key=lambda each: each[0]):

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from gpuquota._api.core import Pod
 from gpuquota._api.dra import ResourceClaim
-from gpuquota._api.names import GANG_RELEASE, NODE, PIN, RESERVATION
+from gpuquota._api.names import EVICTED, GANG_RELEASE, NODE, PIN, RESERVATION
 from gpuquota._api.quota import QuotaSpec
 from gpuquota._api.resize import Grant
 from gpuquota._charges.demand import DeviceKindChoice
@@ -14,6 +14,8 @@ from gpuquota._charges.reservation import Reservation, encode_reservation
 from gpuquota._charges.steering import Pin, takes_preference
 from gpuquota._engine.model.changes import Statuses
 from gpuquota._engine.model.wait_reasons import WaitReason
+
+GANG_INTERRUPTED = "GangInterrupted"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +64,12 @@ class Eviction:
     cause: Pod | None = None
     # The longest grace period that any of them gets.
     grace_seconds: int | None = None
+    # Whether it is a pause, which uses up none of a Job's retries and passes each pod's age on to its replacement.
+    is_pause: bool = True
+
+    def annotations(self, now: float) -> dict[str, str]:
+        """What the pods of a pause are given first, so that every replica knows of it and a later leader ends it."""
+        return {EVICTED: f"{self.reason}@{int(now)}"} if self.is_pause else {}
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,7 @@ from gpuquota._engine.decisions import (
     WebhooksInForce,
 )
 from gpuquota._engine.model.changes import Statuses
-from gpuquota._engine.model.ids import BudgetId, PodId
+from gpuquota._engine.model.ids import BudgetId, GangId, PodId
 from gpuquota._engine.parts import Parts
 from gpuquota._engine.queue.entry import QueueEntry
 from gpuquota._engine.queue.replacement_holds import ReplacementHold
@@ -176,6 +176,7 @@ class Engine:
         for uid, pod in store.pods.items():
             if pod.gated or pod.shown_waiting:
                 changes.statuses.pods.add(uid)
+            parts.evictions.note_unfinished(pod)
             if store.budgets and store.wants_devices(pod):
                 changes.pods[uid] = None
             yield
@@ -188,6 +189,8 @@ class Engine:
                     parts.changes.pods[uid] = None
                 case BudgetId(name):
                     parts.budgets.wake(name)
+                case GangId():
+                    parts.changes.gangs.add(key)
                 case QueueEntry():
                     parts.queue.wake(key)
                 case ReplacementHold():

@@ -5,6 +5,7 @@ from gpuquota._engine.admission.resizes import Resizes
 from gpuquota._engine.admission.unplaced import Unplaced
 from gpuquota._engine.budgets.billing import Billing
 from gpuquota._engine.budgets.budgets import Budgets
+from gpuquota._engine.eviction.ages import Ages
 from gpuquota._engine.eviction.backoff import Backoffs
 from gpuquota._engine.eviction.evictions import Evictions
 from gpuquota._engine.eviction.preemption import Preemption
@@ -16,6 +17,7 @@ from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.nodes.occupancy import Occupancy
 from gpuquota._engine.nodes.usage import Nodes
+from gpuquota._engine.queue.making_room import MakingRoom
 from gpuquota._engine.queue.node_holds import NodeHolds
 from gpuquota._engine.queue.node_line import NodeLine
 from gpuquota._engine.queue.placing import Placing
@@ -53,6 +55,7 @@ class Parts:
         self.billing = Billing(store, accounts, claims, budgets)
 
         self.evictions = Evictions(store, pending, timers)
+        self.ages = Ages()
         self.backoffs = Backoffs(store, timers, changes)
         self.victims = Victims(store, ledger, pending, accounts, sharing, changes)
         self.preemption = Preemption(store, ledger, pending, accounts, nodes, sharing, self.victims)
@@ -64,8 +67,13 @@ class Parts:
         placing = self.placing = Placing(nodes, node_holds, sharing)
         queue = self.queue = Queue(ledger, nodes, sharing, self.victims, holds, node_line, placing, timers, changes)
         waiting = self.waiting = WaitingPods(store, ledger, accounts, sharing, holds, placing, queue, changes)
+        making_room = self.making_room = MakingRoom(
+            store, nodes, sharing, self.victims, self.preemption, placing, queue
+        )
 
-        self.admission = PodAdmission(store, ledger, pending, claims, accounts, budgets, nodes, waiting)
+        self.admission = PodAdmission(
+            store, ledger, pending, claims, accounts, budgets, nodes, self.ages, waiting, making_room
+        )
         self.unplaced = Unplaced(
             store,
             pending,
@@ -79,5 +87,5 @@ class Parts:
             node_holds,
             timers,
         )
-        self.gangs = Gangs(store, pending, waiting, changes)
+        self.gangs = Gangs(store, pending, self.admission, waiting, self.evictions, timers, changes)
         self.resizes = Resizes(store, ledger, pending, accounts, budgets, waiting, self.admission, timers, changes)

@@ -1,4 +1,5 @@
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -7,7 +8,7 @@ from gpuquota._api.config import Config
 from gpuquota._api.core import CORDON, NOT_READY, Pod
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.meta import timestamp
-from gpuquota._api.names import BOUND_CHARGE
+from gpuquota._api.names import BOUND_CHARGE, QUEUED_SINCE
 from gpuquota._api.quota import QuotaSpec, QuotaStatus
 from gpuquota._api.resize import Grant, PodSize
 from gpuquota._charges.charge import ChargeRange
@@ -29,6 +30,17 @@ from gpuquota._engine.sharing import headroom, team_of
 from gpuquota._engine.status import quota_status
 from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.allocation_check import check_allocation
+
+
+class GangState(NamedTuple):
+    """How far a gang is from being whole."""
+
+    name: str
+    started: int
+    # None if it is unknown, and then `problem` says why.
+    size: int | None
+    waiting: frozenset[str]
+    problem: str
 
 
 class Reader:
@@ -82,8 +94,9 @@ class Reader:
         return reason
 
     def annotations_due(self, pod: Pod) -> dict[str, str]:
-        value = self._parts.bound_pods.annotation_due(pod)
-        return {BOUND_CHARGE: value} if value else {}
+        parts = self._parts
+        due = {BOUND_CHARGE: parts.bound_pods.annotation_due(pod), QUEUED_SINCE: parts.ages.annotation_due(pod)}
+        return {key: value for key, value in due.items() if value}
 
     def resize_state(self, pod: Pod) -> ResizeState:
         return self._parts.resizes.state(pod, self.now)
@@ -119,7 +132,13 @@ class Reader:
     def queue(self) -> list[Sequence[PodId | ResizeId]]:
         """What waits for room, in order. The members of a gang share a place."""
         entries = sorted(self._parts.waiting.entries.values(), key=self._parts.queue.rooms.rank)
-        return [each.members for each in entries if each.holds_others_back or isinstance(each.id, ResizeId)]
+        shown = (each for each in entries if each.holds_others_back or isinstance(each.id, ResizeId))
+        return [each.members for each in shown if each.pod_count]
+
+    def gangs(self) -> Iterator[GangState]:
+        """Those under an enforcing quota."""
+        for gang_id, gang, size in self._parts.gangs.sizes():
+            yield GangState(str(gang_id), gang.started, size.members, frozenset(gang.waiting), size.problem)
 
     def is_guaranteed(self, uid: str) -> bool:
         """Whether a waiting pod, with its gang, is within its team's guarantee."""

@@ -32,6 +32,8 @@ class RankGroup(msgspec.Struct, frozen=True, cache_hash=True):
     # The rest of a gang whose release was cut short.
     finishing: bool = False
     evicted_others: bool = False
+    # The members that a gang lacks, while its room is kept for them.
+    resuming: bool = False
     # It replaces a server's pod, whose room is kept for it.
     replacement: bool = False
     # False under preemptionPolicy: Never, and for whatever runs already and only asks for more.
@@ -138,8 +140,8 @@ class Sharing:
             not group.finishing,
             # A borrower that went ahead of a guaranteed pod would only be evicted for it.
             not self.is_guaranteed(group),
-            # The room that it freed is its own.
-            not group.evicted_others,
+            # The room that it freed, or that its gang was given, is its own.
+            not (group.evicted_others or group.resuming),
             -headroom(group.team) if group.team else 0,
             -group.priority,
             not group.replacement,

@@ -49,6 +49,7 @@ class Sync:
             self._parts.budgets.sync(changes.budgets.pop(), now, reload=after_outage or not leading)
             yield
         yield from self._follow_hardware()
+        yield from self._follow_displaced()
         while True:
             yield from self._parts.budgets.check(now)
             if changes.edited or changes.recharged:
@@ -63,7 +64,7 @@ class Sync:
             for key in claims:
                 self._sync_claim(key, now, after_outage)
                 yield
-        yield from self._parts.gangs.line_up()
+        yield from self._parts.gangs.line_up(now)
 
     def continue_surveys(self) -> None:
         """Costly device selectors get a share of each pass, so that they delay only their own pods."""
@@ -94,12 +95,22 @@ class Sync:
             estimator.forget(keep=lambda demand: self._waiting_with[demand])
         if changes.hardware:
             changes.hardware = False
+            self._parts.gangs.refresh_placeholders()
             changes.mark_pods((*self._unbound, *self._waiting_with[NO_DEMAND]))
             for outdated in estimator.refresh():
                 changes.mark_pods(self._waiting_with[outdated] if outdated else ())
                 yield
 
+    def _follow_displaced(self) -> Iterator[None]:
+        displaced, self._changes.displaced = self._changes.displaced, []
+        for pod in displaced:
+            moment = pod.displaced_at or 0
+            self._parts.ages.note_eviction(pod, moment)
+            self._parts.gangs.note_taken(pod, moment)
+            yield
+
     def _follow_quotas(self) -> Iterator[None]:
+        self._parts.gangs.refresh_placeholders()
         changes, counts, store = self._changes, self._parts.counts, self._store
         edited, recharged, rescoped = changes.edited, changes.recharged, changes.rescoped
         changes.edited, changes.recharged, changes.rescoped = set(), set(), set()
@@ -135,6 +146,7 @@ class Sync:
         pod = self._store.pods.get(uid)
         try:
             self._lost_claims.pop(uid, None)
+            self._store.gangs.file(uid, pod)
             if pod is None or self._parts.timeouts.has_ended(pod, now):
                 self._forget(uid, now)
             else:
@@ -166,7 +178,7 @@ class Sync:
     def _is_new_bystander(self, pod: Pod) -> bool:
         """Most pods are only counted on their node. Seen for the first time, one leaves nothing to undo."""
         uid, store = pod.metadata.uid, self._store
-        is_known = uid in self._parts.accounts.open or uid in store.resize_requests or store.pods_in_gang.keys_of(uid)
+        is_known = uid in self._parts.accounts.open or uid in store.resize_requests or store.gangs.of(uid)
         is_running = pod.spec.node_name and not (pod.metadata.deletion_timestamp or pod.shown_waiting)
         return bool(is_running and not is_known and not self._waiting_with.keys_of(uid))
 
@@ -175,6 +187,8 @@ class Sync:
         if uid in parts.accounts.open:
             self._close(uid)
         parts.counts.record(uid, coverage, waits_for=applicable.enforcing)
+        if parts.ages.hand_to(pod):
+            self._changes.statuses.pods.add(uid)
         request = self._failed_lately(uid, now) or parts.admission.request(pod, applicable, parts.backoffs.of(pod, now))
         self._waiting_with.set_keys(uid, (NO_DEMAND if isinstance(request, WaitReason) else request.demand,))
         if parts.gangs.record(pod, coverage, request):
@@ -239,6 +253,7 @@ class Sync:
         parts.gangs.forget(uid)
         parts.counts.record(uid, UNCOVERED)
         parts.pending.forget(uid)
+        parts.ages.forget(uid)
         parts.timers.cancel(PodId(uid))
         self._waiting_with.set_keys(uid, ())
         self._failures.pop(uid, None)
@@ -258,6 +273,11 @@ class Sync:
 
     def _keep_room(self, account: Account, now: float) -> None:
         config, workload, coverage = self._store.config, workload_key(account.pod), account.coverage
+        pod = self._store.pods.get(account.pod.metadata.uid, account.pod)
+        if pod.displaced_at is not None:
+            return
+        if coverage.enforcing and pod.status.phase != "Succeeded" and self._parts.gangs.note_loss(pod, now):
+            return
         if workload and config.replacement_seconds:
             freed, limits = (
                 self._parts.accounts.freed_by([account]),

@@ -4,12 +4,13 @@ import hashlib
 from dataclasses import dataclass
 from importlib.metadata import version
 
+from gpuquota._api.config import Config
 from gpuquota._api.meta import Json
 from gpuquota._api.names import NAME, NAMESPACE
 from gpuquota._install.admission import ADMISSION_OBJECTS
 from gpuquota._install.crds import crds
 from gpuquota._kube import resources as kinds
-from gpuquota._kube.kinds import ENGINE_KINDS
+from gpuquota._kube.kinds import ENGINE_KINDS, owner_kinds
 from gpuquota._kube.resources import Resource
 
 DEFAULT_IMAGE = f"{NAME}:{version(NAME)}"
@@ -61,6 +62,7 @@ def _rule(resource: Resource, verbs: list[str], subresource: str = "", names: li
 def access_objects() -> list[Json]:
     cluster_rules = [
         *(_rule(resource, _READ) for resource in ENGINE_KINDS.values()),
+        *(_rule(resource, _READ) for resource in owner_kinds(Config()).values()),
         _rule(kinds.PODS, ["patch"]),
         _rule(kinds.PODS, ["patch"], "status"),
         _rule(kinds.QUOTAS, ["patch"], "status"),

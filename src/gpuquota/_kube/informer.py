@@ -19,6 +19,7 @@ _log = structlog.get_logger()
 
 _WATCH_SECONDS = 20
 _DISCOVERY_SECONDS = 5
+_PATIENCE_SECONDS = 5
 _MAX_CAUSE_CHARACTERS = 300
 
 
@@ -65,8 +66,12 @@ class Informer(Generic[_Item]):
         namespace: str = "",
         query: Query | None = None,
         on_undecodable: Callable[[], None] = lambda: None,
+        dispensable: bool = False,
     ) -> None:
-        self._client, self._on_change, self._namespace, self._query = client, on_change, namespace, query or {}
+        """Nobody waits for a `dispensable` kind that cannot be listed, and it is tried again only now and then."""
+        self._client, self._on_change, self._namespace = client, on_change, namespace
+        self._query, self._dispensable = query or resource.query, dispensable
+        self._list_failure = ""
         self._wanted = resource
         # The version that this cluster serves.
         self.resource = resource
@@ -114,7 +119,7 @@ class Informer(Generic[_Item]):
 
     async def _list_and_watch(self) -> None:
         if self._version is None:
-            self._version = await self._list()
+            self._version = await (self._try_to_list() if self._dispensable else self._list())
             self._listed.set()
         if self._version is None:
             await asyncio.sleep(_DISCOVERY_SECONDS)
@@ -126,6 +131,20 @@ class Informer(Generic[_Item]):
                 if event.type == "ERROR":
                     raise ApiError(msgspec.json.decode(event.object, type=Json))
                 self._version = self._receive(event.type, event.object)
+
+    async def _try_to_list(self) -> str | None:
+        """A missing right, or an operator's broken conversion webhook, must not keep every GPU pod waiting."""
+        patience = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._listed.set)
+        try:
+            version, self._list_failure = await self._list(), ""
+        except ApiError as error:
+            if str(error) != self._list_failure:
+                _log.warning("cannot list", kind=self.resource.kind, group=self.resource.group, error=str(error))
+            version, self._list_failure = None, str(error)
+            self._replace({})
+        finally:
+            patience.cancel()
+        return version
 
     async def _list(self) -> str | None:
         """Returns the version to watch from, or None if the cluster does not serve this kind."""

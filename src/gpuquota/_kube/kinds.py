@@ -1,6 +1,7 @@
 """The kinds that the engine reads, in the order that makes loading cheapest: pods come last."""
 
 from gpuquota._api.budget import CostBudget
+from gpuquota._api.config import Config
 from gpuquota._api.core import Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod
 from gpuquota._api.dra import (
     DeviceClass,
@@ -10,7 +11,9 @@ from gpuquota._api.dra import (
     ResourceClaimTemplate,
     ResourceSlice,
 )
+from gpuquota._api.frameworks import Framework
 from gpuquota._api.meta import Object
+from gpuquota._api.owners import shape_of
 from gpuquota._api.quota import GPUQuota
 from gpuquota._api.resize import ResizeRequest
 from gpuquota._kube import resources
@@ -32,3 +35,13 @@ ENGINE_KINDS: dict[type[Object], Resource] = {
     ResizeRequest: resources.RESIZE_REQUESTS,
     Pod: resources.PODS,
 }
+
+
+def resource_of(framework: Framework) -> Resource:
+    version = framework.api_version.partition("/")[2]
+    return Resource(framework.kind, framework.plural, framework.group, (version,), True, framework.watch_selector)
+
+
+def owner_kinds(config: Config) -> dict[type[Object], Resource]:
+    """The kinds that say how large a gang is. The engine works without any of them."""
+    return {shape_of(each): resource_of(each) for each in config.all_frameworks if each.kind and each.watched}

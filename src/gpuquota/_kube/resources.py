@@ -18,6 +18,12 @@ class Resource:
     versions: tuple[str, ...] = ("v1",)
     # Whether a cluster may lack it.
     optional: bool = False
+    # The objects that matter, if not all do.
+    label_selector: str = ""
+
+    @property
+    def query(self) -> dict[str, str]:
+        return {"labelSelector": self.label_selector} if self.label_selector else {}
 
     @property
     def api_version(self) -> str:

@@ -92,7 +92,7 @@ class _Manager:
         self._client, self._config, self._url = client, config, url
         self._certificate, self._address = certificate, address
         engine, self._clock, self._metrics = Engine(config), Clock(), Metrics()
-        self._feed = Feed(client, engine)
+        self._feed = Feed(client, engine, config)
         self._driver = Driver(engine, self._feed, self._clock, self._metrics)
         # No two processes can listen on one address, so a restarted one need not wait out its own Lease.
         identity = f"{socket.gethostname()}_{address if address.port else uuid.uuid4()}"

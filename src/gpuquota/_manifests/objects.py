@@ -11,14 +11,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpuquota._api.budget import CostBudget
+from gpuquota._api.config import Config
 from gpuquota._api.core import Pod
 from gpuquota._api.errors import UserError
+from gpuquota._api.frameworks import Framework
 from gpuquota._api.meta import Object
 from gpuquota._api.quota import GPUQuota
 from gpuquota._engine import zone_of
 from gpuquota._kube.kinds import ENGINE_KINDS
 from gpuquota._kube.resources import DEPLOYMENTS, Resource
 from gpuquota._manifests.convert import FieldPath, convert, mistake, read_file, read_stream, suggestion
+from gpuquota._manifests.owners import asks_for_gpus, read_owner
 from gpuquota._manifests.yaml import Document, read_documents
 from gpuquota._views.workloads import Workload
 
@@ -63,8 +66,11 @@ class Manifests:
     """The objects read from files so far, and what was skipped."""
 
     namespace: str
+    config: Config
     objects: list[Object] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
+    # Those of them that ask for GPUs, as kind/name.
+    skipped_with_gpus: list[str] = field(default_factory=list)
     empty_sources: list[str] = field(default_factory=list)
 
     def add(self, data: bytes, source: str) -> None:
@@ -91,11 +97,24 @@ class Manifests:
             implied = {} if kind == "List" else {"apiVersion": version, "kind": kind.removesuffix("List")}
             for index, item in enumerate(value["items"] or ()):
                 self._add(document, item, (*path, "items", index), implied)
-        elif shape := _shape(document, path, version, kind):
-            value["kind"] = kind
-            self.objects.append(self._completed(document, path, value, convert(document, shape, path)))
-        else:
-            self.skipped[kind] += 1
+            return
+        shape, framework = _shape(document, path, version, kind), self._framework(version, kind)
+        value["kind"] = kind
+        item = self._completed(document, path, value, convert(document, shape, path)) if shape else None
+        if framework and value.get("spec"):
+            item = item or self._completed(document, path, value, convert(document, Object, path))
+            item = read_owner(document, path, value, item.metadata, framework)
+        if item:
+            self.objects.append(item)
+            return
+        self.skipped[kind] += 1
+        if asks_for_gpus(value, self.config):
+            name = value["metadata"].get("name") if isinstance(value.get("metadata"), dict) else None
+            self.skipped_with_gpus.append(f"{kind.lower()}/{str(name or 'unnamed')[:253]}")
+
+    def _framework(self, api_version: str, kind: str) -> Framework | None:
+        group = api_version.rpartition("/")[0]
+        return next((each for each in self.config.all_frameworks if (each.kind, each.group) == (kind, group)), None)
 
     def _completed(self, document: Document, path: FieldPath, value: dict[str, Any], item: Object) -> Object:
         meta = item.metadata
@@ -150,8 +169,8 @@ def _shape(document: Document, path: FieldPath, api_version: str, kind: str) -> 
     raise mistake(document, (*path, "apiVersion"), f"cannot read {kind} in {api_version}; use {resource.api_version}")
 
 
-def read_manifests(paths: Sequence[Path], namespace: str, *, recursive: bool = False) -> Manifests:
-    manifests = Manifests(namespace)
+def read_manifests(paths: Sequence[Path], namespace: str, config: Config, *, recursive: bool = False) -> Manifests:
+    manifests = Manifests(namespace, config)
     for given in paths:
         if str(given) == "-":
             manifests.add(read_stream(sys.stdin.buffer, "stdin", MAX_BYTES), "stdin")

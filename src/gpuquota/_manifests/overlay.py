@@ -1,29 +1,44 @@
 """What a cluster would hold once some files were applied, and the pods that controllers would then create."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from collections.abc import Collection, Sequence
+from itertools import count
 
 from msgspec.structs import replace
 
-from gpuquota._api.core import Namespace, Pod, PodSpec
+from gpuquota._api.config import Config
+from gpuquota._api.core import (
+    COMPLETION_INDEX,
+    Affinity,
+    Namespace,
+    Node,
+    NodeAffinity,
+    NodeSelector,
+    NodeSelectorTerm,
+    Pod,
+    PodSpec,
+    PodTemplate,
+    tolerated,
+)
 from gpuquota._api.errors import UserError
-from gpuquota._api.meta import Object, ObjectMeta, OwnerReference
+from gpuquota._api.meta import Object, ObjectMeta, OwnerReference, Requirement
+from gpuquota._api.owners import Description, Owner, Role
 from gpuquota._api.quantity import parse
-from gpuquota._views.workloads import PodTemplate, Workload
+from gpuquota._devices.fleet import Host
+from gpuquota._views.workloads import owners_of
 
 _MAX_NEW_PODS = 20_000
 _Key = tuple[str, str]
 
 
 def _key(item: Object) -> _Key:
-    return item.kind if isinstance(item, Workload) else type(item).__name__, item.key
+    return type(item).__name__, item.key
 
 
 class Overlay:
     """A cluster's objects with some files applied over them, and the new pods that would follow."""
 
-    def __init__(self, files: Sequence[Object], live: Sequence[Object]) -> None:
+    def __init__(self, files: Sequence[Object], live: Sequence[Object], config: Config) -> None:
         self.existing = {_key(each): each for each in live}
         self.new_pods: list[Pod] = []
         # The keys of existing objects that the files are about.
@@ -34,20 +49,21 @@ class Overlay:
 
         wanted = {_key(each): each for each in files}
         for key, item in wanted.items():
-            if not isinstance(item, Workload) and not _is_new_pod(item):
+            if not _is_new_pod(item):
                 self._apply(key, item)
         self._dumped = set(self.mentioned)
         self._pods_of: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
         for pod in self.existing.values():
             if isinstance(pod, Pod) and not (pod.finished or pod.metadata.deletion_timestamp):
-                self._pods_of[pod.metadata.namespace, *pod.workload].append(pod)
-        for item in wanted.values():
-            if isinstance(item, Workload):
-                # A Deployment's ReplicaSet is only its means.
-                if item.kind != "ReplicaSet" or item.metadata.controller is None:
-                    self._scale(item.kind, item.metadata, item.spec.template, item.wanted)
+                for named in owners_of(pod, config.all_frameworks, self._find):
+                    self._pods_of[pod.metadata.namespace, *named].append(pod)
+        for key, item in wanted.items():
+            if isinstance(owner := self.existing.get(key), Owner):
+                # Such as a Deployment's ReplicaSet or a JobSet's Job, which is only its means.
+                if owner.metadata.controller is None or (key[0] != "ReplicaSet" and not self._has_owner(owner, wanted)):
+                    self._scale(owner)
             elif isinstance(item, Pod) and _is_new_pod(item):
-                self._scale("Pod", item.metadata, PodTemplate(item.spec, item.metadata), 1)
+                self._add_pod(item)
         self._add_namespaces()
 
     def _uid(self) -> str:
@@ -62,29 +78,70 @@ class Overlay:
         self.existing[key] = replace(item, metadata=replace(meta, uid=meta.uid or self._uid()))
         self.mentioned.add(key)
 
-    def _scale(self, kind: str, meta: ObjectMeta, template: PodTemplate, wanted: int) -> None:
-        pods = sorted(self._pods_of[meta.namespace, kind, meta.name], key=lambda pod: (pod.gated, pod.metadata.created))
-        dumped = [pod for pod in pods if _key(pod) in self._dumped]
-        current = [pod for pod in pods if _key(pod) not in self._dumped and _made_from(pod, template)]
-        kept = {pod.key: pod for pod in (*dumped, *current[: max(wanted - len(dumped), 0)])}
-        self.mentioned.update(map(_key, kept.values()))
-        if len(kept) < len(pods):
-            self.retired[f"{kind.lower()}/{meta.name}"] = len(pods) - len(kept)
-        for pod in pods:
-            if pod.key not in kept:
-                del self.existing[_key(pod)]
-        missing = max(wanted - len(kept), 0)
-        if len(self.new_pods) + missing > _MAX_NEW_PODS:
-            raise UserError(f"{kind.lower()}/{meta.name} takes the plan past its limit of {_MAX_NEW_PODS} new pods")
-        owners = () if kind == "Pod" else (OwnerReference(kind, meta.name, meta.uid, controller=True),)
-        for name in [meta.name][:missing] if kind == "Pod" else islice(self._free_names(meta), missing):
-            made = replace(template.metadata, name=name, namespace=meta.namespace, uid=self._uid())
-            labels = made.labels | (_job_labels(meta.name) if kind == "Job" else {})
-            self.new_pods.append(Pod(replace(made, owner_references=owners, labels=labels), template.spec))
+    def _find(self, framework: str, namespace: str, name: str) -> Object | None:
+        return self.existing.get((framework, f"{namespace}/{name}"))
 
-    def _free_names(self, owner: ObjectMeta) -> Iterator[str]:
-        names = (f"{owner.name}-{index}" for index in count())
-        return (name for name in names if ("Pod", f"{owner.namespace}/{name}") not in self.existing)
+    @staticmethod
+    def _has_owner(item: Object, among: Collection[_Key]) -> bool:
+        meta = item.metadata
+        return any((each.kind, f"{meta.namespace}/{each.name}") in among for each in meta.owner_references)
+
+    def _add_pod(self, pod: Pod) -> None:
+        meta, template = pod.metadata, PodTemplate(pod.spec, pod.metadata)
+        if not self._keep("Pod", meta, [(template, 1)])[0]:
+            self._check_limit("Pod", meta, 1)
+            self.new_pods.append(Pod(replace(meta, uid=self._uid()), pod.spec))
+
+    def _scale(self, owner: Owner) -> None:
+        framework, meta, description = owner.framework, owner.metadata, owner.describe()
+        roles = [each for role in description.roles for each in self._per_node(role)]
+        wanted = [(role.template, description.pods(role) * description.copies) for role in roles]
+        # A CronJob's next run comes on top of any that goes on now.
+        kept = self._keep(framework.name, meta, wanted) if framework.kind != "CronJob" else [0] * len(roles)
+        self._check_limit(framework.kind, meta, sum(count for _, count in wanted) - sum(kept))
+        names = (f"{meta.name}-{index}" for index in count())
+        free = (name for name in names if ("Pod", f"{meta.namespace}/{name}") not in self.existing)
+        for role, (_, total), first in zip(roles, wanted, kept, strict=True):
+            for index in range(first, total):
+                made = replace(_as_its_owner_marks_it(owner, description, role, index), name=next(free))
+                self.new_pods.append(Pod(replace(made, uid=self._uid()), role.template.spec))
+
+    def _per_node(self, role: Role) -> list[Role]:
+        """With no nodes to go by, one pod stands for a DaemonSet."""
+        nodes = [each for each in self.existing.values() if isinstance(each, Node)] if role.on_every_node else []
+        if not nodes:
+            return [role]
+        spec, roles = role.template.spec, []
+        for node in nodes:
+            if Host(node.key, node.metadata.labels).selected_by(spec) and tolerated(node.spec.taints, spec.tolerations):
+                term = NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (node.key,)),))
+                pinned = replace(spec, affinity=Affinity(NodeAffinity(NodeSelector((term,)))))
+                roles.append(replace(role, template=replace(role.template, spec=pinned)))
+        return roles
+
+    def _keep(self, kind: str, meta: ObjectMeta, wanted: list[tuple[PodTemplate, int]]) -> list[int]:
+        """Keep the pods that a workload has and still wants, and remove its others. Returns how many of each stay."""
+        pods = sorted(self._pods_of[meta.namespace, kind, meta.name], key=lambda pod: (pod.gated, pod.metadata.created))
+        kept, retired = [0] * len(wanted), 0
+        for pod in sorted(pods, key=lambda pod: _key(pod) not in self._dumped):
+            is_dumped = _key(pod) in self._dumped
+            unfilled = (index for index, (_, total) in enumerate(wanted) if kept[index] < total)
+            fitting = (
+                each for each in unfilled if (is_dumped and len(wanted) == 1) or _made_from(pod, wanted[each][0])
+            )
+            if (index := next(fitting, None)) is not None:
+                kept[index] += 1
+            if index is not None or is_dumped:
+                self.mentioned.add(_key(pod))
+            elif self.existing.pop(_key(pod), None):
+                retired += 1
+        if retired:
+            self.retired[f"{kind.lower()}/{meta.name}"] = retired
+        return kept
+
+    def _check_limit(self, kind: str, meta: ObjectMeta, more: int) -> None:
+        if len(self.new_pods) + more > _MAX_NEW_PODS:
+            raise UserError(f"{kind.lower()}/{meta.name} takes the plan past its limit of {_MAX_NEW_PODS} new pods")
 
     def _add_namespaces(self) -> None:
         """Files seldom hold their namespaces, and the API server labels each with its name."""
@@ -99,8 +156,22 @@ def _is_new_pod(item: Object) -> bool:
     return isinstance(item, Pod) and not (item.metadata.uid or item.status.phase)
 
 
-def _job_labels(name: str) -> dict[str, str]:
-    return {"job-name": name, "batch.kubernetes.io/job-name": name}
+def _as_its_owner_marks_it(owner: Owner, description: Description, role: Role, index: int) -> ObjectMeta:
+    framework, meta, made = owner.framework, owner.metadata, role.template.metadata
+    labels = {
+        framework.name_label: meta.name,
+        framework.role_label: role.name,
+        framework.copy_label: str(index // description.pods(role)),
+    }
+    if framework.api_version == "batch/v1":
+        labels |= {"job-name": meta.name, "batch.kubernetes.io/job-name": meta.name}
+    annotations = {framework.name_annotation: meta.name, COMPLETION_INDEX if description.indexed else None: str(index)}
+    return ObjectMeta(
+        namespace=meta.namespace,
+        labels=made.labels | framework.match_labels | {key: value for key, value in labels.items() if key},
+        annotations=made.annotations | {key: value for key, value in annotations.items() if key},
+        owner_references=(OwnerReference(framework.kind, meta.name, meta.uid, True, framework.api_version),),
+    )
 
 
 def _made_from(pod: Pod, template: PodTemplate) -> bool:

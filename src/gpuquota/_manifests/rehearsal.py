@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from gpuquota._api.config import Config
-from gpuquota._api.core import Pod
+from gpuquota._api.core import Pod, Resources, SchedulingGroup
 from gpuquota._api.meta import Object
 from gpuquota._api.names import GUARDED_ANNOTATIONS
-from gpuquota._engine import Eviction
+from gpuquota._api.owners import Owner
+from gpuquota._engine import POD_GROUP_QUIET_SECONDS, Eviction
 from gpuquota._manifests.objects import Manifests, PriorityClass
 from gpuquota._manifests.overlay import Overlay
 from gpuquota._simulation.simulation import Simulation
@@ -19,17 +20,29 @@ BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-cr
 
 
 def rehearse(files: Manifests, config: Config, now: float, live: Sequence[Object] | None = None) -> Plan:
-    overlay = Overlay(files.objects, live or ())
+    overlay = Overlay(files.objects, live or (), config)
     rehearsal = _Rehearsal(config, now, offline=live is None)
     rehearsal.restore(overlay.existing.values())
     new_pods = [rehearsal.create(pod) for pod in overlay.new_pods]
     new_pods += (rehearsal.create(_replacement(pod)) for pod in list(rehearsal.evicted) if pod.metadata.controller)
+    rehearsal.end_pod_group()
     mentioned = [overlay.existing[key] for key in overlay.existing if key in overlay.mentioned]
     notes = [
         f"{name} would replace or remove {counted(n, 'pod')}, shown as gone." for name, n in overlay.retired.items()
     ]
     notes += (f"{source} is empty." for source in files.empty_sources)
-    return rehearsal.outcomes.plan([*mentioned, *new_pods], dict(files.skipped), [*notes, *rehearsal.notes])
+    notes += (
+        f"trainjob/{each.metadata.name} leaves its resources to its runtime, which plan does not read."
+        for each in files.objects
+        if isinstance(each, Owner) and each.framework.kind == "TrainJob" and not _states_resources(each)
+    )
+    plan = rehearsal.outcomes.plan([*mentioned, *new_pods], dict(files.skipped), [*notes, *rehearsal.notes])
+    return replace(plan, skipped_with_gpus=tuple(files.skipped_with_gpus))
+
+
+def _states_resources(owner: Owner) -> bool:
+    containers = (each for role in owner.describe().roles for each in role.template.spec.containers)
+    return any(each.resources != Resources() for each in containers)
 
 
 def _replacement(pod: Pod) -> Pod:
@@ -47,6 +60,7 @@ class _Rehearsal:
         self._simulation, self._offline = Simulation(config, now), offline
         self._priorities = dict(BUILT_IN_PRIORITIES)
         self._default_class = ""
+        self._group: SchedulingGroup | None = None
         self.outcomes = Outcomes(self._simulation.read())
         self.evicted: list[Pod] = []
         self.notes: dict[str, None] = {}
@@ -68,8 +82,14 @@ class _Rehearsal:
         simulation.lead()
         self.decide()
 
-    def decide(self) -> None:
-        for decision in self._simulation.settle():
+    def end_pod_group(self) -> None:
+        """Time passes only here: the engine waits a moment for more pods of a PodGroup."""
+        if self._group:
+            self._group = None
+            self.decide(POD_GROUP_QUIET_SECONDS)
+
+    def decide(self, seconds: float = 0) -> None:
+        for decision in self._simulation.run_until(self._simulation.now + seconds):
             self.outcomes.record(decision)
             if isinstance(decision, Eviction):
                 self.evicted += decision.pods
@@ -77,6 +97,9 @@ class _Rehearsal:
                     self._simulation.delete(pod)
 
     def create(self, pod: Pod) -> Pod:
+        if pod.spec.scheduling_group != self._group:
+            self.end_pod_group()
+            self._group = pod.spec.scheduling_group
         name = pod.spec.priority_class_name or self._default_class
         pod = replace(pod, spec=replace(pod.spec, priority_class_name=name, priority=self._priorities.get(name, 0)))
         if name and name not in self._priorities:

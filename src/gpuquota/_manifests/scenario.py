@@ -9,6 +9,7 @@ from gpuquota._api.config import Config
 from gpuquota._api.core import Namespace, Node, NodeCondition, NodeStatus, Pod
 from gpuquota._api.dra import ResourceClaim, ResourceSlice
 from gpuquota._api.meta import Object, ObjectMeta
+from gpuquota._api.owners import Owner
 from gpuquota._api.quota import GPUQuota, Hard
 from gpuquota._api.resize import ResizeRequest
 from gpuquota._manifests.objects import Manifests, PriorityClass
@@ -17,19 +18,18 @@ from gpuquota._manifests.rehearsal import BUILT_IN_PRIORITIES
 from gpuquota._simulation.jobs import JobFile
 from gpuquota._simulation.replay import Scenario
 from gpuquota._views.shapes import counted, some
-from gpuquota._views.workloads import Workload
 
 
 def scenario_of(files: Manifests, config: Config, jobs: JobFile) -> Scenario:
-    kept = [each for each in files.objects if not isinstance(each, Pod | Workload | ResourceClaim | ResizeRequest)]
+    kept = [each for each in files.objects if not isinstance(each, Pod | Owner | ResourceClaim | ResizeRequest)]
     # Of two objects with one name the later stands, so what the files do say replaces what they imply.
-    objects = Overlay([*_implied(files, jobs), *kept], ()).existing.values()
+    objects = Overlay([*_implied(files, jobs), *kept], (), config).existing.values()
     classes = [each for each in objects if isinstance(each, PriorityClass)]
     priorities = BUILT_IN_PRIORITIES | {each.key: each.value for each in classes}
     default_class = next((each.key for each in reversed(classes) if each.global_default), "")
 
     notes = [f"{source} is empty." for source in files.empty_sources]
-    if work := sum(isinstance(each, Pod | Workload) for each in files.objects):
+    if work := sum(isinstance(each, Pod | Owner) for each in files.objects):
         notes.append(f"Only the jobs run here, and not the {counted(work, 'workload')} in the manifests.")
     quotas = [each for each in objects if isinstance(each, GPUQuota)]
     if not quotas:

@@ -41,9 +41,8 @@ class Kubelet:
         if pod is None:
             return
         try:
-            if pod.metadata.deletion_timestamp:
-                if pod.metadata.annotations.get(TERMINATE) != "never":
-                    await self._client.delete(PODS.path_of(pod), gracePeriodSeconds=0, preconditions={"uid": uid})
+            if pod.metadata.deletion_timestamp and pod.finished:
+                await self._client.delete(PODS.path_of(pod), gracePeriodSeconds=0, preconditions={"uid": uid})
             elif status := self._next_status(pod):
                 patch = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status}
                 await self._client.patch(PODS.path_of(pod, "status"), patch, Patch.STRATEGIC)
@@ -54,6 +53,9 @@ class Kubelet:
     def _next_status(self, pod: Pod) -> Json | None:
         if pod.finished:
             return None
+        if pod.metadata.deletion_timestamp:
+            # A kubelet reports the end of a pod before it lets the pod go.
+            return None if pod.metadata.annotations.get(TERMINATE) == "never" else _ended_as(pod, "Failed", 143)
         now = time.time()
         if pod.status.phase != "Running":
             ready = [_condition(pod, kind) for kind in ("Initialized", "ContainersReady", "Ready")]
@@ -62,7 +64,7 @@ class Kubelet:
         if seconds.replace(".", "", 1).isdigit():
             left = self._started.setdefault(pod.metadata.uid, now) + float(seconds) - now
             if left <= 0:
-                return _succeeded(pod)
+                return _ended_as(pod, "Succeeded", 0)
             self._work.add(pod.metadata.uid, left)
         return _resized(pod)
 
@@ -93,8 +95,9 @@ def _container_status(container: Container, state: Json) -> Json:
     }
 
 
-def _ended() -> Json:
-    return {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": timestamp(time.time())}}
+def _ended(code: int = 0) -> Json:
+    reason = "Error" if code else "Completed"
+    return {"terminated": {"exitCode": code, "reason": reason, "finishedAt": timestamp(time.time())}}
 
 
 def _sizes(pod: Pod) -> Json:
@@ -108,11 +111,11 @@ def _sizes(pod: Pod) -> Json:
     }
 
 
-def _succeeded(pod: Pod) -> Json:
+def _ended_as(pod: Pod, phase: str, code: int) -> Json:
     return {
-        "phase": "Succeeded",
-        "conditions": [_condition(pod, "Ready", "PodCompleted") | {"status": "False"}],
-        "containerStatuses": [_container_status(each, _ended()) for each in pod.spec.containers],
+        "phase": phase,
+        "conditions": [_condition(pod, "Ready", "PodFailed" if code else "PodCompleted") | {"status": "False"}],
+        "containerStatuses": [_container_status(each, _ended(code)) for each in pod.spec.containers],
     }
 
 

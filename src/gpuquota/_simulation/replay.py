@@ -12,7 +12,7 @@ from gpuquota._api.budget import CostBudget
 from gpuquota._api.config import Config
 from gpuquota._api.core import Pod
 from gpuquota._api.dra import DeviceClass
-from gpuquota._api.meta import Object, ObjectMeta, timestamp
+from gpuquota._api.meta import Object, ObjectMeta, OwnerReference, timestamp
 from gpuquota._api.names import GANG, GANG_SIZE
 from gpuquota._api.quota import GPUQuota
 from gpuquota._engine import Eviction, Release, guarantee_of
@@ -147,11 +147,14 @@ class Replay:
         priority_class = job.priority_class or self._scenario.default_class
         priority = self._scenario.priorities.get(priority_class, 0)
         spec = replace(self._templates[history.row - 1].spec, priority_class_name=priority_class, priority=priority)
+        owner = OwnerReference("Job", f"job-{history.row}", controller=True)
         for index in range(job.pods):
             if index and self._rejects:
                 self._settle()  # The webhook judges a gang by the members that the engine has seen.
             uid = f"{name}-{index}"
-            meta = ObjectMeta(uid, job.namespace, uid, labels=labels, annotations=annotations)
+            meta = ObjectMeta(
+                uid, job.namespace, uid, labels=labels, annotations=annotations, owner_references=(owner,)
+            )
             if refusal := self._simulation.create(Pod(meta, spec)):
                 history.refusal = refusal.reason.value
                 self._end(history, attempt)

@@ -9,7 +9,7 @@ from gpuquota._api.dra import PodGroup, ResourceClaim
 from gpuquota._api.meta import Object, ObjectMeta, OwnerReference, timestamp
 from gpuquota._api.names import ARRIVAL, EVICTED_OTHERS, GATE
 from gpuquota._engine import Decision, Engine, Eviction, EvictionRefused, Outcome, Reader, Release, Step, WaitReason
-from gpuquota._simulation.writes import annotated, narrowed, released
+from gpuquota._simulation.writes import annotated, deleted, narrowed, released
 
 
 class Simulation:
@@ -130,7 +130,7 @@ class Simulation:
                 self._edit(decision.cause, lambda pod: annotated(pod, {EVICTED_OTHERS: pod.metadata.uid}))
             end = timestamp(self.now + min(self._grace_seconds, decision.grace_seconds or self._grace_seconds))
             for victim in decision.pods:
-                self._edit(victim, lambda pod: replace(pod, metadata=replace(pod.metadata, deletion_timestamp=end)))
+                self._edit(victim, lambda pod: deleted(annotated(pod, decision.annotations(self.now)), end))
         return True
 
     def report(self, outcome: Outcome) -> None:

@@ -1,5 +1,7 @@
 """What the manager's writes do to objects."""
 
+from datetime import datetime
+
 import msgspec
 from msgspec.structs import replace
 
@@ -12,6 +14,10 @@ from gpuquota._engine import Narrowing, Release
 
 def annotated(pod: Pod, annotations: dict[str, str]) -> Pod:
     return replace(pod, metadata=replace(pod.metadata, annotations=pod.metadata.annotations | annotations))
+
+
+def deleted(pod: Pod, end: datetime) -> Pod:
+    return replace(pod, metadata=replace(pod.metadata, deletion_timestamp=end))
 
 
 def released(pod: Pod, release: Release) -> Pod:

@@ -9,6 +9,7 @@ from gpuquota._devices.cards import is_model
 from gpuquota._devices.plugins import HAMI_RESOURCES, is_gpu_resource
 from gpuquota._engine import Quota, covers, guarantee_of, is_tier
 from gpuquota._views.fleet import fleet
+from gpuquota._views.job_findings import job_findings
 from gpuquota._views.shapes import DeviceGroup, Finding, counted, some
 from gpuquota._views.snapshot import FITS, Snapshot
 from gpuquota._views.wording import flatten
@@ -48,6 +49,7 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
         fix = "If they stay gated, read the manager's log and the pods' Events."
         yield Finding("queue", "warning", f"These pods fit, and are still gated: {some(overdue)}.", fix)
     yield from _without_nodes(snapshot)
+    yield from job_findings(snapshot)
 
 
 def _without_nodes(snapshot: Snapshot) -> Iterator[Finding]:

@@ -145,6 +145,7 @@ class Plan(View, frozen=True):
     waiting_usd_per_hour: str | None
     skipped: dict[str, int]
     notes: tuple[str, ...]
+    skipped_with_gpus: tuple[str, ...] = ()
 
 
 class Finding(View, frozen=True):

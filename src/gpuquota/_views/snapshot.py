@@ -23,8 +23,15 @@ FITS = "Fits"
 class Snapshot:
     """With anything `unseen`, a count of our own could be wrong, so what the manager wrote is shown instead."""
 
-    def __init__(self, config: Config, objects: Iterable[Object], now: float, unseen: tuple[str, ...] = ()) -> None:
-        self.now, self.unseen = now, unseen
+    def __init__(
+        self,
+        config: Config,
+        objects: Iterable[Object],
+        now: float,
+        unseen: tuple[str, ...] = (),
+        unread_frameworks: frozenset[str] = frozenset(),
+    ) -> None:
+        self.now = now
         engine = Engine(config, count_nodes=True)
         self.nodes: dict[str, Node] = {}
         for item in objects:
@@ -35,6 +42,8 @@ class Snapshot:
         while (wake_at := engine.step(now).wake_at) is not None and wake_at <= now:
             pass
         self.reader = reader = engine.read(now)
+        unread = unread_frameworks & reader.cluster.gangs.named_frameworks()
+        self.unseen = (*unseen, *(f"{name}s" for name in sorted(unread)))
         pods = reader.cluster.pods
         self._gated = [pod for pod in pods.values() if pod.gated]
         self._reasons = {pod.metadata.uid: reader.wait_reason(pod.metadata.uid) for pod in self._gated}

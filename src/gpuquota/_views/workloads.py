@@ -1,17 +1,12 @@
 """The fields that we read of the controllers that make pods."""
 
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
-from gpuquota._api.core import PodSpec
-from gpuquota._api.meta import Condition, KubeStruct, Object, ObjectMeta
+from gpuquota._api.core import Pod, PodTemplate
+from gpuquota._api.frameworks import Framework
+from gpuquota._api.meta import KubeStruct, Object
 from gpuquota._api.quota import Count
-
-
-class PodTemplate(KubeStruct, frozen=True):
-    """The pod that a workload makes copies of."""
-
-    spec: PodSpec
-    metadata: ObjectMeta = ObjectMeta()
 
 
 class RollingUpdate(KubeStruct, frozen=True):
@@ -41,8 +36,6 @@ class WorkloadSpec(KubeStruct, frozen=True):
 class WorkloadStatus(KubeStruct, frozen=True):
     """How far a workload has come, which matters only for a Job."""
 
-    conditions: tuple[Condition, ...] = ()
-    succeeded: int = 0
     start_time: datetime | None = None
 
 
@@ -54,20 +47,20 @@ class Workload(Object, frozen=True, kw_only=True):
     status: WorkloadStatus = WorkloadStatus()
 
     @property
-    def wanted(self) -> int:
-        """How many pods it keeps at once."""
-        spec = self.spec
-        if self.kind != "Job":
-            return spec.replicas
-        if spec.suspend or any(c.type in ("Complete", "Failed") and c.status == "True" for c in self.status.conditions):
-            return 0
-        left = spec.parallelism if spec.completions is None else spec.completions - self.status.succeeded
-        return max(min(spec.parallelism, left), 0)
-
-    @property
     def may_be_unavailable(self) -> int:
         """How many old pods a Deployment's rolling update stops before a new one is ready."""
         most = self.spec.strategy.rolling_update.max_unavailable
         if isinstance(most, int):
             return most
         return self.spec.replicas * int(most[:-1]) // 100 if most[:-1].isdecimal() else 0
+
+
+def owners_of(
+    pod: Pod, frameworks: Iterable[Framework], find: Callable[[str, str, str], Object | None]
+) -> set[tuple[str, str]]:
+    """Each framework and name that a pod goes by, up to its Job's CronJob. `find` gives a namespace's object."""
+    frameworks = list(frameworks)
+    named = {(each.name, name) for each in frameworks if (name := each.name_on(pod.metadata))}
+    owners = filter(None, (find(framework, pod.metadata.namespace, name) for framework, name in named))
+    above = {(each.name, name) for owner in owners for each in frameworks if (name := each.name_on(owner.metadata))}
+    return {pod.workload} | named | above

@@ -14,6 +14,7 @@ from gpuquota._charges.reservation import merged, read_reservation
 from gpuquota._charges.steering import Pin, pin_to
 from gpuquota._engine.budgets.budgets import Budgets
 from gpuquota._engine.decisions import Narrowing, Release
+from gpuquota._engine.eviction.ages import Ages
 from gpuquota._engine.eviction.backoff import Backoff
 from gpuquota._engine.fitting.choices import allowed
 from gpuquota._engine.fitting.diagnosis import below_floor, never_fits, short_of_room, subject_of
@@ -30,13 +31,17 @@ from gpuquota._engine.nodes.footprints import of_pod
 from gpuquota._engine.nodes.needs import NodeNeeds
 from gpuquota._engine.nodes.placement import Placement
 from gpuquota._engine.nodes.usage import Nodes
-from gpuquota._engine.queue.entry import QueueEntry, age_of
+from gpuquota._engine.queue.entry import QueueEntry, age_in_queue
+from gpuquota._engine.queue.making_room import MakingRoom
 from gpuquota._engine.queue.replacement_holds import workload_key
 from gpuquota._engine.queue.waiting import WaitingPods
 from gpuquota._engine.usage.accounts import Accounts
 from gpuquota._engine.usage.allocation_check import unreserved_options
 from gpuquota._engine.usage.claims import Claims
 from gpuquota._engine.usage.pending import Pending
+
+# A webhook must answer at once. This is enough to compare the nodes for one pod, or to find a few hundred victims.
+_MAX_PREVIEWED_STEPS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +51,8 @@ class Preview:
     refusal: WaitReason | None = None
     wait: WaitReason | None = None
     audit: WaitReason | None = None
+    # The pods that would be evicted for it, where a short search can tell.
+    victims: tuple[Pod, ...] = ()
 
 
 def entry_for(request: PodRequest) -> QueueEntry:
@@ -55,7 +62,7 @@ def entry_for(request: PodRequest) -> QueueEntry:
         PodId(pod.metadata.uid),
         f"pod {pod.key}",
         [request],
-        age_of(pod),
+        age_in_queue(request),
         request.equivalence_key,
         holds_others_back=gated,
         workload=workload_key(pod) if gated else None,
@@ -74,11 +81,13 @@ class PodAdmission:
         accounts: Accounts,
         budgets: Budgets,
         nodes: Nodes,
+        ages: Ages,
         waiting: WaitingPods,
+        making_room: MakingRoom,
     ) -> None:
         self._store, self._ledger, self._pending, self._claims = store, ledger, pending, claims
         self._accounts, self._budgets, self._waiting = accounts, budgets, waiting
-        self._nodes = nodes
+        self._nodes, self._ages, self._making_room = nodes, ages, making_room
 
     def request(
         self, pod: Pod, coverage: Coverage, backoff: Backoff | None = None, *, creating: bool = False
@@ -146,6 +155,7 @@ class PodAdmission:
             shared_limits=shared_limits,
             evicted_others=evicted_others,
             backing_off=backing_off,
+            queued_since=self._ages.inherited(pod),
         )
 
     def request_for_more(self, pod: Pod, coverage: Coverage) -> PodRequest | None:
@@ -173,8 +183,21 @@ class PodAdmission:
             return Preview(refusal=refusal)
         entry = entry_for(request)
         if gang:
-            entry = QueueEntry(entry.id, entry.name, [*gang, request], age_of(gang[0].pod), object())
-        return Preview(wait=self._waiting.reason_if_entered(entry), audit=self._audit(request))
+            entry = QueueEntry(entry.id, entry.name, [*gang, request], age_in_queue(gang[0]), object())
+        wait, lacks_room = self._waiting.reason_if_entered(entry)
+        return Preview(None, wait, self._audit(request), self._victims_of(entry) if wait and lacks_room else ())
+
+    def _victims_of(self, entry: QueueEntry) -> tuple[Pod, ...]:
+        shortfalls = self._making_room.shortfalls(entry)
+        if not shortfalls or self._making_room.on_its_way(entry, shortfalls)[0]:
+            return ()
+        search = self._making_room.choose_victims(entry, shortfalls)
+        try:
+            for _ in range(_MAX_PREVIEWED_STEPS):
+                next(search)
+        except StopIteration as end:
+            return tuple(pod for victim in end.value for pod in victim.pods)
+        return ()
 
     def judge(self, quotas: Sequence[Quota], requests: Sequence[PodRequest]) -> WaitReason | None:
         """What these quotas alone say of a pod and its gang, leaving the queue aside."""

@@ -167,7 +167,7 @@ class Resizes:
         if not over_budget and not _grows(new, old, self._caps(pod)):
             return ResizePreview(audit=judge("Audit"))
         return ResizePreview(
-            True, judge("Reject"), over_budget or self._waiting.reason_if_entered(entry), judge("Audit")
+            True, judge("Reject"), over_budget or self._waiting.reason_if_entered(entry)[0], judge("Audit")
         )
 
     def _over_budget(self, pod: Pod, size: PodSize, quotas: Sequence[Quota]) -> WaitReason | None:

@@ -123,7 +123,8 @@ class Unplaced:
         by_team: dict[Quota, dict[PodId | GangId, list[Account]]] = defaultdict(lambda: defaultdict(list))
         for account in sorted(map(self._accounts.open.__getitem__, self._pods), key=lambda each: age_of(each.pod)):
             if team := team_of(account.coverage):
-                by_team[team][self._store.gang_of(account.pod) or PodId(account.pod.metadata.uid)].append(account)
+                unit = self._pending.evicted_with(account.pod) or PodId(account.pod.metadata.uid)
+                by_team[team][unit].append(account)
         for team, units in by_team.items():
             gpus = [self._accounts.freed_by(accounts).get(team.gpus, 0) for accounts in units.values()]
             guarantee = headroom(team) + sum(gpus)

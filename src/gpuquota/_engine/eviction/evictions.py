@@ -1,7 +1,8 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpuquota._api.core import Pod
-from gpuquota._engine.decisions import Eviction, EvictionRefused
+from gpuquota._api.names import EVICTED
+from gpuquota._engine.decisions import GANG_INTERRUPTED, Eviction, EvictionRefused
 from gpuquota._engine.eviction.preemption import Victim
 from gpuquota._engine.model.ids import PodId
 from gpuquota._engine.model.quotas import Quota
@@ -12,6 +13,7 @@ from gpuquota._engine.usage.pending import Pending
 
 # A refused eviction is not tried again for this long.
 _PROTECTED_SECONDS = 10
+_FOR_ROOM = (*Grounds, GANG_INTERRUPTED)
 
 
 class Evictions:
@@ -20,14 +22,32 @@ class Evictions:
     def __init__(self, store: Store, pending: Pending, timers: Timers) -> None:
         self._store, self._pending, self._timers = store, pending, timers
         self._protected_until: dict[str, float] = {}
+        self._unfinished: list[Pod] = []
 
-    def start(self, pods: Iterable[Pod], reason: str, message: str, cause: Pod | None = None) -> Eviction | None:
+    def start(
+        self, pods: Iterable[Pod], reason: str, message: str, cause: Pod | None = None, *, is_pause: bool = True
+    ) -> Eviction | None:
         """None if it is under way already, or was just refused."""
         staying = tuple(pod for pod in pods if self._pending.is_staying(pod))
         if not staying or any(pod.metadata.uid in self._protected_until for pod in staying):
             return None
         self._pending.assume_eviction(staying, cause)
-        return Eviction(staying, reason, message, cause, self._store.config.eviction_grace_seconds if cause else None)
+        grace = self._store.config.eviction_grace_seconds if reason in _FOR_ROOM else None
+        return Eviction(staying, reason, message, cause, grace, is_pause)
+
+    def note_unfinished(self, pod: Pod) -> None:
+        """For a new leader. Its predecessor may have marked the pod, and not lived to evict it."""
+        if EVICTED in pod.metadata.annotations and not (pod.metadata.deletion_timestamp or pod.finished):
+            self._unfinished.append(pod)
+
+    def take_unfinished(self) -> Iterator[Eviction | None]:
+        units: dict[object, list[Pod]] = {}
+        while self._unfinished:
+            pod = self._unfinished.pop()
+            units.setdefault(self._pending.evicted_with(pod) or pod.metadata.uid, []).append(pod)
+        for pods in units.values():
+            reason = pods[0].metadata.annotations[EVICTED].partition("@")[0]
+            yield self.start(pods, reason, "Evicted: the last leader began this eviction, and did not finish it.")
 
     def make_room(self, victims: Sequence[Victim], name: str, team: Quota | None, cause: Pod) -> Eviction | None:
         if not victims:
@@ -73,6 +93,7 @@ class Evictions:
         for uid in self._protected_until:
             self._timers.wake_at(PodId(uid), 0)
         self._protected_until.clear()
+        self._unfinished.clear()
 
     def forget(self, uid: str) -> None:
         self._protected_until.pop(uid, None)

@@ -93,18 +93,18 @@ class Preemption:
         found: dict[Hashable, Victim | None] = {evictor.gang: None}
 
         def victim(uid: str) -> Victim | None:
-            unit = next(iter(self._store.pods_in_gang.keys_of(uid)), uid)
-            if unit not in found and (order := self._victims.order_of(uid)):
-                found[unit] = self._victim(order, evictor)
-            return found.get(unit)
+            if (order := self._victims.order_of(uid)) is None:
+                return None
+            gang = self._pending.evicted_with(self._accounts.open[uid].pod)
+            if (gang or uid) not in found:
+                found[gang or uid] = None if self._victims.is_shielded(gang) else self._victim(order, evictor)
+            return found[gang or uid]
 
         return Search(evictor.group.team, rows, victim)
 
     def _victim(self, order: VictimOrder, evictor: Evictor) -> Victim | None:
         """A gang is judged by its members with GPUs, since a launcher may lie outside their team."""
         accounts, group, uid = self._accounts, evictor.group, order[-1]
-        if self._victims.is_shielded(uid):
-            return None
         members = [each for each in accounts.with_gang(accounts.open[uid]) if self._pending.is_staying(each.pod)]
         priority = max(effective_priority(each.pod, self._store.config) for each in members)
         kinds = {

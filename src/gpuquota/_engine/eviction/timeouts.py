@@ -24,6 +24,7 @@ class _Due(NamedTuple):
     reason: str
     message: str
     with_gang: bool
+    is_pause: bool
 
 
 class Timeouts:
@@ -82,12 +83,12 @@ class Timeouts:
         """A refused eviction falls due again when its pod is next looked at."""
         tried: set[str] = set()
         for uid in list(self._due):
-            reason, message, with_gang = self._due.pop(uid)
+            reason, message, with_gang, is_pause = self._due.pop(uid)
             if uid not in tried:
                 account = self._accounts.open[uid]
                 pods = [each.pod for each in self._accounts.with_gang(account)] if with_gang else [account.pod]
                 tried.update(pod.metadata.uid for pod in pods)
-                yield self._evictions.start(pods, reason, message)
+                yield self._evictions.start(pods, reason, message, is_pause=is_pause)
         while self._events:
             yield self._events.popitem()[1]
 
@@ -124,7 +125,7 @@ class Timeouts:
     def _over_budget(self, account: Account, applicable: Coverage) -> _Due | None:
         cause = self._budgets.evicting(applicable.enforcing) if applicable.has_budget else None
         if cause and not account.pod.gated and not account.pod.is_mirror and self._accounts.holds_gpus(account):
-            return _Due("BudgetExhausted", f"Evicted: {cause}", with_gang=False)
+            return _Due("BudgetExhausted", f"Evicted: {cause}", with_gang=False, is_pause=True)
         return None
 
     def _unschedulable_too_long(self, pod: Pod, applicable: Coverage, now: float) -> _Due | None:
@@ -140,4 +141,5 @@ class Timeouts:
         if pod.metadata.uid not in self._stalled:
             self._learn_from(pod, now)
         message = f"Evicted: pod {pod.key} held quota for {timeout} s, and no node could take it."
-        return _Due("UnschedulableTimeout", message, with_gang=True)
+        # With its age kept, its replacement would take the room straight back.
+        return _Due("UnschedulableTimeout", message, with_gang=True, is_pause=False)

@@ -12,10 +12,11 @@ from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.sharing import RankGroup, Sharing, VictimGroup, borrowed
 from gpuquota._engine.usage.accounts import Account, Accounts
-from gpuquota._engine.usage.pending import Pending
+from gpuquota._engine.usage.pending import SURPLUS, Pending
 
-# Among equals in priority the lowest goes first: one with no node yet, then the latest to start. It ends in the uid.
-VictimOrder: TypeAlias = tuple[bool, float, float, str, str]
+# Among equals in priority the lowest goes first: one with no node yet, then one that its elastic job can do without,
+# then the latest to start. It ends in the uid.
+VictimOrder: TypeAlias = tuple[bool, bool, float, float, str, str]
 # Every pod that takes room on a node is filed under this too.
 FLEET = Limit("", "nodes", VRAM)
 
@@ -62,8 +63,8 @@ class Victims:
     def order_of(self, uid: str) -> VictimOrder | None:
         return self._filed[uid].order if uid in self._filed else None
 
-    def is_shielded(self, uid: str) -> bool:
-        return any(self._shields[gang] for gang in self._store.pods_in_gang.keys_of(uid))
+    def is_shielded(self, gang: GangId | None) -> bool:
+        return gang is not None and bool(self._shields[gang])
 
     def could_serve(self, group: RankGroup, limit: Limit) -> bool:
         """False only if this group has nobody to evict from this limit."""
@@ -91,10 +92,11 @@ class Victims:
                 self._add(new)
 
         shielded = self._shields.keys_of(uid)
-        self._shields.set_keys(uid, self._store.pods_in_gang.keys_of(uid) if staying and not evictable else ())
+        shields = self._pending.evicted_with(account.pod) if account and staying and not evictable else None
+        self._shields.set_keys(uid, [shields] if shields else ())
         for gang in shielded:
             if not self._shields[gang]:
-                members = filter(None, map(self._filed.get, self._store.pods_in_gang[gang]))
+                members = filter(None, map(self._filed.get, self._store.gangs.members[gang]))
                 self._changes.mark_limits(limit for limits in {each.limits for each in members} for limit in limits)
 
     def _place(self, account: Account) -> _Filed | None:
@@ -106,7 +108,8 @@ class Victims:
         held = self._ledger.held(PodId(uid)) | self._ledger.held(ComputeId(uid))
         limits = (*coverage.enforced_limits, *coverage.enforced_compute_limits)
         limits = limits if account.claims else tuple(each for each in limits if each in held)
-        order = bool(pod.spec.node_name), -pod.bound_at, -pod.metadata.created, pod.key, uid
+        is_needed = self._pending.gang_mark(pod) != SURPLUS
+        order = bool(pod.spec.node_name), is_needed, -pod.bound_at, -pod.metadata.created, pod.key, uid
         return _Filed(group, order, (*limits, FLEET) if pod.spec.node_name or self._pending.node(pod) else limits)
 
     def _add(self, filed: _Filed) -> None:

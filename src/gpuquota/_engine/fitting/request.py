@@ -2,10 +2,13 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import msgspec
 
 from gpuquota._api.core import Pod
+from gpuquota._api.meta import Object
+from gpuquota._api.names import ARRIVAL
 from gpuquota._api.quantity import Amount
 from gpuquota._charges.arithmetic import pod_compute
 from gpuquota._charges.charge import Charge, Compute, exactly, most_compute
@@ -16,6 +19,14 @@ from gpuquota._engine.model.ids import ComputeId, Holder
 from gpuquota._engine.model.limits import Costs, Limit, Measure, costs_of
 
 _NO_COMPUTE = Compute()
+
+# Timestamps have whole seconds, so the webhook notes the order of arrival too.
+Arrival: TypeAlias = tuple[float, int]
+
+
+def arrival_of(item: Object) -> Arrival:
+    order = item.metadata.annotations.get(ARRIVAL, "")
+    return item.metadata.created, int(order) if order.isdecimal() and len(order) < 20 else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +74,8 @@ class PodRequest(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     evicted_others: bool = False
     # Its workload has lately evicted in vain, and may not do so again yet.
     backing_off: bool = False
+    # The arrival of the evicted pod that it replaces.
+    queued_since: Arrival | None = None
 
     @property
     def needs_pin(self) -> bool:

@@ -1,6 +1,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from gpuquota._api.core import Pod
+from gpuquota._engine.model.ids import GangId, OwnerId
 from gpuquota._engine.model.limits import Limit
 
 
@@ -21,6 +23,10 @@ class Changes:
     pods: dict[str, None] = field(default_factory=dict)
     claims: dict[str, None] = field(default_factory=dict)
     budgets: set[str] = field(default_factory=set)
+    gangs: set[GangId] = field(default_factory=set)
+    owners: set[OwnerId] = field(default_factory=set)
+    # Pods that have just been seen going, because we or the scheduler evicted them.
+    displaced: list[Pod] = field(default_factory=list)
     hardware: bool = False
     # Nodes whose size, taints or readiness changed, and nodes on which anything came, went or began to leave.
     node_specs: set[str] = field(default_factory=set)

@@ -46,17 +46,40 @@ class BudgetId(_Id, frozen=True):
     key: str
 
 
+class OwnerId(_Id, frozen=True):
+    """An object that makes or groups pods."""
+
+    framework: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.framework} {self.namespace}/{self.name}"
+
+
 class GangId(_Id, frozen=True):
-    """The pods of a namespace that share a label's value, or with no label, the pods of a PodGroup."""
+    """The pods of a namespace that share a label's value, or an owner, or both. With neither, a PodGroup's."""
 
     namespace: str
     name: str
     label: str | None = None
+    owner: OwnerId | None = None
+    # Which of its owner's gangs it is, if there are several.
+    part: str = ""
+
+    @property
+    def is_pod_group(self) -> bool:
+        return self.label is None and self.owner is None
+
+    @property
+    def is_recognised(self) -> bool:
+        return self.label is None and self.owner is not None
 
     def __str__(self) -> str:
+        owner = self.owner and (f"{self.owner} ({self.part})" if self.part else str(self.owner))
         if self.label is None:
-            return f"PodGroup {self.namespace}/{self.name}"
-        return f"gang {self.label}={self.name} in {self.namespace}"
+            return owner or f"PodGroup {self.namespace}/{self.name}"
+        return f"gang {self.label}={self.name} " + (f"of {owner}" if owner else f"in {self.namespace}")
 
 
 Holder: TypeAlias = PodId | ComputeId | ClaimId | FutureClaimId

@@ -83,7 +83,7 @@ class Quota:
         spec = self.spec
         limits = self._gpu_limits, self._checks, self.compute_limits, self.vram.cap is None
         parts = spec.per_namespace is None, spec.per_label and spec.per_label.key
-        sharing = spec.guaranteed_gpu_count, spec.preemption, spec.capacity
+        sharing = spec.guaranteed_gpu_count, spec.preemption, spec.capacity, spec.indexed_jobs
         return self.scope, self.enforcing, limits, parts, sharing, self.budget_key, self._budget_terms
 
     @property

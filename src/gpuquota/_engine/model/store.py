@@ -23,6 +23,7 @@ from gpuquota._api.dra import (
     ResourceSlice,
 )
 from gpuquota._api.meta import Labels, Object, ObjectMeta
+from gpuquota._api.owners import Owner
 from gpuquota._api.quota import GPUQuota
 from gpuquota._api.resize import ResizeRequest
 from gpuquota._charges.options import Estimator
@@ -32,6 +33,7 @@ from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.coverage import Coverage, Quotas, ScopeIndex
 from gpuquota._engine.model.ids import GangId
 from gpuquota._engine.model.index import Index
+from gpuquota._engine.model.membership import Membership
 from gpuquota._engine.model.quotas import Quota, budget_key
 
 _Stored = TypeVar("_Stored")
@@ -49,7 +51,6 @@ class Store:
 
     def __init__(self, config: Config, changes: Changes) -> None:
         self.config, self._changes = config, changes
-        self._gang_labels = [each.label for each in config.all_gang_labels]
         self.fleet = Fleet(config)
         self.inventory = Inventory(config)
         self.estimator = Estimator(self.fleet, self.inventory, config)
@@ -63,12 +64,12 @@ class Store:
         self.budgets: dict[str, CostBudget] = {}
         # By the uid of their pod.
         self.resize_requests: dict[str, ResizeRequest] = {}
+        self.gangs = Membership(config, self.groups, self.wants_devices, self.coverage, changes)
 
         self.pods_in_namespace: Index[str, str] = Index()
         self.pods_on_node: Index[str, str] = Index()
         self.pods_naming_claim: Index[str, str] = Index()
         self.pods_in_group: Index[str, str] = Index()
-        self.pods_in_gang: Index[GangId, str] = Index()
         self.claims_reserved_for: Index[str, str] = Index()
         self._volumes: dict[str, NodeSelector | None] = {}
         self._volume_of: Index[str, str] = Index()
@@ -106,6 +107,8 @@ class Store:
                 _put(self.templates, item.key, item, present)
             case PodGroup():
                 self._store_group(item, present)
+            case Owner():
+                self.gangs.put(item, present=present)
             case ResourceSlice():
                 for pool in self.inventory.set_slice(item.key, item if present else None):
                     self._mark_with_pods(self._claims_in_pool[pool])
@@ -180,15 +183,8 @@ class Store:
         return f"{pod.metadata.namespace}/{group.pod_group_name}" if group and group.pod_group_name else None
 
     def gang_of(self, pod: Pod) -> GangId | None:
-        meta = pod.metadata
-        if pod.spec.scheduling_group and (key := self.group_of(pod)):
-            group = self.groups.get(key)
-            if group is None or group.spec.scheduling_policy.gang:
-                return GangId(meta.namespace, pod.spec.scheduling_group.pod_group_name)
-        for label in self._gang_labels:
-            if label in meta.labels:
-                return GangId(meta.namespace, meta.labels[label], label)
-        return None
+        affiliation = self.gangs.affiliation(pod)
+        return affiliation.gang if affiliation and affiliation.is_member else None
 
     def is_group_claim(self, pod: Pod, entry: ClaimReference) -> bool:
         group = self.groups.get(self.group_of(pod) or "")
@@ -211,6 +207,10 @@ class Store:
 
     def _store_pod(self, pod: Pod, present: bool) -> None:
         uid = pod.metadata.uid
+        if (pod.metadata.deletion_timestamp or not present) and pod.displaced_at is not None:
+            old = self.pods.get(uid)
+            if not (old and old.metadata.deletion_timestamp and old.displaced_at is not None):
+                self._changes.displaced.append(pod)
         _put(self.pods, uid, pod, present)
         self._changes.pods[uid] = None
         self.pods_in_namespace.set_keys(uid, (pod.metadata.namespace,) if present else ())
@@ -224,8 +224,6 @@ class Store:
             self._unbound_with_volume_claim.set_keys(
                 uid, pod.volume_claims if present and not pod.spec.node_name else ()
             )
-        gang = self.gang_of(pod) if present else None
-        self.pods_in_gang.set_keys(uid, (gang,) if gang else ())
 
     def _store_group(self, group: PodGroup, present: bool) -> None:
         old = self.groups.get(group.key)

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from gpuquota._api.meta import Object
-from gpuquota._api.names import ARRIVAL
 from gpuquota._engine.fitting.fit import Way
-from gpuquota._engine.fitting.request import PodRequest
+from gpuquota._engine.fitting.request import PodRequest, arrival_of
 from gpuquota._engine.model.ids import EntryId, PodId, ResizeId
 from gpuquota._engine.model.limits import Amounts, Limit
 from gpuquota._engine.nodes.placement import Alike
@@ -18,10 +17,12 @@ Age: TypeAlias = tuple[float, int, str, str]
 
 
 def age_of(item: Object) -> Age:
-    """Timestamps have whole seconds, so the webhook notes the order of arrival."""
-    meta = item.metadata
-    arrival = meta.annotations.get(ARRIVAL, "")
-    return meta.created, int(arrival) if arrival.isdecimal() and len(arrival) < 20 else 0, item.key, meta.uid
+    return *arrival_of(item), item.key, item.metadata.uid
+
+
+def age_in_queue(request: PodRequest) -> Age:
+    pod = request.pod
+    return *(request.queued_since or arrival_of(pod)), pod.key, pod.metadata.uid
 
 
 @dataclass(eq=False, slots=True)
@@ -60,8 +61,21 @@ class QueueEntry:
     finishing: bool = False
     # What it has in common with a pod that it may replace.
     workload: str | None = None
+    # The members that a gang lacks, while its room is kept for them.
+    resuming: bool = False
+    # How many of the last requests stand for members that do not exist yet.
+    placeholders: int = 0
     alike: EquivalenceClass = field(init=False)
 
     @property
+    def pod_count(self) -> int:
+        return len(self.requests) - self.placeholders
+
+    @property
     def members(self) -> list[PodId | ResizeId]:
-        return [self.id] if isinstance(self.id, ResizeId) else [PodId(each.pod.metadata.uid) for each in self.requests]
+        if isinstance(self.id, ResizeId):
+            return [self.id]
+        return [PodId(each.pod.metadata.uid) for each in self.requests[: self.pod_count]]
+
+    def is_overdue(self, backfill_seconds: int, now: float) -> bool:
+        return self.finishing or self.resuming or now >= self.age[0] + backfill_seconds

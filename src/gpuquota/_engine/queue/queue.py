@@ -190,7 +190,7 @@ class Queue:
         return choices
 
     def hold_for_release(self, entry: QueueEntry, room: Room, placements: Sequence[Placement]) -> None:
-        """A standby leaves an entry that fits where it is, and keeps its room as the leader's release will."""
+        """Keep the room of an entry that fits, but that a standby cannot release, or that has no pods yet."""
         ways = entry.alike.needs
         needs = next((each for each in ways if first_lacked(each, room) is None), entry.alike.least or {})
         self._with_room_coming.discard(entry)
@@ -238,7 +238,7 @@ class Queue:
         if wait.passes != (entry in self._node_line):
             self._changes.statuses.pods.update(each.uid for each in entry.members)
         backfill = min((limit.backfill_seconds for limit in alike.limits), default=0)
-        self._node_line.stand(entry, wait, overdue=entry.finishing or now >= entry.age[0] + backfill)
+        self._node_line.stand(entry, wait, overdue=entry.is_overdue(backfill, now))
         if not awaited:
             self._with_room_coming.discard(entry)
         elif entry not in self._with_room_coming:
@@ -249,13 +249,13 @@ class Queue:
         places: _Places = {}
         passed: list[tuple[Limit, Rows]] = []
         for limit, amount in entry.alike.needs[0].items():
-            line, lacks, overdue_at = self._lines[limit], amount > room(limit), entry.age[0] + limit.backfill_seconds
-            if entry.finishing or now >= overdue_at:
+            line, lacks = self._lines[limit], amount > room(limit)
+            if entry.is_overdue(limit.backfill_seconds, now):
                 places[limit, line.blocking if lacks else line.holding] = amount
                 # It must let go of this one if it comes to lack a narrower one, which it does not hold yet.
                 places |= dict.fromkeys(passed, 0)
             else:
-                self._timers.wake_at(entry, overdue_at)
+                self._timers.wake_at(entry, entry.age[0] + limit.backfill_seconds)
                 passed.append((limit, line.watching))
             if lacks:
                 break

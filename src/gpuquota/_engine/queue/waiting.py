@@ -120,8 +120,10 @@ class WaitingPods:
             self._gang_reasons[entry_id] = self._diagnose(entry)
         return self._gang_reasons[entry_id]
 
-    def reason_if_entered(self, entry: QueueEntry) -> WaitReason | None:
-        return self._classify(entry) or self._diagnose(entry)
+    def reason_if_entered(self, entry: QueueEntry) -> tuple[WaitReason | None, bool]:
+        """And whether more room could help it, in which case it now has its class."""
+        hopeless = self._classify(entry)
+        return hopeless or self._diagnose(entry), hopeless is None and not self._placing.is_hopeless(entry.alike)
 
     def notice_new_reasons(self, changed: Iterable[Limit]) -> Iterator[None]:
         self._gang_reasons.clear()
@@ -176,6 +178,7 @@ class WaitingPods:
         with_gpus = [each.coverage for each in shapes if each.demand.uses_gpus]
         group = self._sharing.rank_group([each.pod for each in shapes], with_gpus)
         team = team_of(shapes[0].coverage) if shapes[0].resizing else group.team
+        can_start = entry.holds_others_back and entry.pod_count > 0
         group = replace(
             group,
             team=team,
@@ -183,7 +186,8 @@ class WaitingPods:
             finishing=entry.finishing,
             evicted_others=any(each.evicted_others for each in shapes),
             replacement=replacement,
-            evicts=group.evicts and entry.holds_others_back and not any(each.backing_off for each in shapes),
+            resuming=entry.resuming,
+            evicts=group.evicts and can_start and not any(each.backing_off for each in shapes),
         )
         least = least and {limit: least[limit] for limit in limits if limit in least}
         fixed = entry.holds_others_back and any(each.fixed for each in with_gpus)

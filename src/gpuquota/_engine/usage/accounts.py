@@ -103,10 +103,11 @@ class Accounts:
         return any(charge.gpus for charges in self._ranges(account) for part in charges for charge in part)
 
     def with_gang(self, account: Account) -> list[Account]:
-        """The pod, and the other members of its gang that hold quota."""
-        gangs = self._store.pods_in_gang
-        uids = (uid for gang in gangs.keys_of(account.pod.metadata.uid) for uid in gangs[gang])
-        return [self.open[uid] for uid in uids if uid in self.open] or [account]
+        """The pod, and the other members of its gang that hold quota and stop with it."""
+        if (gang := self._pending.evicted_with(account.pod)) is None:
+            return [account]
+        members = filter(None, map(self.open.get, self._store.gangs.members[gang]))
+        return [each for each in members if self._pending.evicted_with(each.pod)]
 
     def freed_by(self, accounts: Sequence[Account]) -> Amounts:
         """The room that there would be if these pods ended."""

@@ -6,9 +6,12 @@ from gpuquota._api.names import EVICTED_OTHERS, GANG_RELEASE, NODE
 from gpuquota._api.resize import Grant
 from gpuquota._charges.reservation import Reservation, read_reservation, same_reservation
 from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.ids import GangId
 from gpuquota._engine.model.store import Store
 
 _SLACK_SECONDS = 10
+# The gang mark of a member beyond the minimum of an elastic job.
+SURPLUS = "surplus"
 
 
 class _Assumed(NamedTuple):
@@ -43,6 +46,13 @@ class Pending:
     def gang_mark(self, pod: Pod) -> str:
         assumed = self._releases.get(pod.metadata.uid)
         return (assumed and assumed.gang_mark) or pod.metadata.annotations.get(GANG_RELEASE, "")
+
+    def evicted_with(self, pod: Pod) -> GangId | None:
+        """The gang that stops if this pod does."""
+        affiliation = self._store.gangs.of(pod.metadata.uid)
+        if affiliation is None or self._store.gangs.is_basic(affiliation.gang) or self.gang_mark(pod) == SURPLUS:
+            return None
+        return affiliation.gang
 
     def node(self, pod: Pod) -> str | None:
         """The node that its release meant for it."""

@@ -62,7 +62,7 @@ class Term:
         self._pod_conditions = PodConditions(client, driver, replica.denials, recorder, self._releases)
         self._statuses = QuotaStatuses(client, driver, replica.feed, recorder, self._releases)
         self._resizes = ResizeWriter(client, driver, self._epoch, replica.denials, recorder)
-        self._evictions = Evictions(client, driver, recorder, replica.metrics)
+        self._evictions = Evictions(client, driver, self._epoch, recorder, replica.metrics)
         self.checkpoints = BudgetStatuses(client, driver, replica.feed, self._epoch, recorder)
         self._unreadable = UnreadableStatuses(client, replica.feed, self._epoch, self._statuses, self.checkpoints)
         self._tasks = Tasks()

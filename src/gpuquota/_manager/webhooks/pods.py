@@ -1,21 +1,38 @@
 """What the webhooks answer. Every replica serves them, and they reserve nothing."""
 
+from collections.abc import Sequence
+
 from gpuquota._api.core import MIRROR, Pod
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.meta import Object
 from gpuquota._api.names import GATE
 from gpuquota._cluster.feed import Feed
+from gpuquota._engine import Reason, WaitReason
 from gpuquota._install.admission import PROBE
 from gpuquota._kube.patches import add_gate, drop_our_annotations, node_name_to_affinity, note_arrival, operation
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.webhooks.protocol import Answer, Request, Reviewer
 from gpuquota._manager.writers.denials import Denials
+from gpuquota._views.shapes import counted, some
 
 
 def _is_mirror(pod: Pod, request: Request) -> bool:
     """A static pod runs whatever we say, and refusing its mirror would only hide it."""
     trusted = {"system:nodes", "system:masters"}.intersection(request.user_info.groups)
     return pod.is_mirror and bool(trusted)
+
+
+def _as_a_refusal(reason: WaitReason) -> str:
+    """A ResourceQuota's refusal has these words, and Argo Workflows retries only one that does."""
+    is_about_the_pod = reason.reason in (Reason.BELOW_MIN_PRIORITY, Reason.CHARGE_UNKNOWN)
+    return reason.message if is_about_the_pod else f"exceeded quota: {reason.message}"
+
+
+def _named(victims: Sequence[Pod], namespace: str) -> str:
+    """Other namespaces' pods are not the creator's to know."""
+    own = [each.metadata.name for each in victims if each.metadata.namespace == namespace]
+    others = [f"{counted(len(victims) - len(own), 'pod')} in other namespaces"] if len(own) < len(victims) else []
+    return " and ".join([*[some(own)] * bool(own), *others])
 
 
 class PodWebhooks:
@@ -37,14 +54,17 @@ class PodWebhooks:
         if preview.refusal:
             if not request.dry_run:
                 self._denials.count(preview.refusal.quotas)
-            return Answer.refuse(preview.refusal.message)
+            return Answer.refuse(_as_a_refusal(preview.refusal))
 
         name = pod.metadata.name or "this pod"
         warnings = [f"{name} will wait: {preview.wait.message}"] if preview.wait else []
+        if preview.victims:
+            warnings.append(f"{name} is about to evict {_named(preview.victims, pod.metadata.namespace)} to make room")
         if preview.audit:
             warnings.append(f"{name} is let through by a quota in Audit: {preview.audit.message}")
         if node := pod.spec.node_name:
-            if not reader.cluster.gang_of(pod) and not await self._enforced(pod):
+            gang = reader.cluster.gang_of(pod)
+            if (gang is None or gang.is_recognised) and not await self._enforced(pod):
                 return Answer(patch, warnings)
             if pod.is_mirror:
                 return Answer.refuse(f"only a kubelet may create a mirror pod under a GPUQuota; remove {MIRROR}")

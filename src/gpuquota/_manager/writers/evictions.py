@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import structlog
 
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import KubeStruct, LabelSelector
-from gpuquota._api.names import EVICTED_OTHERS
+from gpuquota._api.names import EVICTED, EVICTED_OTHERS
 from gpuquota._engine import Eviction, EvictionRefused
 from gpuquota._kube.client import ApiError, Client, KubeError
 from gpuquota._kube.resources import DISRUPTION_BUDGETS, PODS
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.events import Recorder
+from gpuquota._manager.writers.pauses import Pauses
 
 _log = structlog.get_logger()
 
@@ -53,10 +54,21 @@ class _DisruptionBudget(KubeStruct, frozen=True):
         return pod.ready or not (is_healthy or self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow")
 
 
+@dataclass(slots=True)
+class _Progress:
+    """How far one eviction has come. It stops at the first refusal."""
+
+    blockers: list[Pod]
+    # By uid.
+    marked: set[str] = field(default_factory=set)
+    evicted: set[str] = field(default_factory=set)
+
+
 class Evictions:
     """Evicts the pods that the engine chose, and reports refusals back to it."""
 
-    def __init__(self, client: Client, driver: Driver, recorder: Recorder, metrics: Metrics) -> None:
+    def __init__(self, client: Client, driver: Driver, epoch: str, recorder: Recorder, metrics: Metrics) -> None:
+        self._pauses = Pauses(client, driver, epoch)
         self._client, self._driver, self._recorder, self._metrics = client, driver, recorder, metrics
         self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
         # Waiting pods that have been told of a refusal. It is tried again every few seconds.
@@ -64,23 +76,40 @@ class Evictions:
 
     async def carry_out(self, eviction: Eviction) -> None:
         """All are tried as a dry run first, since evicting only some would help nobody."""
+        progress = _Progress(await self._blockers(eviction))
+        progress.marked.update(pod.metadata.uid for pod in eviction.pods if EVICTED in pod.metadata.annotations)
+        await asyncio.gather(*(self._take_turn(pod, eviction, progress) for pod in eviction.pods))
+        if progress.blockers:
+            staying = tuple(pod for pod in eviction.pods if pod.metadata.uid not in progress.evicted)
+            await asyncio.gather(*(self._pauses.undo(pod) for pod in staying if pod.metadata.uid in progress.marked))
+            self._report(replace(eviction, pods=staying), progress.blockers)
+
+    async def _blockers(self, eviction: Eviction) -> list[Pod]:
+        async def is_allowed(pod: Pod) -> bool:
+            async with self._slots:
+                return await self._evict(pod, eviction, dry_run=True)
+
         pods = eviction.pods
-        allowed = await asyncio.gather(*(self._evict(pod, eviction, dry_run=True) for pod in pods))
+        allowed = await asyncio.gather(*map(is_allowed, pods))
         if refused := [pod for pod, yes in zip(pods, allowed, strict=True) if not yes]:
-            self._report(eviction, refused)
-            return
+            return refused
         if len(pods) > 1 and (refused := await self._beyond_disruption_budgets(pods)):
-            self._report(eviction, refused)
-            return
-        if eviction.cause and not await self._mark_as_evictor(eviction.cause):
-            self._report(eviction, list(pods))
-            return
-        for index, pod in enumerate(pods):
-            if not await self._evict(pod, eviction, dry_run=False):
-                self._report(replace(eviction, pods=pods[index:]), [pod])
+            return refused
+        return list(pods) if eviction.cause and not await self._mark_as_evictor(eviction.cause) else []
+
+    async def _take_turn(self, pod: Pod, eviction: Eviction, progress: _Progress) -> None:
+        async with self._slots:
+            if progress.blockers:
                 return
-            self._metrics.evictions.labels(eviction.reason).inc()
-            self._recorder.record(pod, eviction.reason, eviction.message, warning=True)
+            if eviction.is_pause:
+                progress.marked.add(pod.metadata.uid)
+                await self._pauses.begin(pod, eviction)
+            if not await self._evict(pod, eviction, dry_run=False):
+                progress.blockers.append(pod)
+                return
+        progress.evicted.add(pod.metadata.uid)
+        self._metrics.evictions.labels(eviction.reason).inc()
+        self._recorder.record(pod, eviction.reason, eviction.message, warning=True)
 
     async def _mark_as_evictor(self, pod: Pod) -> bool:
         """Any later leader then knows whose the freed room is. It also proves that the pod is still there."""
@@ -118,10 +147,9 @@ class Evictions:
             | ({"gracePeriodSeconds": longest} if shortened else {}),
         }
         try:
-            async with self._slots:
-                await self._client.request(
-                    "POST", PODS.path_of(pod, "eviction"), body, query={"dryRun": "All"} if dry_run else None
-                )
+            await self._client.request(
+                "POST", PODS.path_of(pod, "eviction"), body, query={"dryRun": "All"} if dry_run else None
+            )
         except KubeError as error:
             if isinstance(error, ApiError) and error.code == 404:
                 return True

@@ -1,0 +1,294 @@
+"""The kinds that make or group pods, as data. `docs/jobs.md` describes each field for those who add their own."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from gpuquota._api.cel import ExpressionError, check_on_objects
+from gpuquota._api.meta import LabelKey, ObjectMeta, advice
+from gpuquota._api.names import GANG
+from gpuquota._api.quota import OwnStruct, camel_with_acronyms
+
+_EXPRESSIONS = ("roles", "minimum", "remaining", "copies", "in_turn", "staged", "indexed", "suspended")
+
+
+class Framework(OwnStruct, frozen=True, forbid_unknown_fields=True, eq=False):
+    """How pods name the object that they belong to, and what that object says of them."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=63)]
+    gangs: Literal["Always", "WhenIndexed", "WhenLabelled"] = "Always"
+
+    # The kind. Pods that state their own size need none.
+    api_version: Annotated[
+        str, Meta(pattern=r"^$|^[a-z0-9.-]+/[a-z0-9]+$"), advice("must be a group and version, such as ray.io/v1")
+    ] = ""
+    kind: str = ""
+    plural: str = ""
+    # False for a kind that makes its pods through another, and so matters only to `plan` and `explain`.
+    watched: bool = True
+    watch_selector: str = ""
+
+    # On a pod. With no key for the name, the object is the pod's controller.
+    name_label: LabelKey | None = None
+    name_annotation: LabelKey | None = None
+    match_labels: dict[LabelKey, str] = {}
+    size_annotation: LabelKey | None = None
+    # These divide one object's pods into several gangs: the first always, and the second if it is `staged`.
+    copy_label: LabelKey | None = None
+    role_label: LabelKey | None = None
+
+    # CEL over the object's `metadata`, `spec` and `status`. `Description` says what each gives.
+    roles: str = ""
+    minimum: str = ""
+    remaining: str = ""
+    copies: str = ""
+    in_turn: str = ""
+    staged: str = ""
+    indexed: str = ""
+    suspended: str = ""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.partition("/")[0]
+
+    @property
+    def expression(self) -> str:
+        """All of them as one, since handing an object to CEL costs more than any of them does."""
+        given = (each for each in _EXPRESSIONS if getattr(self, each))
+        return "{" + ", ".join(f"'{camel_with_acronyms(each)}': ({getattr(self, each)}\n)" for each in given) + "}"
+
+    def name_on(self, pod: ObjectMeta) -> str | None:
+        """The name of the object of this kind that a pod belongs to, if it does to one."""
+        if self.name_label or self.name_annotation:
+            name = pod.labels.get(self.name_label or "") or pod.annotations.get(self.name_annotation or "")
+        elif (owner := pod.controller) and (owner.kind, owner.api_version.partition("/")[0]) == (self.kind, self.group):
+            name = owner.name
+        else:
+            return None
+        return name if self.match_labels.items() <= pod.labels.items() else None
+
+    def check(self) -> None:
+        """Raises ValueError for a row that could not work."""
+        if len({bool(each) for each in (self.api_version, self.kind, self.plural, self.roles or self.minimum)}) > 1:
+            raise ValueError(f"framework {self.name} needs all of apiVersion, kind, plural, and roles or minimum")
+        if not self.kind and not (self.size_annotation and (self.name_label or self.name_annotation)):
+            raise ValueError(f"framework {self.name} has no kind, so it needs sizeAnnotation and nameLabel")
+        for field in _EXPRESSIONS:
+            try:
+                check_on_objects(getattr(self, field) or "null")
+            except ExpressionError as error:
+                raise ValueError(f"{camel_with_acronyms(field)} of framework {self.name}: {error}") from error
+
+
+def _parallel_pods(job: str) -> str:
+    return f"math.least({job}.?parallelism.orValue(1), {job}.?completions.orValue({job}.?parallelism.orValue(1)))"
+
+
+def _ray_roles(cluster: str) -> str:
+    return f"""cel.bind(ray, {cluster},
+        [{{'template': ray.headGroupSpec.template}}]
+        + ray.?workerGroupSpecs.orValue([]).filter(group, !group.?suspend.orValue(false)).map(group,
+            cel.bind(hosts, group.?numOfHosts.orValue(1), cel.bind(least, group.?minReplicas.orValue(0),
+            cel.bind(wanted, math.greatest(least, math.least(
+                group.?replicas.orValue(0), group.?maxReplicas.orValue(2147483647))), {{
+                    'template': group.template,
+                    'replicas': hosts * wanted,
+                    'minimum': hosts * (ray.?enableInTreeAutoscaling.orValue(false) ? least : wanted)
+                }})))))"""
+
+
+def _replica_specs(specs: str, *names: str) -> str:
+    return f"""{list(names)}.filter(name, name in {specs}).map(name,
+        {{'template': {specs}[name].template, 'replicas': {specs}[name].?replicas.orValue(1)}})"""
+
+
+_REPLICAS = "[{'template': spec.template, 'replicas': spec.?replicas.orValue(1)}]"
+_SUSPEND = "spec.?suspend.orValue(false)"
+_RUN_POLICY_SUSPEND = "spec.?runPolicy.?suspend.orValue(false)"
+_LWS, _JOBSET, _KUBEFLOW = "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/", "training.kubeflow.org/"
+_EXCLUSIVE_JOBS = f"'alpha.{_JOBSET}exclusive-topology'"
+
+# A pod belongs to the first that makes a gang of it. An operator knows more than the PodGroup that it writes.
+BUILT_IN = (
+    Framework(
+        "LeaderWorkerSet",
+        api_version="leaderworkerset.x-k8s.io/v1",
+        kind="LeaderWorkerSet",
+        plural="leaderworkersets",
+        name_label=f"{_LWS}name",
+        size_annotation=f"{_LWS}size",
+        copy_label=f"{_LWS}group-index",
+        roles="""cel.bind(group, spec.leaderWorkerTemplate, [
+            {'template': group.?leaderTemplate.orValue(group.workerTemplate)},
+            {'template': group.workerTemplate, 'replicas': group.?size.orValue(1) - 1}])""",
+        copies="spec.?replicas.orValue(1)",
+        in_turn=f"spec.?startupPolicy.orValue('') == 'LeaderReady' "
+        f"|| '{_LWS}exclusive-topology' in metadata.annotations",
+    ),
+    Framework(
+        "JobSet",
+        api_version="jobset.x-k8s.io/v1alpha2",
+        kind="JobSet",
+        plural="jobsets",
+        name_label=f"{_JOBSET}jobset-name",
+        role_label=f"{_JOBSET}replicatedjob-name",
+        roles=f"""spec.replicatedJobs.map(job, {{
+            'name': job.name,
+            'template': job.template.spec.template,
+            'replicas': job.?replicas.orValue(1) * {_parallel_pods("job.template.spec")}}})""",
+        in_turn=f"""spec.?startupPolicy.?startupPolicyOrder.orValue('') == 'InOrder'
+            || {_EXCLUSIVE_JOBS} in metadata.annotations
+            || spec.replicatedJobs.exists(job,
+                has(job.dependsOn) || {_EXCLUSIVE_JOBS} in job.template.?metadata.?annotations.orValue({{}}))""",
+        staged="spec.replicatedJobs.exists(job, job.?dependsOn.orValue([]).exists(on, on.status == 'Complete'))",
+        suspended=_SUSPEND,
+    ),
+    Framework(
+        "TrainJob",
+        api_version="trainer.kubeflow.org/v1alpha1",
+        kind="TrainJob",
+        plural="trainjobs",
+        watched=False,
+        roles="""[{
+            'template': {'spec': {'containers': [
+                {'name': 'node', 'resources': spec.?trainer.?resourcesPerNode.orValue({})}]}},
+            'replicas': spec.?trainer.?numNodes.orValue(1)}]""",
+        suspended=_SUSPEND,
+    ),
+    Framework(
+        "PyTorchJob",
+        api_version="kubeflow.org/v1",
+        kind="PyTorchJob",
+        plural="pytorchjobs",
+        roles=_replica_specs("spec.pytorchReplicaSpecs", "Master", "Worker"),
+        minimum="spec.?elasticPolicy.?minReplicas.orValue(null)",
+        suspended=_RUN_POLICY_SUSPEND,
+    ),
+    Framework(
+        "MPIJob",
+        api_version="kubeflow.org/v2beta1",
+        kind="MPIJob",
+        plural="mpijobs",
+        name_label=f"{_KUBEFLOW}job-name",
+        match_labels={f"{_KUBEFLOW}operator-name": "mpi-operator"},
+        roles=_replica_specs("spec.mpiReplicaSpecs", "Worker", "Launcher"),
+        minimum="spec.?runPolicy.?schedulingPolicy.?minAvailable.orValue(null)",
+        in_turn="spec.?launcherCreationPolicy.orValue('') == 'WaitForWorkersReady'",
+        suspended=_RUN_POLICY_SUSPEND,
+    ),
+    Framework(
+        "RayCluster",
+        api_version="ray.io/v1",
+        kind="RayCluster",
+        plural="rayclusters",
+        roles=_ray_roles("spec"),
+        suspended=_SUSPEND,
+    ),
+    Framework(
+        "RayJob",
+        api_version="ray.io/v1",
+        kind="RayJob",
+        plural="rayjobs",
+        watched=False,
+        roles=f"has(spec.rayClusterSpec) ? {_ray_roles('spec.rayClusterSpec')} : []",
+        suspended=_SUSPEND,
+    ),
+    Framework(
+        "RayService",
+        api_version="ray.io/v1",
+        kind="RayService",
+        plural="rayservices",
+        watched=False,
+        roles=_ray_roles("spec.rayClusterConfig"),
+    ),
+    Framework(
+        "Volcano PodGroup",
+        api_version="scheduling.volcano.sh/v1beta1",
+        kind="PodGroup",
+        plural="podgroups",
+        name_annotation="scheduling.k8s.io/group-name",
+        minimum="spec.?minMember.orValue(1)",
+    ),
+    Framework(
+        "Volcano Job",
+        api_version="batch.volcano.sh/v1alpha1",
+        kind="Job",
+        plural="jobs",
+        watched=False,
+        roles="spec.tasks.map(task, {'template': task.template, 'replicas': task.?replicas.orValue(0)})",
+        minimum="spec.?minAvailable.orValue(null)",
+    ),
+    Framework(
+        "coscheduling PodGroup",
+        api_version="scheduling.x-k8s.io/v1alpha1",
+        kind="PodGroup",
+        plural="podgroups",
+        name_label="scheduling.x-k8s.io/pod-group",
+        minimum="spec.?minMember.orValue(1)",
+    ),
+    Framework(
+        "Kueue pod group",
+        name_label="kueue.x-k8s.io/pod-group-name",
+        size_annotation="kueue.x-k8s.io/pod-group-total-count",
+    ),
+    Framework(
+        "Job",
+        "WhenIndexed",
+        api_version="batch/v1",
+        kind="Job",
+        plural="jobs",
+        roles=f"[{{'template': spec.template, 'replicas': {_parallel_pods('spec')}}}]",
+        remaining="spec.?completions.orValue(spec.?parallelism.orValue(1)) - status.?succeeded.orValue(0)",
+        indexed="spec.?completionMode.orValue('') == 'Indexed'",
+        suspended=_SUSPEND,
+    ),
+    Framework(
+        "CronJob",
+        "WhenIndexed",
+        api_version="batch/v1",
+        kind="CronJob",
+        plural="cronjobs",
+        watched=False,
+        roles=f"""cel.bind(job, spec.jobTemplate.spec,
+            [{{'template': job.template, 'replicas': {_parallel_pods("job")}}}])""",
+        indexed="spec.jobTemplate.spec.?completionMode.orValue('') == 'Indexed'",
+        suspended=_SUSPEND,
+    ),
+    Framework(
+        "StatefulSet",
+        "WhenLabelled",
+        api_version="apps/v1",
+        kind="StatefulSet",
+        plural="statefulsets",
+        roles=_REPLICAS,
+        in_turn="spec.?podManagementPolicy.orValue('') != 'Parallel'",
+    ),
+    Framework(
+        "ReplicaSet",
+        "WhenLabelled",
+        api_version="apps/v1",
+        kind="ReplicaSet",
+        plural="replicasets",
+        # A cluster keeps ten old ones for each Deployment. Each has the labels of its pods.
+        watch_selector=GANG,
+        roles=_REPLICAS,
+    ),
+    Framework(
+        "Deployment",
+        "WhenLabelled",
+        api_version="apps/v1",
+        kind="Deployment",
+        plural="deployments",
+        watched=False,
+        roles=_REPLICAS,
+    ),
+    Framework(
+        "DaemonSet",
+        "WhenLabelled",
+        api_version="apps/v1",
+        kind="DaemonSet",
+        plural="daemonsets",
+        watched=False,
+        roles="[{'template': spec.template, 'onEveryNode': true}]",
+    ),
+)

@@ -1,0 +1,158 @@
+"""A gang's members, with running counts, so that a change to one costs the same however many there are."""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from gpuquota._api.core import Pod
+from gpuquota._engine.fitting.request import PodRequest
+from gpuquota._engine.model.ids import OwnerId
+from gpuquota._engine.model.membership import Affiliation
+from gpuquota._engine.model.wait_reasons import WaitReason
+
+_Key = TypeVar("_Key")
+
+# An order of members that every leader agrees on: creation time, name and uid. Release marks store the first two.
+Seniority: TypeAlias = tuple[int, str, str]
+
+
+def seniority_of(pod: Pod) -> Seniority:
+    return int(pod.metadata.created), pod.metadata.name, pod.metadata.uid
+
+
+class Mark(NamedTuple):
+    """What a release of several members records on each, so that any later leader can carry on from it."""
+
+    # Of the youngest that went.
+    created: int
+    name: str
+    # Until when room is kept for members that are created in turn.
+    kept_until: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.created}@{self.name}" + (f"@{self.kept_until}" if self.kept_until else "")
+
+    @classmethod
+    def read(cls, text: str) -> "Mark | None":
+        created, name, until, *_ = (*text.split("@"), "", "")
+        if all(each.isdecimal() and len(each) < 20 for each in (created, until or "0")):
+            return cls(int(created), name, int(until or 0))
+        return None
+
+
+class Member(NamedTuple):
+    """What a gang needs to know of one live pod."""
+
+    seniority: Seniority
+    affiliation: Affiliation
+    enforced: bool
+    # While it waits: what it asks for, or why it cannot.
+    request: PodRequest | WaitReason | None
+    # Once it has been released with others.
+    mark: Mark | None
+
+
+class Loss(NamedTuple):
+    """The last member that crashed or was deleted, and until when its room is kept."""
+
+    pod: Pod
+    affiliation: Affiliation
+    until: float
+
+
+class LineUp(NamedTuple):
+    """How a gang's waiting members queue."""
+
+    together: list[Seniority] = []
+    # What the others wait for. With none, they queue one by one.
+    hold: WaitReason | None = None
+    # They are the rest of a release that was cut short.
+    finishing: bool = False
+    # How many members that do not exist yet are fitted with them.
+    placeholders: int = 0
+    in_turn: bool = False
+    # The room is theirs already.
+    resuming: bool = False
+
+
+@dataclass(slots=True)
+class Gang:
+    """The live members of one gang."""
+
+    members: dict[str, Member] = field(default_factory=dict)
+    waiting: set[str] = field(default_factory=set)
+    # Those of them that could queue, the oldest first.
+    ready: list[Seniority] = field(default_factory=list)
+    enforced: int = 0
+    # By whether they wait, since pods that run may have been made before the gang was scaled.
+    sizes: Counter[tuple[bool, str]] = field(default_factory=Counter)
+    owners: Counter[OwnerId] = field(default_factory=Counter)
+    marks: Counter[Mark] = field(default_factory=Counter)
+    loss: Loss | None = None
+    # When a member was last taken from it for room, unless that has been dealt with.
+    taken_at: float | None = None
+
+    line_up: LineUp = field(default_factory=LineUp)
+    placeholders: list[PodRequest] = field(default_factory=list)
+    told_count: int = 0
+    # Members that have changed since the line-up, and whether one that queues with the rest asks for something else.
+    changed: set[str] = field(default_factory=set)
+    outdated: bool = False
+    # Members whose reason is new. A pod that has merely been told its reason is not one, or that would never end.
+    to_tell: set[str] = field(default_factory=set)
+
+    @property
+    def started(self) -> int:
+        return len(self.members) - len(self.waiting)
+
+    @property
+    def last_mark(self) -> Mark | None:
+        return max(self.marks, default=None)
+
+    def place_of(self, seniority: Seniority) -> int | None:
+        together = self.line_up.together
+        index = bisect_left(together, seniority)
+        return index if together[index : index + 1] == [seniority] else None
+
+    def request_of(self, seniority: Seniority) -> PodRequest:
+        request = self.members[seniority[2]].request
+        assert isinstance(request, PodRequest)
+        return request
+
+    def put(self, uid: str, member: Member | None) -> None:
+        if old := self.members.pop(uid, None):
+            self._count(uid, old, -1)
+            self.outdated |= _key_of(old) != _key_of(member) and self.place_of(old.seniority) is not None
+        if member:
+            self.members[uid] = member
+            self._count(uid, member, 1)
+            self.changed.add(uid)
+            if isinstance(member.request, PodRequest) and not (old and isinstance(old.request, PodRequest)):
+                self.to_tell.add(uid)
+
+    def _count(self, uid: str, member: Member, change: int) -> None:
+        self.enforced += change * member.enforced
+        _add(self.owners, member.affiliation.owner, change)
+        _add(self.marks, member.mark, change)
+        if member.affiliation.size is not None:
+            _add(self.sizes, (member.request is not None, member.affiliation.size), change)
+        if member.request:
+            (self.waiting.add if change > 0 else self.waiting.remove)(uid)
+        if isinstance(member.request, PodRequest):
+            if change > 0:
+                insort(self.ready, member.seniority)
+            else:
+                del self.ready[bisect_left(self.ready, member.seniority)]
+
+
+def _add(counts: Counter[_Key], key: _Key | None, change: int) -> None:
+    if key is not None:
+        counts[key] += change
+        if not counts[key]:
+            del counts[key]
+
+
+def _key_of(member: Member | None) -> object:
+    request = member.request if member else None
+    return (request.equivalence_key, tuple(request.holders.values())) if isinstance(request, PodRequest) else None

@@ -1,0 +1,192 @@
+"""How many members a gang needs, and so which of those that wait queue together."""
+
+from bisect import bisect_right
+from typing import NamedTuple
+
+from gpuquota._api.frameworks import Framework
+from gpuquota._api.names import GANG_SIZE
+from gpuquota._engine.admission.gang_members import Gang, LineUp
+from gpuquota._engine.model.ids import GangId
+from gpuquota._engine.model.membership import MAX_MEMBERS, Affiliation, Terms, read_size
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.model.wait_reasons import Reason, WaitReason
+
+# Where nothing says how many more will come, those that wait go once none has come for this long.
+POD_GROUP_QUIET_SECONDS, _NO_OWNER_QUIET_SECONDS = 2, 15
+
+
+class Size(NamedTuple):
+    """What a gang's marks and owners say of it."""
+
+    # How many members must be live for it to work, or None if that is unknown.
+    members: int | None
+    terms: tuple[Terms, ...] = ()
+    # What is wrong with an owner that matters.
+    problem: str = ""
+    # Whether some of its members have ended, so that it may never be whole again.
+    has_run: bool = False
+
+    @property
+    def in_turn(self) -> bool:
+        return any(each.in_turn for each in self.terms)
+
+    @property
+    def pods(self) -> int:
+        """How many its owners keep now."""
+        return sum(each.pods for each in self.terms)
+
+
+def incomplete(message: str, dedupe_key: str = "") -> WaitReason:
+    return WaitReason(Reason.GANG_INCOMPLETE, message, dedupe_key=dedupe_key, live=True)
+
+
+class GangRules:
+    """Reads a gang, and changes nothing but its timer."""
+
+    def __init__(self, store: Store, timers: Timers) -> None:
+        self._store, self._membership, self._timers = store, store.gangs, timers
+
+    def size(self, gang_id: GangId, gang: Gang, newcomer: Affiliation | None = None) -> Size | WaitReason:
+        """A reason if only a change to the pods, or their PodGroup, could supply it."""
+        if gang_id.is_pod_group:
+            if (group := self._store.groups.get(f"{gang_id.namespace}/{gang_id.name}")) is None:
+                return incomplete(f"{gang_id} does not exist; create it.")
+            return Size(policy.min_count if (policy := group.spec.scheduling_policy.gang) else 1)
+        more = [each for each in (newcomer, gang.loss and gang.loss.affiliation) if each]
+        owners = {*gang.owners, *(each.owner for each in more if each.owner)}
+        found = [self._membership.terms(each, gang_id) for each in sorted(owners, key=str)]
+        terms = tuple(each for each in found if isinstance(each, Terms))
+        problem = next((each for each in found if isinstance(each, str)), "")
+
+        texts = [text for waits, text in gang.sizes if waits] or [text for _, text in gang.sizes]
+        stated = [read_size(each) for each in (*texts, *(each.size for each in more if each.size is not None))]
+        if None in stated or not (stated or owners):
+            return self._size_is_unknown(gang_id)
+        if stated:
+            size, problem = max(filter(None, stated)), "" if gang_id.label else problem
+        elif problem:
+            return Size(None, terms, problem)
+        else:
+            size = sum(each.size for each in terms)
+        if size > MAX_MEMBERS:
+            return incomplete(f'{gang_id} needs over {MAX_MEMBERS} members. Split it, or set {GANG_SIZE} to "1".')
+        framework = self._framework(gang_id)
+        if framework and ((stated and framework.size_annotation) or not framework.roles):
+            size -= self._membership.without_gpus(gang_id)
+        return self._less_those_that_succeeded(gang_id, gang, Size(size, terms, problem))
+
+    def line_up(self, gang_id: GangId, gang: Gang, size: Size | WaitReason, now: float) -> LineUp:
+        if gang.members and not gang.enforced:
+            return LineUp()  # Only an enforcing quota holds a pod.
+        last = gang.last_mark
+        if last and (rest := bisect_right(gang.ready, last[:2], key=lambda each: each[:2])):
+            return LineUp(gang.ready[:rest], finishing=True)
+        if isinstance(size, WaitReason):
+            return LineUp(hold=None if gang.started else size)
+        if size.members is None:
+            return self._without_an_owner(gang_id, gang, size, now)
+        if gang_id.is_pod_group:
+            return self._as_a_pod_group(gang_id, gang, size.members, now)
+
+        needed = size.members - gang.started
+        kept_until = max(last.kept_until if last else 0, gang.loss.until if gang.loss else 0)
+        resuming = needed > 0 and self._is_before(gang_id, kept_until, now)
+        if needed <= 1 and not resuming and (gang.started or size.has_run or gang_id.is_recognised):
+            return LineUp()
+        needed = max(needed, 1)
+        if len(gang.ready) >= needed:
+            message = (
+                f"It is beyond the {size.members} members that {gang_id} needs, and queues once they have started."
+            )
+            return LineUp(gang.ready[:needed], incomplete(message), resuming=resuming)
+        if resuming or (size.in_turn and gang.ready and len(gang.ready) == len(gang.waiting)):
+            missing = min(needed, max(size.pods - gang.started, 0) if resuming else needed) - len(gang.ready)
+            in_turn = size.in_turn and bool(gang.ready)
+            return LineUp(gang.ready[:], placeholders=max(missing, 0), in_turn=in_turn, resuming=resuming)
+        if len(gang.waiting) >= needed:
+            return LineUp(hold=_waits_for_another(gang_id))
+        if size.problem:
+            return self._without_an_owner(gang_id, gang, size, now)
+        if gang.started or size.has_run:
+            return self._with_those_that_come(gang_id, gang, needed, now)
+        return LineUp(hold=_lacks_members(gang_id, gang, size.members))
+
+    def _framework(self, gang_id: GangId) -> Framework | None:
+        return self._membership.frameworks[gang_id.owner.framework] if gang_id.owner and not gang_id.label else None
+
+    def _size_is_unknown(self, gang_id: GangId) -> WaitReason:
+        framework = self._framework(gang_id)
+        key = framework.size_annotation if framework else self._membership.size_keys.get(gang_id.label or "")
+        return incomplete(
+            f"The size of {gang_id} is unknown: set the annotation {key or GANG_SIZE} to a number "
+            f"from 1 to {MAX_MEMBERS}."
+        )
+
+    def _less_those_that_succeeded(self, gang_id: GangId, gang: Gang, size: Size) -> Size:
+        assert size.members is not None
+        succeeded, failed = (self._membership.ended(gang_id, each) for each in ("Succeeded", "Failed"))
+        if gang_id.owner and size.terms:
+            left = size.terms[0].remaining
+            left = size.members - succeeded if left is None else left
+            return size._replace(
+                members=min(size.members, left), has_run=bool(succeeded or failed or left < size.members)
+            )
+        # Pods of an earlier run may carry the same label, and a run that ended well left a whole gang of them.
+        succeeded = succeeded % size.members if size.members > 0 and (gang.started or failed) else 0
+        return size._replace(members=size.members - succeeded, has_run=bool(succeeded))
+
+    def _as_a_pod_group(self, gang_id: GangId, gang: Gang, minimum: int, now: float) -> LineUp:
+        """From 1.37 the scheduler tries no pod of a group while one is gated, so all that wait go together."""
+        if len(gang.ready) < len(gang.waiting):
+            return LineUp(hold=_waits_for_another(gang_id))
+        if len(gang.members) < minimum and not gang.started:
+            return LineUp(hold=_lacks_members(gang_id, gang, minimum))
+        if self._expects_more(gang_id, gang, POD_GROUP_QUIET_SECONDS, now):
+            return LineUp(hold=incomplete(f"More pods of {gang_id} may come in a moment, and all must go together."))
+        return LineUp(gang.ready[:])
+
+    def _without_an_owner(self, gang_id: GangId, gang: Gang, size: Size, now: float) -> LineUp:
+        """Those that come at one time are most likely the gang. In case they are not, that is given up in the end."""
+        if gang.started or not gang.ready:
+            return LineUp()
+        if self._expects_more(gang_id, gang, _NO_OWNER_QUIET_SECONDS, now):
+            message = (
+                f"gpuquota cannot tell when {gang_id} is whole: {size.problem}. "
+                f"Its pods queue together once no more have come for {_NO_OWNER_QUIET_SECONDS} s."
+            )
+            return LineUp(hold=incomplete(message))
+        gives_up_at = gang.ready[0][0] + self._store.config.gang_wait_seconds
+        return LineUp(gang.ready[:]) if self._is_before(gang_id, gives_up_at, now) else LineUp()
+
+    def _with_those_that_come(self, gang_id: GangId, gang: Gang, needed: int, now: float) -> LineUp:
+        """A gang that has started may have shrunk, or members that succeeded may have been cleaned up."""
+        seconds = self._store.config.gang_replacement_seconds
+        if not self._expects_more(gang_id, gang, seconds, now):
+            return LineUp(gang.ready[:])
+        message = (
+            f"{gang_id} has started, and {len(gang.waiting)} of the {needed} members that it lacks have been created. "
+            f"They queue together once all have, or no more have come for {seconds} s."
+        )
+        return LineUp(hold=incomplete(message, f"lacks {needed}"))
+
+    def _expects_more(self, gang_id: GangId, gang: Gang, quiet_seconds: int, now: float) -> bool:
+        if not gang.ready:
+            return False
+        latest = gang.ready[0][0] + self._store.config.gang_wait_seconds
+        return self._is_before(gang_id, min(gang.ready[-1][0] + quiet_seconds, latest), now)
+
+    def _is_before(self, gang_id: GangId, moment: float, now: float) -> bool:
+        if now < moment:
+            self._timers.wake_at(gang_id, moment)
+        return now < moment
+
+
+def _lacks_members(gang_id: GangId, gang: Gang, size: int) -> WaitReason:
+    advice = "They have yet to be created." if gang_id.is_recognised else "If no more will come, correct the size."
+    message = f"{gang_id} has {len(gang.members)} of {size} members, and lacks {size - len(gang.members)}. {advice}"
+    return incomplete(message, f"{size} members")
+
+
+def _waits_for_another(gang_id: GangId) -> WaitReason:
+    return incomplete(f"Another member of {gang_id} waits for something else; its own condition says what.")

@@ -1,0 +1,253 @@
+"""Which gang a pod belongs to, and what its owner says of that gang."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpuquota._api.cel import ExpressionError
+from gpuquota._api.config import Config
+from gpuquota._api.core import COMPLETION_INDEX, Pod
+from gpuquota._api.dra import PodGroup
+from gpuquota._api.frameworks import Framework
+from gpuquota._api.meta import ObjectMeta
+from gpuquota._api.names import GANG_SIZE
+from gpuquota._api.owners import Description, Owner, Role
+from gpuquota._charges.arithmetic import pod_compute
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.coverage import Coverage
+from gpuquota._engine.model.ids import GangId, OwnerId
+from gpuquota._engine.model.index import Index
+
+MAX_MEMBERS = 10_000
+MAX_OWNER_BYTES = 256 * 1024
+
+
+class Affiliation(NamedTuple):
+    """A pod's tie to a gang."""
+
+    gang: GangId
+    owner: OwnerId | None = None
+    # The size that the pod states, as written.
+    size: str | None = None
+    # False for a pod with no GPU in a recognised gang. It never waits with the gang, but a size may include it.
+    is_member: bool = True
+
+
+class Terms(NamedTuple):
+    """What one owner says of one gang."""
+
+    # Those whose pods are members. With none, the figures count every pod of the gang, with a GPU or not.
+    roles: tuple[Role, ...]
+    # How many pods must start together, and how many it keeps now.
+    size: int
+    pods: int
+    # How many have yet to succeed, if it keeps count.
+    remaining: int | None
+    in_turn: bool
+
+
+def read_size(text: str) -> int | None:
+    text = text.strip()
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 9 and 0 < int(text) <= MAX_MEMBERS else None
+
+
+class Membership:
+    """The owners, and the pods of each gang. An owner is read only once a pod that may be in a gang names it."""
+
+    def __init__(
+        self,
+        config: Config,
+        groups: dict[str, PodGroup],
+        wants_devices: Callable[[Pod], bool],
+        coverage: Callable[[ObjectMeta], Coverage],
+        changes: Changes,
+    ) -> None:
+        self._groups, self._wants_devices, self._coverage, self._changes = groups, wants_devices, coverage, changes
+        self.size_keys = {each.label: each.size_annotation for each in config.all_gang_labels}
+        self.frameworks = {each.name: each for each in config.all_frameworks}
+        frameworks = self.frameworks.values()
+        self._labels = {*self.size_keys, *filter(None, (each.name_label for each in frameworks))}
+        self._annotations = set(filter(None, (each.name_annotation for each in frameworks)))
+        by_controller = (each for each in frameworks if not (each.name_label or each.name_annotation))
+        self._gang_kinds = {each.kind for each in by_controller if each.gangs == "Always"}
+
+        self._owners: dict[OwnerId, Owner] = {}
+        self._descriptions: dict[OwnerId, Description | str] = {}
+        self._terms: dict[OwnerId, dict[tuple[str | None, str], Terms]] = {}
+        self._naming: Index[OwnerId, str] = Index()
+        self._filed: dict[str, Affiliation] = {}
+        self.members: Index[GangId, str] = Index()
+        # By gang and phase: its members that have ended, and under "" its live pods that are not members.
+        self._others: Index[tuple[GangId, str], str] = Index()
+
+    def put(self, owner: Owner, *, present: bool) -> None:
+        key = OwnerId(owner.framework.name, owner.metadata.namespace, owner.metadata.name)
+        before = self._descriptions.pop(key, None)
+        self._terms.pop(key, None)
+        self._owners.pop(key, None)
+        if present:
+            self._owners[key] = owner
+        if before is not None or self._naming[key]:
+            self._changes.owners.add(key)
+            # A Job's status changes with each of its pods, and moves none of them to another gang.
+            if _layout(before) != _layout(self._describe(key)):
+                self._changes.mark_pods(self._naming[key])
+
+    def file(self, uid: str, pod: Pod | None) -> None:
+        named: list[OwnerId] = []
+        old, new = self._filed.pop(uid, None), self.affiliation(pod, named) if pod else None
+        self._naming.set_keys(uid, named)
+        if not (old or new):
+            return
+        place: list[tuple[GangId, str]] = []
+        if pod and new:
+            self._filed[uid] = new
+            if pod.finished and new.is_member:
+                place = [(new.gang, pod.status.phase)]
+            elif not (new.is_member or pod.metadata.deletion_timestamp or pod.status.phase == "Failed"):
+                place = [(new.gang, "")]
+        self.members.set_keys(uid, [new.gang] if new and new.is_member else ())
+        self._changes.gangs.update(gang for gang, _ in set(place) ^ set(self._others.keys_of(uid)))
+        self._others.set_keys(uid, place)
+
+    def of(self, uid: str) -> Affiliation | None:
+        """For a member that has been filed."""
+        filed = self._filed.get(uid)
+        return filed if filed and filed.is_member else None
+
+    def ended(self, gang: GangId, phase: str) -> int:
+        return len(self._others[gang, phase])
+
+    def without_gpus(self, gang: GangId) -> int:
+        return len(self._others[gang, ""])
+
+    def named_frameworks(self) -> set[str]:
+        """Those whose objects bear on some pod's gang."""
+        return {each.framework for each in self._naming.keys()}  # noqa: SIM118
+
+    def owner(self, framework: str, namespace: str, name: str) -> Owner | None:
+        return self._owners.get(OwnerId(framework, namespace, name))
+
+    def affiliation(self, pod: Pod, named: list[OwnerId] | None = None) -> Affiliation | None:
+        """The owners that were consulted are added to `named`."""
+        meta, named = pod.metadata, [] if named is None else named
+        if not self._may_be_in_a_gang(pod):
+            return None
+        name = pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else ""
+        in_group = Affiliation(GangId(meta.namespace, name)) if name else None
+        if in_group and not self.is_basic(in_group.gang):
+            return in_group
+        if read_size(meta.annotations.get(GANG_SIZE, "")) == 1:
+            return in_group
+        label = next((each for each in self.size_keys if each in meta.labels), None)
+        return self._labelled(pod, label, named) if label else in_group or self._recognised(pod, named)
+
+    def is_basic(self, gang: GangId) -> bool:
+        """Whether it is a PodGroup whose pods do not need one another."""
+        group = self._groups.get(f"{gang.namespace}/{gang.name}") if gang.is_pod_group else None
+        return group is not None and group.spec.scheduling_policy.gang is None
+
+    def terms(self, key: OwnerId, gang: GangId) -> Terms | str:
+        """Or else what is wrong with the owner."""
+        if isinstance(description := self._describe(key), str):
+            return description
+        known, which = self._terms.setdefault(key, {}), (gang.label, gang.part if description.staged else "")
+        return known.get(which) or known.setdefault(which, self._work_out_terms(description, *which))
+
+    def _owners_named_by(self, pod: Pod) -> Iterator[tuple[Framework, OwnerId]]:
+        for each in self.frameworks.values():
+            if name := each.name_on(pod.metadata):
+                yield each, OwnerId(each.name, pod.metadata.namespace, name)
+
+    def _may_be_in_a_gang(self, pod: Pod) -> bool:
+        meta = pod.metadata
+        return bool(
+            pod.spec.scheduling_group
+            or not self._labels.isdisjoint(meta.labels)
+            or not self._annotations.isdisjoint(meta.annotations)
+            or COMPLETION_INDEX in meta.annotations
+            or any(each.kind in self._gang_kinds for each in meta.owner_references)
+        )
+
+    def _labelled(self, pod: Pod, label: str, named: list[OwnerId]) -> Affiliation:
+        meta, controller = pod.metadata, pod.metadata.controller
+        gang, stated = GangId(meta.namespace, meta.labels[label], label), meta.annotations.get(self.size_keys[label])
+        framework, key = next((each for each in self._owners_named_by(pod) if each[0].roles), (None, None))
+        if framework is None or key is None:
+            return Affiliation(
+                gang, OwnerId(controller.kind, meta.namespace, controller.name) if controller else None, stated
+            )
+        named.append(key)
+        own = replace(gang, owner=key, part=self._part(pod, framework, key))
+        terms, size = self.terms(key, own), 2 if stated is None else read_size(stated)
+        # Owners may share a label to form one gang. One that makes a whole gang by itself is a run of its own, unless
+        # it is a revision of a server, whose pods replace the last one's a few at a time.
+        is_revision = stated is not None and framework.gangs == "WhenLabelled"
+        is_whole = isinstance(terms, Terms) and size is not None and terms.size >= size
+        return Affiliation(own if is_whole and not is_revision else gang, key, stated)
+
+    def _recognised(self, pod: Pod, named: list[OwnerId]) -> Affiliation | None:
+        meta = pod.metadata
+        for framework, key in self._owners_named_by(pod):
+            if framework.gangs != "Always" and not (framework.gangs == "WhenIndexed" and self._is_indexed_gang(pod)):
+                continue
+            if not framework.watched and key not in self._owners:
+                continue
+            named.append(key)
+            gang = GangId(meta.namespace, key.name, owner=key, part=self._part(pod, framework, key))
+            stated = meta.annotations.get(GANG_SIZE) or meta.annotations.get(framework.size_annotation or "")
+            terms = self.terms(key, gang) if framework.kind and stated is None else None
+            # Volcano gives every workload a PodGroup of 1, and Ray may need no workers at all.
+            if read_size(stated or "") != 1 and not (isinstance(terms, Terms) and terms.size <= 1):
+                return Affiliation(gang, key if framework.kind else None, stated, self._wants_devices(pod))
+        return None
+
+    def _is_indexed_gang(self, pod: Pod) -> bool:
+        quotas = self._coverage(pod.metadata).enforcing if COMPLETION_INDEX in pod.metadata.annotations else ()
+        return any(each.spec.indexed_jobs == "Gang" for each in quotas)
+
+    def _part(self, pod: Pod, framework: Framework, key: OwnerId) -> str:
+        description = self._describe(key) if framework.role_label else None
+        staged = isinstance(description, Description) and description.staged
+        return pod.metadata.labels.get((framework.role_label if staged else framework.copy_label) or "", "")
+
+    def _describe(self, key: OwnerId) -> Description | str:
+        if (owner := self._owners.get(key)) is None:
+            framework = self.frameworks.get(key.framework)
+            if framework and framework.watched:
+                return f"{key} does not exist, or gpuquota may not read it"
+            return f"gpuquota does not read the size of a {key.framework}"
+        if key not in self._descriptions:
+            try:
+                if len(owner.spec) + len(owner.status) > MAX_OWNER_BYTES:
+                    raise ExpressionError(f"it is larger than {MAX_OWNER_BYTES // 1024} KiB")
+                self._descriptions[key] = description = owner.describe()
+                # The API server does not check the amounts in a custom resource's templates.
+                for pod in (Pod(spec=each.template.spec) for each in description.roles):
+                    self._wants_devices(pod)
+                    pod_compute(pod)
+            except (ExpressionError, ValueError) as error:
+                self._descriptions[key] = f"{key} cannot be read: {error}"
+        return self._descriptions[key]
+
+    def _work_out_terms(self, description: Description, label: str | None, stage: str) -> Terms:
+        roles = [each for each in description.roles if not stage or each.name == stage]
+        if label:
+            members = [each for each in roles if label in each.template.metadata.labels] or roles
+        else:
+            members = [each for each in roles if self._wants_devices(Pod(spec=each.template.spec))]
+        size = sum(each.replicas if each.minimum is None else each.minimum for each in members)
+        pods = sum(map(description.pods, members))
+        if description.minimum is not None and not roles:
+            size, pods = description.minimum, 0 if description.suspended else description.minimum
+        elif description.minimum is not None:
+            others = sum(each.replicas for each in roles) - sum(each.replicas for each in members)
+            size = min(size, description.minimum - others)
+        return Terms(tuple(members), size, pods, description.remaining, description.in_turn)
+
+
+def _layout(description: Description | str | None) -> object:
+    if not isinstance(description, Description):
+        return None
+    return description.roles, description.minimum, description.staged

@@ -1,0 +1,71 @@
+"""How an entry that lacks room could get it: from pods that are terminating, or by evicting others."""
+
+from collections.abc import Generator, Sequence
+
+from gpuquota._engine.eviction.node_preemption import clear_nodes
+from gpuquota._engine.eviction.preemption import Evictor, Preemption, Shortfall, Victim
+from gpuquota._engine.eviction.victims import Victims
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.nodes.placement import Placement
+from gpuquota._engine.nodes.usage import Nodes
+from gpuquota._engine.queue.entry import QueueEntry
+from gpuquota._engine.queue.placing import Placing, Steered
+from gpuquota._engine.queue.queue import Queue, first_lacked
+from gpuquota._engine.sharing import Sharing
+
+
+class MakingRoom:
+    """Reads the queue, and changes nothing. The entry need not be in the queue."""
+
+    def __init__(
+        self,
+        store: Store,
+        nodes: Nodes,
+        sharing: Sharing,
+        victims: Victims,
+        preemption: Preemption,
+        placing: Placing,
+        queue: Queue,
+    ) -> None:
+        self._store, self._nodes, self._sharing, self._victims = store, nodes, sharing, victims
+        self._preemption, self._placing, self._queue = preemption, placing, queue
+
+    def shortfalls(self, entry: QueueEntry) -> list[Shortfall]:
+        return list(self._queue.rooms.shortfalls(entry)) if self._sharing.may_evict(entry.alike.group) else []
+
+    def on_its_way(
+        self, entry: QueueEntry, shortfalls: list[Shortfall]
+    ) -> tuple[Shortfall | None, Sequence[Placement]]:
+        queue, alike = self._queue, entry.alike
+        coming = [each for each in shortfalls if queue.will_fit(entry, each)]
+        for shortfall in coming if alike.fixed or alike.group.evicted_others else ():
+            steered = self._steer_later(entry, shortfall)
+            if steered and (placements := self._placing.place(entry, steered.gang, patient=True)):
+                return shortfall, placements
+        # Under Elastic the quotas are all that it waits for, unless they have room already.
+        waits = not alike.fixed and coming and first_lacked(coming[0].needs, queue.room_for(entry))
+        return coming[0] if waits else None, ()
+
+    def choose_victims(self, entry: QueueEntry, shortfalls: list[Shortfall]) -> Generator[None, None, list[Victim]]:
+        """Those that free a node. Under Elastic, failing that, any that free the quota."""
+        alike, first = entry.alike, entry.requests[0]
+        if not (alike.fixed or all(each.lacks for each in shortfalls)):
+            return []
+        pools = None if alike.fixed else frozenset(first.coverage.enforcing)
+        plans: list[tuple[bool, int, list[Victim]]] = []
+        for shortfall in shortfalls:
+            hopeful = all(self._victims.could_serve(alike.group, limit) for limit in shortfall.lacks)
+            if not hopeful or (steered := self._steer_later(entry, shortfall)) is None:
+                continue
+            evictor = Evictor(alike.group, shortfall.reclaims, self._store.gang_of(first.pod), pools)
+            for by_node in (True,) if alike.fixed else (True, False):
+                search = self._preemption.search(evictor)
+                trial = self._placing.trial(entry, patient=True, strict=True, kept=False)
+                cleared = not by_node or (yield from clear_nodes(steered.gang, trial, self._nodes, search))
+                if cleared and (yield from search.make_up_for(shortfall.lacks)):
+                    plans.append((not by_node, sum(len(each.pods) for each in search.chosen), list(search.chosen)))
+                    break
+        return min(plans, key=lambda each: each[:2])[2] if plans else []
+
+    def _steer_later(self, entry: QueueEntry, shortfall: Shortfall) -> Steered | None:
+        return self._placing.steer(entry, self._queue.later_choices(entry, shortfall))

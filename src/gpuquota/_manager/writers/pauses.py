@@ -1,0 +1,82 @@
+"""Makes an eviction a pause: the pod is marked, and its Job is kept from counting it as a failure."""
+
+import msgspec
+import structlog
+
+from gpuquota._api.core import Pod
+from gpuquota._api.meta import Json, KubeStruct
+from gpuquota._api.names import EVICTED
+from gpuquota._engine import Eviction
+from gpuquota._kube.causes import Cause
+from gpuquota._kube.client import ApiError, Client, KubeError, Patch
+from gpuquota._kube.resources import PODS
+from gpuquota._manager.driver import Driver
+from gpuquota._manager.leader.registration import DeposedError
+from gpuquota._manager.writers.retry import until_definite
+
+_log = structlog.get_logger()
+
+# The Job controller counts only the pods that have it, and replaces the others all the same.
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+
+
+class _ConditionPattern(KubeStruct, frozen=True):
+    """A pod condition that a Job's failure policy looks for."""
+
+    type: str = ""
+
+
+class _FailureRule(KubeStruct, frozen=True):
+    """One rule of a Job's failure policy."""
+
+    on_pod_conditions: tuple[_ConditionPattern, ...] = ()
+
+
+class _FailurePolicy(KubeStruct, frozen=True):
+    """How a Job treats pods that fail."""
+
+    rules: tuple[_FailureRule, ...] = ()
+
+
+class _JobSpec(KubeStruct, frozen=True):
+    """What we read of a Job to evict one of its pods."""
+
+    pod_failure_policy: _FailurePolicy = _FailurePolicy()
+
+
+class Pauses:
+    """One write before the eviction, and one to take it back if the eviction is refused."""
+
+    def __init__(self, client: Client, driver: Driver, epoch: str) -> None:
+        self._client, self._driver, self._epoch = client, driver, epoch
+
+    async def begin(self, pod: Pod, eviction: Eviction) -> None:
+        """A pod that cannot be written to is evicted all the same, or it could defeat a guarantee."""
+        marks = {"annotations": eviction.annotations(self._driver.read().now)}
+        untrack = {"$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]} if self._would_count(pod) else {}
+        try:
+            await self._write(pod, marks | untrack)
+        except KubeError as error:
+            if isinstance(error, ApiError) and error.cause is Cause.FENCED:
+                raise DeposedError from error
+            _log.info("cannot mark the pod that is evicted", name=pod.key, error=str(error))
+
+    async def undo(self, pod: Pod) -> None:
+        track = {"finalizers": [_JOB_TRACKING]} if self._would_count(pod) else {}
+        try:
+            await until_definite(lambda: self._write(pod, {"annotations": {EVICTED: None}} | track))
+        except ApiError as error:  # Most likely it is going after all.
+            _log.info("cannot unmark the pod that stays", name=pod.key, error=str(error))
+
+    def _would_count(self, pod: Pod) -> bool:
+        """Whether it is a Job's, and that Job's author has not said what an eviction means."""
+        owner = pod.metadata.controller
+        if owner is None or (owner.api_version, owner.kind) != ("batch/v1", "Job"):
+            return False
+        job = self._driver.read().cluster.gangs.owner("Job", pod.metadata.namespace, owner.name)
+        rules = msgspec.json.decode(job.spec, type=_JobSpec).pod_failure_policy.rules if job else ()
+        return not any(each.type == "DisruptionTarget" for rule in rules for each in rule.on_pod_conditions)
+
+    async def _write(self, pod: Pod, metadata: Json) -> None:
+        patch = {"metadata": {"uid": pod.metadata.uid} | metadata}
+        await self._client.patch(PODS.path_of(pod), patch, Patch.STRATEGIC, fieldManager=self._epoch)

@@ -1,0 +1,167 @@
+"""Operators' objects and the pods that they make, in the shapes that the operators publish."""
+
+from typing import NamedTuple
+
+from gpuquota._api.core import COMPLETION_INDEX
+from tests.builders import manifest, pod
+
+LWS, JOBSET, KUBEFLOW = "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/", "training.kubeflow.org/"
+
+
+class Run(NamedTuple):
+    owners: list
+    # Its GPU pods, and those that need no GPU.
+    pods: list
+    others: list = []
+
+
+def template(gpus=1, **metadata):
+    return {"metadata": metadata, "spec": pod("", gpus)["spec"]}
+
+
+def owned(made, api_version, kind, name):
+    reference = {"apiVersion": api_version, "kind": kind, "name": name, "uid": f"uid-of-{name}", "controller": True}
+    made["metadata"]["ownerReferences"] = [reference]
+    return made
+
+
+def pod_of(owner, name, gpus=1, **fields):
+    return owned(pod(name, gpus, **fields), owner["apiVersion"], owner["kind"], owner["metadata"]["name"])
+
+
+def pytorch_job(name="torch", workers=2, master_gpus=1, **spec):
+    roles = {"Master": {"template": template(master_gpus)}, "Worker": {"replicas": workers, "template": template()}}
+    job = manifest("kubeflow.org/v1", "PyTorchJob", name, spec={"pytorchReplicaSpecs": roles, **spec})
+    labels = {f"{KUBEFLOW}job-name": name, f"{KUBEFLOW}operator-name": "pytorchjob-controller"}
+    master = [pod_of(job, f"{name}-master-0", master_gpus, labels=labels)]
+    made = [pod_of(job, f"{name}-worker-{index}", labels=labels) for index in range(workers)]
+    return Run([job], master + made) if master_gpus else Run([job], made, master)
+
+
+def mpi_job(name="mpi", workers=3, **spec):
+    roles = {"Launcher": {"template": template(0)}, "Worker": {"replicas": workers, "template": template()}}
+    job = manifest("kubeflow.org/v2beta1", "MPIJob", name, spec={"mpiReplicaSpecs": roles, **spec})
+    labels = {f"{KUBEFLOW}job-name": name, f"{KUBEFLOW}operator-name": "mpi-operator"}
+    launcher = owned(pod(f"{name}-launcher", 0, labels=labels), "batch/v1", "Job", f"{name}-launcher")
+    return Run([job], [pod_of(job, f"{name}-worker-{index}", labels=labels) for index in range(workers)], [launcher])
+
+
+def ray_cluster(name="ray", replicas=3, least=1, hosts=1, **spec):
+    group = {"groupName": "gpu", "replicas": replicas, "minReplicas": least, "maxReplicas": 99, "numOfHosts": hosts}
+    spec |= {"headGroupSpec": {"template": template(0)}, "workerGroupSpecs": [group | {"template": template()}]}
+    cluster, labels = manifest("ray.io/v1", "RayCluster", name, spec=spec), {"ray.io/cluster": name}
+    workers = [pod_of(cluster, f"{name}-worker-{index}", labels=labels) for index in range(replicas * hosts)]
+    return Run([cluster], workers, [pod_of(cluster, f"{name}-head", 0, labels=labels)])
+
+
+def leader_worker_set(name="lws", size=3, replicas=1, leader_gpus=1, worker_gpus=1, **spec):
+    group = {"size": size, "leaderTemplate": template(leader_gpus), "workerTemplate": template(worker_gpus)}
+    spec |= {"replicas": replicas, "leaderWorkerTemplate": group}
+    run = Run([manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", name, spec=spec)], [], [])
+    for index in range(replicas):
+        marks = {
+            "labels": {f"{LWS}name": name, f"{LWS}group-index": str(index)},
+            "annotations": {f"{LWS}size": str(size)},
+        }
+        leader = f"{name}-{index}"
+        (run.pods if leader_gpus else run.others).append(
+            owned(pod(leader, leader_gpus, **marks), "apps/v1", "StatefulSet", name)
+        )
+        run.pods.extend(
+            owned(pod(f"{leader}-{n}", worker_gpus, **marks), "apps/v1", "StatefulSet", leader) for n in range(1, size)
+        )
+    return run
+
+
+def replicated_job(name, replicas=1, parallelism=1, gpus=1, **fields):
+    spec = {"parallelism": parallelism, "completions": parallelism, "template": template(gpus)}
+    return {"name": name, "replicas": replicas, "template": {"spec": spec}, **fields}
+
+
+def job_set(name="set", *jobs, **spec):
+    jobs = jobs or (replicated_job("leader"), replicated_job("worker", 2))
+    run = Run(
+        [manifest("jobset.x-k8s.io/v1alpha2", "JobSet", name, spec={"replicatedJobs": list(jobs), **spec})], [], []
+    )
+    for job in jobs:
+        labels, inner = (
+            {f"{JOBSET}jobset-name": name, f"{JOBSET}replicatedjob-name": job["name"]},
+            job["template"]["spec"],
+        )
+        has_gpus = inner["template"]["spec"]["containers"][0]["resources"]
+        for owner in (f"{name}-{job['name']}-{index}" for index in range(job["replicas"])):
+            for index in range(inner["parallelism"]):
+                made = pod(
+                    f"{owner}-{index}",
+                    labels=labels,
+                    annotations={COMPLETION_INDEX: str(index)},
+                    **inner["template"]["spec"],
+                )
+                (run.pods if has_gpus else run.others).append(owned(made, "batch/v1", "Job", owner))
+    return run
+
+
+def _grouped(name, owners, count, **marks):
+    """One pod more than its GPU pods, since these count a driver too."""
+    return Run(owners, [pod(f"{name}-{index}", **marks) for index in range(count)], [pod(f"{name}-driver", 0, **marks)])
+
+
+def volcano_group(name="volcano", count=3, min_member=4):
+    group = manifest("scheduling.volcano.sh/v1beta1", "PodGroup", name, spec={"minMember": min_member})
+    return _grouped(name, [group], count, annotations={"scheduling.k8s.io/group-name": name})
+
+
+def coscheduling_group(name="cosched"):
+    group = manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", name, spec={"minMember": 4})
+    return _grouped(name, [group], 3, labels={"scheduling.x-k8s.io/pod-group": name})
+
+
+def kueue_group(name="kueue"):
+    size = {"kueue.x-k8s.io/pod-group-total-count": "4"}
+    return _grouped(name, [], 3, labels={"kueue.x-k8s.io/pod-group-name": name}, annotations=size)
+
+
+def batch_job(name="job", size=3, *, indexed=True, labels=None, annotations=None, **spec):
+    spec = {"parallelism": size, "completions": size, "template": template(labels=labels or {}), **spec}
+    job = manifest("batch/v1", "Job", name, spec=spec | ({"completionMode": "Indexed"} if indexed else {}))
+    marks = [(annotations or {}) | ({COMPLETION_INDEX: str(index)} if indexed else {}) for index in range(size)]
+    return Run([job], [pod_of(job, f"{name}-{n}", labels=labels, annotations=each) for n, each in enumerate(marks)])
+
+
+def stateful_set(name="set", size=3, labels=None, annotations=None, **spec):
+    made = manifest(
+        "apps/v1", "StatefulSet", name, spec={"replicas": size, "template": template(labels=labels), **spec}
+    )
+    return Run([made], [pod_of(made, f"{name}-{n}", labels=labels, annotations=annotations) for n in range(size)])
+
+
+def again(made, suffix="again"):
+    """The replacement of a pod."""
+    return made | {"metadata": made["metadata"] | {"name": f"{made['metadata']['name']}-{suffix}"}}
+
+
+def in_namespace(name, run):
+    for each in (*run.owners, *run.pods, *run.others):
+        each["metadata"]["namespace"] = name
+    return run
+
+
+# Each has three GPU pods that need one another.
+OF_THREE = {
+    "PyTorchJob": pytorch_job,
+    "PyTorchJob with a CPU master": lambda: pytorch_job(workers=3, master_gpus=0),
+    "MPIJob": mpi_job,
+    "RayCluster": ray_cluster,
+    "RayCluster of several hosts": lambda: ray_cluster(replicas=1, hosts=3),
+    "LeaderWorkerSet": leader_worker_set,
+    "LeaderWorkerSet with a CPU leader": lambda: leader_worker_set(size=4, leader_gpus=0),
+    "JobSet": job_set,
+    "Trainer": lambda: job_set(
+        "train",
+        replicated_job("dataset", gpus=0),
+        replicated_job("node", 1, 3, dependsOn=[{"name": "dataset", "status": "Complete"}]),
+    ),
+    "Volcano": volcano_group,
+    "coscheduling": coscheduling_group,
+    "Kueue": kueue_group,
+}
