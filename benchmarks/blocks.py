@@ -12,13 +12,14 @@ from itertools import count
 
 from gpuquota._api.config import Config
 from gpuquota._api.meta import timestamp
-from gpuquota._api.names import GATE
+from gpuquota._api.names import GANG, GATE
 from gpuquota._engine import Eviction
 from gpuquota._manager.driver import SLICE_SECONDS
 from gpuquota._manager.service import calm_the_collector
 from gpuquota._sandbox.fleet import H100, NVIDIA_DRIVER, dra_gpu, node, nvidia_class, plugin_node, resource_slice
 from gpuquota._simulation.simulation import Simulation
 from tests.builders import ask, claim, claim_pod, gang, namespace, pod, quota
+from tests.frameworks import batch_job, job_set, replicated_job, stateful_set
 from tests.world import CLUSTER_SCOPED, START, typed
 
 
@@ -202,7 +203,41 @@ def shared_claim(bench, pods):
     assert bench.released == pods
 
 
+def gang_in_turn(bench, size):
+    run = stateful_set(size=size, labels={GANG: "g"})
+    bench.add(namespace("a"), *nodes_for(size), quota(size, namespaceRef="a", capacity="Fixed"), *run.owners)
+    bench.start()
+    for each in run.pods[:100]:
+        bench.add(each)
+        bench.settle()
+    assert bench.released == 100
+
+
+def job_statuses(bench, size):
+    run = batch_job(size=size)
+    bench.add(
+        namespace("a"), *nodes_for(size), quota(size, namespaceRef="a", indexedJobs="Gang"), *run.owners, *run.pods
+    )
+    bench.start()
+    for index, each in enumerate(run.pods, 1):
+        bench.simulation.delete(bench.objects["Pod", each["metadata"]["name"]])
+        bench.add(run.owners[0] | {"status": {"succeeded": index}})
+        bench.settle()
+
+
+def large_owners(bench, count):
+    bench.add(namespace("a"), *nodes_for(8), quota(0, namespaceRef="a"))
+    bench.start()
+    for index in range(count):
+        run = job_set(f"set-{index}", *(replicated_job(f"job-{each}") for each in range(1200)))
+        bench.add(*run.owners, run.pods[0])
+    bench.settle()
+
+
 SHAPES = [
+    ("the first 100 members of a gang are created in turn; members", gang_in_turn, (1024, 10_000)),
+    ("the members of a gang Job end one by one; members", job_statuses, (1024, 10_000)),
+    ("JobSets of 1,200 roles, near the size limit, appear; JobSets", large_owners, (10, 100)),
     ("a guaranteed gang reclaims; members", reclaim, (64, 640, 1024, 10_000)),
     ("single guaranteed pods reclaim; pods", reclaim_singly, (64, 640)),
     ("under Fixed, a guaranteed gang reclaims; members", reclaim_under_fixed, (64, 1024, 10_000)),

@@ -11,8 +11,6 @@ spec:
     metadata:
       labels:
         inference.llmkube.dev/gang: training
-      annotations:
-        inference.llmkube.dev/gang-size: "2"
     spec:
       restartPolicy: Never
       containers:

@@ -98,7 +98,12 @@ class NodeHistory:
         for manifest in world.objects.values():
             fresh.store(typed(manifest))
         fresh.lead()
-        assert not fresh.step(world.now).decisions, "something is stuck"
+        decisions = fresh.step(world.now).decisions
+        # Which of the nodes that are being emptied is meant for whom is kept only in memory.
+        if decisions and any(each.metadata.deletion_timestamp for each in world.pods()):
+            self.counts["other choices while victims leave"] += 1
+            return None
+        assert not decisions, "something is stuck"
         for each in world.pods():
             reasons = [reader.wait_reason(each.metadata.uid) for reader in (world.read(), fresh.read(world.now))]
             assert len({reason and reason.reason for reason in reasons}) == 1, "the reasons differ"
