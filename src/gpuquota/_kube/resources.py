@@ -59,6 +59,7 @@ EVENTS = Resource("Event", "events")
 SECRETS = Resource("Secret", "secrets")
 CONFIG_MAPS = Resource("ConfigMap", "configmaps")
 SERVICES = Resource("Service", "services")
+ENDPOINT_SLICES = Resource("EndpointSlice", "endpointslices", "discovery.k8s.io")
 SERVICE_ACCOUNTS = Resource("ServiceAccount", "serviceaccounts")
 DEPLOYMENTS = Resource("Deployment", "deployments", "apps")
 DISRUPTION_BUDGETS = Resource("PodDisruptionBudget", "poddisruptionbudgets", "policy")
@@ -72,6 +73,13 @@ MUTATING_WEBHOOKS = Resource("MutatingWebhookConfiguration", "mutatingwebhookcon
 VALIDATING_WEBHOOKS = Resource("ValidatingWebhookConfiguration", "validatingwebhookconfigurations", _ADMISSION)
 POLICIES = Resource("ValidatingAdmissionPolicy", "validatingadmissionpolicies", _ADMISSION)
 POLICY_BINDINGS = Resource("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", _ADMISSION)
+MUTATING_POLICIES, MUTATING_POLICY_BINDINGS = (
+    Resource(kind, plural, _ADMISSION, ("v1", "v1beta1"), optional=True)
+    for kind, plural in (
+        ("MutatingAdmissionPolicy", "mutatingadmissionpolicies"),
+        ("MutatingAdmissionPolicyBinding", "mutatingadmissionpolicybindings"),
+    )
+)
 CLAIMS = Resource("ResourceClaim", "resourceclaims", _DRA, _DRA_VERSIONS, optional=True)
 CLAIM_TEMPLATES = Resource("ResourceClaimTemplate", "resourceclaimtemplates", _DRA, _DRA_VERSIONS, optional=True)
 SLICES = Resource("ResourceSlice", "resourceslices", _DRA, _DRA_VERSIONS, optional=True)
