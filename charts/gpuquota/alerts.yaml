@@ -41,6 +41,14 @@ groups:
           summary: >-
             The leader cannot write its webhook configurations. It still releases pods, but new pods may go unchecked
             or be refused. Its log has the API server's error. If rights are missing, run gpuquota install or helm upgrade.
+      - alert: GPUQuotaWebhookUnreachable
+        expr: max(gpuquota_webhook_unreachable) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The API server gets no answer from gpuquota's webhook, so new GPU pods or resizes are refused or go
+            unchecked. Run gpuquota doctor.
       - alert: GPUQuotaUnreadableObjects
         expr: max(gpuquota_unreadable_objects) > 0
         for: 15m

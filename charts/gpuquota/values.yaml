@@ -13,16 +13,21 @@ config: {}
 webhookURL: ""
 
 replicas: 2
+# For a control plane with no route to pods, as on EKS with an overlay network. Each replica then needs a node of its
+# own, on which both ports are free.
+hostNetwork: false
+ports:
+  webhook: 9443
+  http: 8080
 resources:
   requests:
     cpu: 100m
     memory: 256Mi
   limits:
     memory: 2Gi
+# It names no user, since some platforms assign one. The image's own is 65532.
 podSecurityContext:
   runAsNonRoot: true
-  # Set this to null where the platform assigns user ids.
-  runAsUser: 65532
   seccompProfile:
     type: RuntimeDefault
 podAnnotations: {}

@@ -1,6 +1,7 @@
 import pytest
 
 from gpuquota._sandbox.binaries import find_binaries
+from gpuquota._sandbox.control_plane import minor_of_binaries
 from gpuquota._sandbox.sandbox import open_sandbox
 from tests.builders import mixed_fleet, quota
 from tests.cluster.harness import Cluster
@@ -9,6 +10,22 @@ from tests.cluster.harness import Cluster
 @pytest.fixture(scope="session")
 async def binaries():
     return await find_binaries()
+
+
+@pytest.fixture(scope="session")
+def minor(binaries):
+    return minor_of_binaries(binaries)
+
+
+@pytest.fixture(autouse=True)
+def _skip_on_older_kubernetes(request, minor):
+    for mark in request.node.iter_markers("since"):
+        if minor < mark.args[0]:
+            pytest.skip(f"needs Kubernetes 1.{mark.args[0]}")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "since(minor): the oldest Kubernetes that has what the test uses")
 
 
 @pytest.fixture(scope="session")

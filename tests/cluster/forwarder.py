@@ -27,6 +27,10 @@ class Forwarder:
         self._server.close()
         self.cut()
 
+    @property
+    def connected(self):
+        return set(self._connections.values())
+
     def cut(self, target=None):
         for task, port in self._connections.items():
             if target in (None, port):

@@ -21,7 +21,7 @@ from tests import builders
 
 STATEFUL_SETS = Resource("StatefulSet", "statefulsets", "apps")
 REPLICA_SETS = Resource("ReplicaSet", "replicasets", "apps")
-JOBS = Resource("Job", "jobs", "batch")
+JOBS = kinds.JOBS
 CRON_JOBS = Resource("CronJob", "cronjobs", "batch")
 PRIORITY_CLASSES = Resource("PriorityClass", "priorityclasses", "scheduling.k8s.io")
 TAINT_RULES = kinds.TAINT_RULES.at("v1alpha3")

@@ -3,6 +3,7 @@
 from gpuquota._api.meta import Json
 from gpuquota._api.names import NAME
 from gpuquota._install.admission import ADMISSION_OBJECTS
+from gpuquota._install.gate_policy import GATE_OBJECTS, served_version
 from gpuquota._kube.client import ApiError
 from gpuquota._kube.resources import PODS
 from tests.builders import pod
@@ -16,9 +17,9 @@ async def succeeds(cluster, program, *arguments, stdin=""):
 
 async def admission_objects(cluster):
     """The names of our webhook configurations, policies and bindings."""
-    names = [
-        each["metadata"]["name"] for kind in ADMISSION_OBJECTS for each in await cluster.client.list(kind.path(), Json)
-    ]
+    version = await served_version(cluster.client)
+    served = [*ADMISSION_OBJECTS, *(kind.at(version) for kind in GATE_OBJECTS if version)]
+    names = [each["metadata"]["name"] for kind in served for each in await cluster.client.list(kind.path(), Json)]
     return [name for name in names if name.startswith(NAME)]
 
 

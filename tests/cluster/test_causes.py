@@ -1,7 +1,7 @@
 """The classes of the API server's real errors, and that what users write cannot change them."""
 
 from gpuquota._api.names import NAME, NAMESPACE
-from gpuquota._install.admission import EPOCH_PREFIX
+from gpuquota._install.policies import EPOCH_PREFIX
 from gpuquota._kube.causes import FENCE, FENCED, WEBHOOK_SUFFIX, Cause
 from gpuquota._kube.client import Patch
 from gpuquota._kube.resources import CONFIG_MAPS, NAMESPACES, PODS, QUOTAS

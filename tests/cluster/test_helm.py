@@ -117,6 +117,44 @@ async def test_the_options(cluster):
     assert "replica" in (await cluster.sandbox.run("helm", "template", CHART, "--set=replica=3")).err
 
 
+@pytest.mark.parametrize("setting", ["failOpn=true", "failOpen=maybe", "nodePools[0].labls.a=b", "priorityTiers.a=top"])
+async def test_helm_refuses_a_wrong_config_by_itself(cluster, setting):
+    result = await cluster.sandbox.run("helm", "template", CHART, f"--set=config.{setting}")
+    assert result.code
+    assert "config" in result.err
+
+
+async def test_helm_takes_the_config_of_the_earlier_release(cluster, tmp_path):
+    stored = yaml.safe_load((CHART.parents[1] / "tests/stored/155f1c3/config.yaml").read_text())
+    config = yaml.safe_load(stored["data"]["config.yaml"])
+    (values := tmp_path / "values.json").write_text(json.dumps({"config": config}))
+    assert yaml.safe_load((await rendered(cluster, "-f", values))["ConfigMap", NAME]["data"]["config.yaml"]) == config
+
+
+async def test_the_host_network_and_its_ports(cluster):
+    objects = await rendered(cluster, "--set=hostNetwork=true,ports.webhook=10270,ports.http=10271")
+    spec = objects["Deployment", NAME]["spec"]["template"]["spec"]
+    (container,) = spec["containers"]
+    assert (spec["hostNetwork"], [each["containerPort"] for each in container["ports"]]) == (True, [10270, 10271])
+    assert container["args"][-2:] == ["--webhook-address=:10270", "--http-address=:10271"]
+    assert "runAsUser" not in spec["securityContext"]
+
+
+async def test_the_command_finishes_an_uninstall_whose_job_cannot_run(cluster):
+    await succeeds(cluster, "helm", "install", NAME, CHART, "-n", NAMESPACE, "--create-namespace")
+    assert (await cluster.sandbox.run("helm", "uninstall", NAME, "-n", NAMESPACE, "--timeout=1s")).code
+    assert await cluster.get(JOBS, CLEANUP, NAMESPACE)
+
+    await succeeds(cluster, NAME, "uninstall", "--yes")
+    await succeeds(cluster, "helm", "uninstall", NAME, "-n", NAMESPACE, "--no-hooks", "--ignore-not-found")
+    listed = "jobs,pods,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,secrets"
+
+    async def leftovers():
+        return re.findall(f".*{NAME}.*", await succeeds(cluster, "kubectl", "get", listed, "-n", NAMESPACE, "-o=name"))
+
+    await eventually(leftovers, [])
+
+
 async def test_install_upgrade_uninstall_and_reinstall(cluster):
     release = (NAME, CHART, "-n", NAMESPACE)
     outside = f"--set=webhookURL=https://127.0.0.1:{cluster.sandbox.webhook_port}"

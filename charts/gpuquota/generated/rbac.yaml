@@ -297,6 +297,7 @@
     - watch
     - create
     - patch
+    - delete
     resourceNames:
     - gpuquota
   - apiGroups:
@@ -309,6 +310,7 @@
     - watch
     - create
     - patch
+    - delete
     resourceNames:
     - gpuquota
   - apiGroups:
@@ -321,6 +323,7 @@
     - watch
     - create
     - patch
+    - delete
     resourceNames:
     - gpuquota-guard
     - gpuquota-reach
@@ -336,11 +339,71 @@
     - watch
     - create
     - patch
+    - delete
     resourceNames:
     - gpuquota-guard
     - gpuquota-reach
     - gpuquota-resizes
     - gpuquota-fence
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - mutatingadmissionpolicybindings
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+    resourceNames:
+    - gpuquota-gate
+    - gpuquota-gate-hard-0
+    - gpuquota-gate-hard-1
+    - gpuquota-gate-hard-2
+    - gpuquota-gate-hard-3
+    - gpuquota-gate-hard-4
+    - gpuquota-gate-hard-5
+    - gpuquota-gate-hard-6
+    - gpuquota-gate-hard-7
+    - gpuquota-gate-hard-8
+    - gpuquota-gate-hard-9
+    - gpuquota-gate-hard-10
+    - gpuquota-gate-hard-11
+    - gpuquota-gate-hard-12
+    - gpuquota-gate-hard-13
+    - gpuquota-gate-hard-14
+    - gpuquota-gate-hard-15
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - mutatingadmissionpolicies
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+    resourceNames:
+    - gpuquota-gate
+    - gpuquota-gate-hard
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - mutatingadmissionpolicybindings
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - mutatingadmissionpolicies
+    verbs:
+    - get
+    - list
+    - watch
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRoleBinding
   metadata:

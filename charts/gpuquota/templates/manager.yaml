@@ -14,6 +14,11 @@ kind: Deployment
 metadata: {{- include "gpuquota.metadata" dict | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if .Values.hostNetwork }}
+  # A new pod may have to wait for an old one's ports.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels:
       app.kubernetes.io/name: gpuquota
@@ -28,6 +33,10 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: gpuquota
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       {{- include "gpuquota.pod" . | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -39,10 +48,19 @@ spec:
       containers:
         - name: manager
           {{- include "gpuquota.container" . | nindent 10 }}
-          args: [run, --config, /etc/gpuquota/config.yaml]
+          args:
+            - run
+            - --config
+            - /etc/gpuquota/config.yaml
+            {{- if ne (int .Values.ports.webhook) 9443 }}
+            - --webhook-address=:{{ .Values.ports.webhook }}
+            {{- end }}
+            {{- if ne (int .Values.ports.http) 8080 }}
+            - --http-address=:{{ .Values.ports.http }}
+            {{- end }}
           ports:
-            - {name: webhook, containerPort: 9443}
-            - {name: http, containerPort: 8080}
+            - {name: webhook, containerPort: {{ .Values.ports.webhook }}}
+            - {name: http, containerPort: {{ .Values.ports.http }}}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2

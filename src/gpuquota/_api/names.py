@@ -5,6 +5,7 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 
 NAME = "gpuquota"
+OUR_LABELS = {"app.kubernetes.io/name": NAME}
 NAMESPACE = "gpuquota-system"
 USER = f"system:serviceaccount:{NAMESPACE}:{NAME}"
 
@@ -38,8 +39,12 @@ GUARDED_ANNOTATIONS = (
 )
 # Microseconds since the epoch. It only orders objects that were created in the same second, so it needs no guard.
 ARRIVAL = f"{GROUP}/quota-arrival"
+# The nodeName that the gate's policy turned into node affinity. Forging it gains nothing, so it needs no guard.
+NODE_NAME = f"{GROUP}/quota-node-name"
 # Set and dropped within one resize request.
 RESIZE_REVIEWED = f"{GROUP}/resize-reviewed"
 
+# On our ConfigMap: a digest of the settings that the release which wrote it knows.
+CONFIG_SCHEMA = f"{GROUP}/config-schema"
 # While a ConfigMap of this name exists in our namespace, the manager stands aside.
 PAUSE = f"{NAME}-pause"

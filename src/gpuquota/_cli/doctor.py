@@ -1,6 +1,5 @@
 """The doctor's checks of the installation. Each finding comes with its fix."""
 
-import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -16,19 +15,21 @@ from gpuquota._api.meta import Json, KubeStruct, Object
 from gpuquota._api.names import NAME, NAMESPACE
 from gpuquota._cli.access import open_observer
 from gpuquota._cluster.observer import Observer
-from gpuquota._install.admission import ADMISSION_OBJECTS, PROBE
+from gpuquota._install.admission import ADMISSION_OBJECTS
 from gpuquota._install.crds import crds
+from gpuquota._install.gate_policy import GATE_POLICY, served_version
 from gpuquota._install.pause import is_paused
+from gpuquota._install.policies import PROBE
 from gpuquota._kube import resources as kinds
 from gpuquota._kube.certificates import expiry
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.lease import DURATION_SECONDS, Lease
+from gpuquota._kube.versions import OLDEST_MINOR, minor_of
 from gpuquota._manifests.objects import PRIORITY_CLASSES, PriorityClass
 from gpuquota._views.findings import findings, priority_findings
 from gpuquota._views.shapes import Finding, some
 
 _LOGS = f"kubectl -n {NAMESPACE} logs deployment/{NAME}"
-_OLDEST_MINOR = 34
 _EXPIRY_WARNING = timedelta(days=14)
 # Our clock and the leader's need not agree.
 _SKEW_SECONDS = 20
@@ -46,6 +47,7 @@ class _Webhook(KubeStruct, frozen=True):
 
     client_config: _ClientConfig
     object_selector: Json = {}
+    failure_policy: str = "Fail"
 
 
 class _Webhooks(Object, frozen=True):
@@ -148,10 +150,27 @@ async def _webhooks(client: Client) -> AsyncIterator[Finding]:
     else:
         fix = (
             "Check that the manager runs, that no firewall keeps the API server from its webhook port, and that its "
-            f"certificate is valid: {_LOGS}"
+            f"certificate is valid: {_LOGS}. If the control plane has no route to pods, set the chart's hostNetwork."
         )
         yield Finding("webhooks", "error", "The API server gets no answer from the manager's webhook.", fix)
     yield certificate_finding(stored.webhooks[0].client_config.ca_bundle, datetime.now(UTC))
+    yield await _gating(client)
+
+
+async def _gating(client: Client) -> Finding:
+    """What becomes of new pods while no replica is up."""
+    version = await served_version(client)
+    bindings = await client.list(kinds.MUTATING_POLICY_BINDINGS.at(version).path(), Object) if version else []
+    if any(each.key == GATE_POLICY for each in bindings):
+        return Finding("gating", "ok", "A MutatingAdmissionPolicy adds the gate, so pods queue while no replica is up.")
+    checks = await client.get(kinds.VALIDATING_WEBHOOKS.path(name=NAME), _Webhooks)
+    if all(each.failure_policy == "Ignore" for each in checks.webhooks):
+        return Finding("gating", "ok", "The webhook adds the gate. Pods start unchecked whenever it is not reached.")
+    message = "The webhook adds the gate, so GPU pods are refused while no replica is up."
+    if version:
+        fix = f"The cluster serves MutatingAdmissionPolicy, but the leader has not made ours. Read its log: {_LOGS}"
+        return Finding("gating", "warning", message, fix)
+    return Finding("gating", "ok", f"{message} They would queue if the cluster served MutatingAdmissionPolicy.")
 
 
 async def _reached(client: Client, revision: str) -> bool:
@@ -180,6 +199,6 @@ async def _features(client: Client, observer: Observer) -> Finding:
     have = [name for name, shape in features.items() if shape not in observer.absent]
     message = f"Kubernetes {version}" + (f", with {', '.join(have)}" if have else "")
     message += f"; without {', '.join(lack)}." if (lack := [each for each in features if each not in have]) else "."
-    if (minor := re.match(r"v1\.(\d+)", version)) and int(minor[1]) < _OLDEST_MINOR:
-        return Finding("features", "warning", message, f"Upgrade to 1.{_OLDEST_MINOR}, the oldest that is tested.")
+    if (minor_of(version) or OLDEST_MINOR) < OLDEST_MINOR:
+        return Finding("features", "warning", message, f"Upgrade to 1.{OLDEST_MINOR}, the oldest that is tested.")
     return Finding("features", "ok", message)

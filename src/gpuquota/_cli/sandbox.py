@@ -5,7 +5,9 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
 
 from gpuquota._cli.common import run_async
 from gpuquota._cli.operate import ConfigFile
@@ -30,7 +32,14 @@ def demo() -> None:
     run_async(work)
 
 
-def sandbox(*, config: ConfigFile = None) -> None:
+def sandbox(
+    *,
+    config: ConfigFile = None,
+    kubernetes: Annotated[str | None, Parameter(help="The version of Kubernetes, from 1.30. Default 1.34.")] = None,
+    mutating_policies: Annotated[
+        bool, Parameter(help="Turn MutatingAdmissionPolicy on, so that pods queue while the manager is down.")
+    ] = False,
+) -> None:
     """Keep a local cluster up, with simulated GPUs and the manager, until Ctrl-C."""
     from gpuquota._cli.access import open_observer
     from gpuquota._manifests.config_file import load_config
@@ -40,7 +49,7 @@ def sandbox(*, config: ConfigFile = None) -> None:
     load_config(config)
 
     async def work() -> None:
-        async with _started(config) as (cluster, manager):
+        async with _started(config, kubernetes, mutating_policies) as (cluster, manager):
             programs = f"{cluster.plane.binaries}:{Path(sys.executable).parent}"
 
             def announce(url: str) -> None:
@@ -63,7 +72,9 @@ def sandbox(*, config: ConfigFile = None) -> None:
 
 
 @asynccontextmanager
-async def _started(config: Path | None) -> AsyncIterator[tuple["Sandbox", "ManagerProcess"]]:
+async def _started(
+    config: Path | None, version: str | None = None, mutating_policies: bool = False
+) -> AsyncIterator[tuple["Sandbox", "ManagerProcess"]]:
     from gpuquota._api.names import NAME, NAMESPACE
     from gpuquota._install.objects import CONFIG_KEY
     from gpuquota._kube.resources import CONFIG_MAPS
@@ -71,11 +82,11 @@ async def _started(config: Path | None) -> AsyncIterator[tuple["Sandbox", "Manag
     from gpuquota._sandbox.fleet import add_hardware, demo_fleet
     from gpuquota._sandbox.sandbox import open_sandbox
 
-    binaries = await _binaries()
+    binaries = await _binaries(version)
     print("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on 127.0.0.1", flush=True)
-    async with open_sandbox(binaries) as cluster:
+    async with open_sandbox(binaries, mutating_policies=mutating_policies) as cluster:
         print("Adding simulated H100, A100 and L4 nodes, and starting the manager", flush=True)
-        await add_hardware(cluster.client, demo_fleet())
+        await add_hardware(cluster.client, demo_fleet(dra=cluster.plane.has_dra))
         await cluster.install()
         if config:  # where status and explain look for it
             stored = {"data": {CONFIG_KEY: checked_config_text(config)}}
@@ -85,7 +96,7 @@ async def _started(config: Path | None) -> AsyncIterator[tuple["Sandbox", "Manag
         yield cluster, manager
 
 
-async def _binaries() -> Path:
+async def _binaries(version: str | None) -> Path:
     from gpuquota._sandbox.binaries import find_binaries
 
     terminal, shown = sys.stdout.isatty(), -1
@@ -103,7 +114,7 @@ async def _binaries() -> Path:
                 flush=True,
             )
 
-    return await find_binaries(progress)
+    return await find_binaries(progress, version)
 
 
 COMMANDS = (demo, sandbox)

@@ -137,6 +137,8 @@ class WebhooksInForce:
     """The CPU-only pods of these quotas, and of no others, are known to reach the webhooks."""
 
     hard: tuple[QuotaSpec, ...]
+    # False if the API server has failed for a while to reach any webhook at all.
+    reachable: bool = True
 
 
 Outcome: TypeAlias = ReleaseFailed | EvictionRefused | GrantExpired | WebhooksInForce

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from gpuquota._api.config import Config
 from gpuquota._api.meta import Object
-from gpuquota._api.quota import QuotaSpec
 from gpuquota._engine.decide import Decider
 from gpuquota._engine.decisions import (
     EvictionRefused,
@@ -61,8 +60,8 @@ class Engine:
         self._decider = Decider(self._parts, self._sync)
         self._inbox: list[_Change | Outcome | _Role] = []
         self._pass: Iterator[None] | None = None
-        # The quotas with `hard` whose CPU-only pods are known to reach the webhooks. None stands for all.
-        self._hard_in_force: tuple[QuotaSpec, ...] | None = None
+        # With none reported, all webhooks are taken to be in force.
+        self._webhooks: WebhooksInForce | None = None
         self._to_recount: Iterator[tuple[bool, str]] | None = None
         self._drift = 0
 
@@ -107,7 +106,7 @@ class Engine:
 
     def read(self, now: float) -> Reader:
         """The state as of the last step. Reading changes nothing."""
-        return Reader(self._parts, now, self._hard_in_force)
+        return Reader(self._parts, now, self._webhooks)
 
     def _wake_at(self, now: float) -> float | None:
         parts = self._parts
@@ -147,8 +146,9 @@ class Engine:
                         parts.unplaced.note_change()
                 case GrantExpired(uid, grant):
                     parts.pending.undo_grant(uid, grant)
-                case WebhooksInForce(hard):
-                    self._hard_in_force = hard
+                case WebhooksInForce(reachable=reachable):
+                    parts.changes.every_quota_status |= reachable != (not self._webhooks or self._webhooks.reachable)
+                    self._webhooks = message
                     parts.changes.statuses.quotas.update(each.key for each in parts.store.quotas if each.compute_limits)
                 case _Role():
                     parts.pending.clear()

@@ -9,7 +9,7 @@ from gpuquota._api.core import CORDON, NOT_READY, Pod
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import BOUND_CHARGE, QUEUED_SINCE
-from gpuquota._api.quota import QuotaSpec, QuotaStatus
+from gpuquota._api.quota import QuotaStatus
 from gpuquota._api.resize import Grant, PodSize
 from gpuquota._charges.charge import ChargeRange
 from gpuquota._charges.demand import Demand
@@ -17,6 +17,7 @@ from gpuquota._devices.drivers import Device
 from gpuquota._engine.admission.pods import Preview
 from gpuquota._engine.admission.resizes import ResizePreview, ResizeState
 from gpuquota._engine.budgets.meter import Meter
+from gpuquota._engine.decisions import WebhooksInForce
 from gpuquota._engine.fitting.fit import ways_to_serve
 from gpuquota._engine.model.ids import ClaimId, ComputeId, PodId, ResizeId
 from gpuquota._engine.model.limits import Costs
@@ -50,8 +51,8 @@ class Reader:
     others only after a step that finished.
     """
 
-    def __init__(self, parts: Parts, now: float, hard_in_force: tuple[QuotaSpec, ...] | None) -> None:
-        self._parts, self._hard_in_force = parts, hard_in_force
+    def __init__(self, parts: Parts, now: float, webhooks: WebhooksInForce | None) -> None:
+        self._parts, self._webhooks = parts, webhooks
         self.now = now
 
     # For the webhooks.
@@ -102,9 +103,8 @@ class Reader:
         return self._parts.resizes.state(pod, self.now)
 
     def quota_status(self, quota: Quota) -> QuotaStatus:
-        parts, in_force = self._parts, self._hard_in_force
-        pending = bool(quota.compute_limits) and in_force is not None and not any(map(quota.spec.same_scope, in_force))
-        return quota_status(quota, parts.store, parts.accounts, parts.budgets, parts.counts, pending=pending)
+        parts = self._parts
+        return quota_status(quota, parts.store, parts.accounts, parts.budgets, parts.counts, self._webhooks)
 
     def budget_status(self, budget: CostBudget) -> BudgetStatus:
         return self._parts.budgets.status(budget, self.now)

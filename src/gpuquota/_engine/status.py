@@ -5,6 +5,7 @@ import math
 from gpuquota._api.meta import Condition
 from gpuquota._api.quota import QuotaStatus
 from gpuquota._engine.budgets.budgets import Budgets
+from gpuquota._engine.decisions import WebhooksInForce
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.sharing import guarantee_of, total_guarantee
@@ -16,7 +17,12 @@ _MAX_REPORTED = 200
 
 
 def quota_status(
-    quota: Quota, store: Store, accounts: Accounts, budgets: Budgets, counts: PodCounts, *, pending: bool
+    quota: Quota,
+    store: Store,
+    accounts: Accounts,
+    budgets: Budgets,
+    counts: PodCounts,
+    webhooks: WebhooksInForce | None,
 ) -> QuotaStatus:
     """Everything but the denials and the conditions' times, which only the stored status knows."""
     unhealthy, limits = sorted(counts.unhealthy(quota.key)), quota.limits
@@ -64,16 +70,19 @@ def quota_status(
         unhealthy_gpu_count=len(unhealthy),
         observed_generation=quota.source.metadata.generation,
         conditions=(
-            _ready(quota, store, pending),
+            _ready(quota, store, webhooks),
             *(Condition(kind, "True", str(reason), str(message)) for kind, reason, message in warnings if message),
         ),
     )
 
 
-def _ready(quota: Quota, store: Store, pending: bool) -> Condition:
+def _ready(quota: Quota, store: Store, webhooks: WebhooksInForce | None) -> Condition:
     if quota.spec.namespace_ref in store.config.exempt:
         return Condition("Ready", "False", "NamespaceExempt", f"The config exempts {quota.spec.namespace_ref}.")
-    if pending:
+    if webhooks and not webhooks.reachable:
+        message = "The API server gets no answer from the manager's webhook. An admin can run gpuquota doctor."
+        return Condition("Ready", "False", "WebhookUnreachable", message)
+    if webhooks and quota.compute_limits and not any(map(quota.spec.same_scope, webhooks.hard)):
         return Condition("Ready", "False", "WebhookPending", "CPU-only pods in scope do not reach the webhook yet.")
     if quota.enforcing:
         return Condition("Ready", "True", "Enforcing", "New pods in scope must fit the limits.")

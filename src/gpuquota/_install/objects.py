@@ -6,9 +6,11 @@ from importlib.metadata import version
 
 from gpuquota._api.config import Config
 from gpuquota._api.meta import Json
-from gpuquota._api.names import NAME, NAMESPACE
+from gpuquota._api.names import CONFIG_SCHEMA, NAME, NAMESPACE, OUR_LABELS
 from gpuquota._install.admission import ADMISSION_OBJECTS
+from gpuquota._install.config_schema import config_schema_digest
 from gpuquota._install.crds import crds
+from gpuquota._install.gate_policy import GATE_OBJECTS
 from gpuquota._kube import resources as kinds
 from gpuquota._kube.kinds import ENGINE_KINDS, owner_kinds
 from gpuquota._kube.resources import Resource
@@ -20,7 +22,6 @@ AUTHORITY_SECRET = f"{NAME}-ca"
 WEBHOOK_URL_KEY = "webhookURL"
 CONFIG_KEY = "config.yaml"
 
-_LABELS = {"app.kubernetes.io/name": NAME}
 _READ = ["get", "list", "watch"]
 
 
@@ -39,16 +40,18 @@ def installed_objects(installation: Installation) -> list[Json]:
     data = {CONFIG_KEY: installation.config_text or ""}
     if installation.webhook_url:
         data[WEBHOOK_URL_KEY] = installation.webhook_url
+    settings = kinds.CONFIG_MAPS.manifest(NAME, NAMESPACE, data=data)
+    settings["metadata"]["annotations"] = {CONFIG_SCHEMA: config_schema_digest()}
     objects = [
         kinds.NAMESPACES.manifest(NAMESPACE),
         *crds(),
         kinds.SERVICE_ACCOUNTS.manifest(NAME, NAMESPACE),
         *access_objects(),
-        kinds.CONFIG_MAPS.manifest(NAME, NAMESPACE, data=data),
+        settings,
         *([] if installation.webhook_url else workload_objects(installation)),
     ]
     for each in objects:
-        each["metadata"]["labels"] = _LABELS | each["metadata"].get("labels", {})
+        each["metadata"]["labels"] = OUR_LABELS | each["metadata"].get("labels", {})
     return objects
 
 
@@ -77,7 +80,12 @@ def access_objects() -> list[Json]:
         _rule(kinds.EVENTS, ["create"]),
         _rule(kinds.CLAIMS, ["create", "delete"]),
         # Server-side apply checks `create` against the object's name, so these rights reach only our own.
-        *(_rule(resource, [*_READ, "create", "patch"], names=names) for resource, names in ADMISSION_OBJECTS.items()),
+        # Where OwnerReferencesPermissionEnforcement is on, as in OpenShift, setting an owner takes `delete`.
+        *(
+            _rule(resource, [*_READ, "create", "patch", "delete"], names=names)
+            for resource, names in (ADMISSION_OBJECTS | GATE_OBJECTS).items()
+        ),
+        *(_rule(resource, _READ) for resource in GATE_OBJECTS),
     ]
     own_rules = [
         _rule(kinds.CONFIG_MAPS, _READ),
@@ -131,25 +139,25 @@ def workload_objects(installation: Installation) -> list[Json]:
         "maxSkew": 1,
         "topologyKey": "kubernetes.io/hostname",
         "whenUnsatisfiable": "ScheduleAnyway",
-        "labelSelector": {"matchLabels": _LABELS},
+        "labelSelector": {"matchLabels": OUR_LABELS},
     }
     pod = {
         "serviceAccountName": NAME,
-        "securityContext": {"runAsNonRoot": True, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "topologySpreadConstraints": [spread],
         "containers": [container],
         "volumes": [{"name": "config", "configMap": {"name": NAME}}, {"name": "tmp", "emptyDir": {"medium": "Memory"}}],
     }
     # The manager reads its config once, so a new config must make new pods.
     checksum = {"checksum/config": hashlib.sha256((installation.config_text or "").encode()).hexdigest()}
-    template = {"metadata": {"labels": _LABELS, "annotations": checksum}, "spec": pod}
-    selector = {"matchLabels": _LABELS}
+    template = {"metadata": {"labels": OUR_LABELS, "annotations": checksum}, "spec": pod}
+    selector = {"matchLabels": OUR_LABELS}
     ports = [
         {"name": "webhook", "port": 443, "targetPort": "webhook"},
         {"name": "http", "port": HTTP_PORT, "targetPort": "http"},
     ]
     return [
-        kinds.SERVICES.manifest(NAME, NAMESPACE, spec={"selector": _LABELS, "ports": ports}),
+        kinds.SERVICES.manifest(NAME, NAMESPACE, spec={"selector": OUR_LABELS, "ports": ports}),
         kinds.DEPLOYMENTS.manifest(NAME, NAMESPACE, spec={"replicas": 2, "selector": selector, "template": template}),
         kinds.DISRUPTION_BUDGETS.manifest(NAME, NAMESPACE, spec={"maxUnavailable": 1, "selector": selector}),
     ]

@@ -27,7 +27,7 @@ async def mark_paused(client: Client) -> None:
 
 
 async def pause(client: Client, *, keep_waiting: bool) -> AsyncIterator[str]:
-    """The policies stay: they need no manager, and they keep tenants from editing other teams' quotas."""
+    """The validating policies stay: they need no manager, and they keep tenants from editing other teams' quotas."""
     await _require_installation(client)
     await mark_paused(client)
     async for line in sweep(

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterable
 from gpuquota._api.core import Pod
 from gpuquota._api.errors import UserError
 from gpuquota._install.admission import ADMISSION_OBJECTS
+from gpuquota._install.gate_policy import GATE_OBJECTS, served_version
 from gpuquota._install.gates import gated_pods, lift
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.resources import VALIDATING_WEBHOOKS, Resource
@@ -18,10 +19,15 @@ _AT_ONCE = 16
 
 
 async def sweep(client: Client, kinds: Iterable[Resource], *, reason: str | None) -> AsyncIterator[str]:
-    """Repeats until nothing comes back, yielding a line about each change. With no reason, gates stay."""
+    """Repeats until nothing comes back, yielding a line about each change.
+
+    The policy that gates pods always goes. With no reason, the gates themselves stay.
+    """
     # The validating webhook goes first, since it refuses what the mutating one has not gated.
     order = sorted(kinds, key=lambda kind: kind != VALIDATING_WEBHOOKS)
     objects = [(kind, name) for kind in order for name in ADMISSION_OBJECTS[kind]]
+    if version := await served_version(client):
+        objects += [(kind.at(version), name) for kind, names in GATE_OBJECTS.items() for name in names]
     changed = time.monotonic()
     while True:
         started = time.monotonic()

@@ -19,6 +19,16 @@ from gpuquota._kube.resources import path_of_manifest
 # What is made while gpuquota runs, and so is in no chart.
 RUNTIME_OBJECTS = {kinds.SECRETS: AUTHORITY_SECRET, kinds.LEASES: NAME, kinds.CONFIG_MAPS: PAUSE}
 
+CLEANUP = f"{NAME}-cleanup"
+# The chart's clean-up Job and its rights. Helm leaves them behind if the Job cannot run.
+_CLEANUP_OBJECTS = [
+    *(
+        kind.manifest(CLEANUP, NAMESPACE)
+        for kind in (kinds.JOBS, kinds.ROLE_BINDINGS, kinds.ROLES, kinds.SERVICE_ACCOUNTS)
+    ),
+    *(kind.manifest(CLEANUP) for kind in (kinds.CLUSTER_ROLE_BINDINGS, kinds.CLUSTER_ROLES)),
+]
+
 # Deleting either of these would delete quotas and budgets.
 _HOLDERS = (kinds.CRDS.kind, kinds.NAMESPACES.kind)
 _GONE_SECONDS = 120
@@ -35,7 +45,8 @@ async def uninstall(client: Client, *, purge: bool) -> AsyncIterator[str]:
     async for line in _sweep(client):
         yield line
     objects = installed_objects(Installation())[::-1]
-    async for line in _delete(client, [each for each in objects if each["kind"] not in _HOLDERS] + _runtime_objects()):
+    ours = [each for each in objects if each["kind"] not in _HOLDERS]
+    async for line in _delete(client, ours + _runtime_objects() + _CLEANUP_OBJECTS):
         yield line
     if not purge:
         yield f"Kept the CRDs, every quota and budget, and namespace {NAMESPACE}. --purge deletes them."

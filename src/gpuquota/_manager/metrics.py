@@ -78,6 +78,9 @@ class Metrics:
             "1 while the leader cannot write its webhook configurations.",
             registry=registry,
         )
+        self.webhooks_unreachable = Gauge(
+            "gpuquota_webhook_unreachable", "1 while the API server cannot reach the webhooks.", registry=registry
+        )
         self.crd_missing = Gauge(
             "gpuquota_crd_missing", "1 while the cluster does not serve this kind of ours.", ["kind"], registry=registry
         )

@@ -4,9 +4,7 @@ import asyncio
 import gc
 import socket
 import uuid
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from ssl import SSLContext
+from contextlib import suppress
 
 import structlog
 from aiohttp import web
@@ -27,9 +25,12 @@ from gpuquota._kube.resources import CONFIG_MAPS
 from gpuquota._kube.work import forever, race
 from gpuquota._manager.clock import Clock
 from gpuquota._manager.driver import Driver
-from gpuquota._manager.leader.registration import DeposedError, probe
+from gpuquota._manager.leader.probe import probe
+from gpuquota._manager.leader.registration import DeposedError
 from gpuquota._manager.leader.term import Replica, Term
 from gpuquota._manager.metrics import CONTENT_TYPE, Metrics
+from gpuquota._manager.serving import DRAIN_SECONDS, close_idle_connections, keep_alive_while, serve
+from gpuquota._manager.webhooks.config import review_config
 from gpuquota._manager.webhooks.pods import PodWebhooks
 from gpuquota._manager.webhooks.protocol import MAX_REVIEW_BYTES, review_handler
 from gpuquota._manager.webhooks.resizes import ResizeWebhooks
@@ -61,20 +62,6 @@ async def run_manager(client: Client, config: Config, webhook_address: Address |
 def calm_the_collector() -> None:
     """The caches hold millions of objects and hardly any cycles. Scanning them often would stall the webhooks."""
     gc.set_threshold(20_000, 10, 100)
-
-
-@asynccontextmanager
-async def _serve(app: web.Application, address: Address, tls: SSLContext | None = None) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls, backlog=1024).start()
-        except OSError as error:
-            raise UserError(f"cannot listen on {address}: {error.strerror}") from error
-        yield
-    finally:
-        await runner.cleanup()
 
 
 class _Manager:
@@ -124,7 +111,7 @@ class _Manager:
 
     async def run(self, http_address: Address) -> None:
         await self._certificate.refresh()
-        async with _serve(self._http_app(), http_address):
+        async with serve(self._http_app(), http_address):
             await race(self._feed.run(), self._pause.run(), self._certificate.run(), self._work())
 
     async def _work(self) -> None:
@@ -136,18 +123,31 @@ class _Manager:
         replica = self._replica
         await self._driver.settled()
         gc.freeze()
-        async with _serve(self._webhook_app(), self._address, self._certificate.context):
+        async with serve(self._webhook_app(), self._address, self._certificate.context) as server:
             _log.info("serving webhooks", address=str(self._address))
             try:
-                await race(self._campaign(), self._become_ready(), replica.denials.run(), replica.recorder.run())
+                await race(
+                    self._campaign(),
+                    self._become_ready(),
+                    close_idle_connections(server, lambda: self._is_current() or not self._ready),
+                    replica.denials.run(),
+                    replica.recorder.run(),
+                )
             finally:
                 self._ready = False
-                with suppress(KubeError, TimeoutError):
-                    async with asyncio.timeout(3):
-                        if self._last_term:
-                            await self._last_term.checkpoints.flush()
-                        await replica.elector.release()
-                        await replica.denials.flush()
+                await asyncio.gather(self._hand_over(), asyncio.sleep(DRAIN_SECONDS))
+
+    async def _hand_over(self) -> None:
+        with suppress(KubeError, TimeoutError):
+            async with asyncio.timeout(3):
+                if self._last_term:
+                    await self._last_term.checkpoints.flush()
+                await self._replica.elector.release()
+                await self._replica.denials.flush()
+
+    def _is_current(self) -> bool:
+        """With stale caches it would refuse what the other replica allows, so it must leave the Service."""
+        return self._replica.elector.in_touch or self._paused.is_set()
 
     def _webhooks(self) -> Webhooks:
         cluster = self._driver.read().cluster
@@ -202,11 +202,14 @@ class _Manager:
         (self._resumed if present else self._paused).clear()
 
     def _webhook_app(self) -> web.Application:
-        app = web.Application(client_max_size=MAX_REVIEW_BYTES)
+        app = web.Application(
+            client_max_size=MAX_REVIEW_BYTES, middlewares=[keep_alive_while(lambda: self._ready and self._is_current())]
+        )
         replica = self._replica
         resizes = ResizeWebhooks(self._client, replica.user, self._driver, replica.denials, replica.recorder)
-        reviewers = PodWebhooks(self._driver, self._feed, replica.denials).by_name()
-        for name, reviewer in (reviewers | {"resize": resizes.resize, "growth": resizes.growth}).items():
+        reviewers = PodWebhooks(self._driver, self._feed, replica.denials, self._is_current).by_name()
+        reviewers |= {"resize": resizes.resize, "growth": resizes.growth, "config": review_config}
+        for name, reviewer in reviewers.items():
             app.router.add_post(f"/{name}", review_handler(name, reviewer, self._metrics))
         return app
 
@@ -217,8 +220,7 @@ class _Manager:
         async def readyz(_: web.Request) -> web.Response:
             if not self._ready:
                 return web.Response(status=503, text="not enforcing yet\n")
-            # With stale caches it would refuse what the other replica allows, so it must leave the Service.
-            if not (self._replica.elector.in_touch or self._paused.is_set()):
+            if not self._is_current():
                 return web.Response(status=503, text="cannot reach the API server\n")
             return web.Response(text="ok\n")
 
@@ -226,6 +228,7 @@ class _Manager:
             leading = bool(self._term and self._term.deciding)
             self._metrics.leader.set(leading)
             self._metrics.webhooks_failing.set(bool(self._term and self._term.webhooks_failing))
+            self._metrics.webhooks_unreachable.set(bool(self._term and self._term.webhooks_unreachable))
             self._metrics.pruned.set(len(self._feed.pruned.restored))
             self._metrics.clock_offset.set(self._clock.offset)
             self._metrics.paused.set(self._paused.is_set())

@@ -3,30 +3,37 @@
 import asyncio
 import fcntl
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from gpuquota._api.errors import UserError
+from gpuquota._kube.versions import OLDEST_MINOR
 
 BINARIES_VARIABLE = "GPUQUOTA_SANDBOX_BIN"
+VERSION_VARIABLE = "GPUQUOTA_SANDBOX_KUBERNETES"
 
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
-_KUBERNETES = "1.34"
-_PACKAGES = (f"kubernetes-server {_KUBERNETES}.*", f"kubernetes-client {_KUBERNETES}.*", "etcd", "kubernetes-helm")
+_DEFAULT_VERSION = "1.34"
 
 # Called with the bytes downloaded so far, and the total.
 Progress = Callable[[int, int], None]
 
 
-async def find_binaries(progress: Progress = lambda done, total: None) -> Path:
-    if chosen := os.environ.get(BINARIES_VARIABLE):
+async def find_binaries(progress: Progress = lambda done, total: None, version: str | None = None) -> Path:
+    if not version and (chosen := os.environ.get(BINARIES_VARIABLE)):
         folder = Path(chosen).absolute()  # noqa: ASYNC240
         if missing := [name for name in _PROGRAMS if not os.access(folder / name, os.X_OK)]:
             raise UserError(f"{BINARIES_VARIABLE} names {folder}, which has no {', '.join(missing)}")
         return folder
 
+    version = (version or os.environ.get(VERSION_VARIABLE) or _DEFAULT_VERSION).removeprefix("v")
+    if not (match := re.fullmatch(r"1\.([0-9]{2})(\.[0-9]{1,3})?", version)) or int(match[1]) < OLDEST_MINOR:
+        raise UserError(
+            f"{version!r} is not a version of Kubernetes from 1.{OLDEST_MINOR} on, such as {_DEFAULT_VERSION}"
+        )
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuquota"
-    prefix = cache / f"kubernetes-{_KUBERNETES}"
+    prefix = cache / f"kubernetes-{version}"
     complete = prefix / ".complete"
     if not complete.exists():
         try:
@@ -34,23 +41,24 @@ async def find_binaries(progress: Progress = lambda done, total: None) -> Path:
             with (cache / ".lock").open("w") as lock:
                 await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
                 if not complete.exists():
-                    await _download(prefix, cache, progress)
+                    await _download(version, prefix, cache, progress)
                     complete.touch()
         except Exception as error:  # rattler's errors share no base class.
             cause = " ".join(str(error).split())
             raise UserError(
-                f"cannot install the control plane from conda-forge into {cache}: {cause}; "
+                f"cannot install Kubernetes {version} from conda-forge into {cache}: {cause}; "
                 f"to use your own programs, set {BINARIES_VARIABLE} to their folder"
             ) from error
     return prefix / "bin"
 
 
-async def _download(prefix: Path, cache: Path, progress: Progress) -> None:
+async def _download(version: str, prefix: Path, cache: Path, progress: Progress) -> None:
     import rattler  # It is large, and needed only this once.
 
     progress(0, 0)
     gateway = rattler.Gateway(cache_dir=cache / "index")
-    records = await rattler.solve(["conda-forge"], _PACKAGES, gateway, virtual_packages=rattler.VirtualPackage.detect())
+    packages = (f"kubernetes-server {version}.*", f"kubernetes-client {version}.*", "etcd", "kubernetes-helm")
+    records = await rattler.solve(["conda-forge"], packages, gateway, virtual_packages=rattler.VirtualPackage.detect())
     total = sum(record.size or 0 for record in records)
     received: dict[int, int] = {}
 

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import os
+import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -9,19 +11,31 @@ from pathlib import Path
 
 import msgspec
 
+from gpuquota._api.errors import UserError
 from gpuquota._api.meta import Json
 from gpuquota._kube.certificates import issue, new_authority, new_key
 from gpuquota._kube.client import Client, KubeError, connect
 from gpuquota._kube.resources import SERVICE_ACCOUNTS
+from gpuquota._kube.versions import minor_of
 from gpuquota._sandbox.processes import Process, free_port
 
+POLICIES_VARIABLE = "GPUQUOTA_SANDBOX_MUTATING_POLICIES"
+
 _LIFETIME = timedelta(days=365)
-_FEATURES = (
+# Optional parts of DRA, which is itself on from this version.
+_DRA_MINOR = 34
+_DRA_FEATURES = (
     "DRAPartitionableDevices",
     "DRADeviceTaints",
     "DRAConsumableCapacity",
     "DRAExtendedResource",
     "ResourceHealthStatus",
+)
+# In these versions MutatingAdmissionPolicy is in beta, and off. Later ones always serve it.
+_POLICY_BETA_MINORS = (34, 35)
+_POLICY_FLAGS = (
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 )
 
 
@@ -30,6 +44,8 @@ class ControlPlane:
 
     def __init__(self, binaries: Path, folder: Path) -> None:
         self.binaries, self.folder = binaries, folder
+        self.minor = minor_of_binaries(binaries)
+        self.has_dra = self.minor >= _DRA_MINOR
         self.port = free_port()
         self._authority = new_authority("gpuquota sandbox", _LIFETIME)
         self.kubeconfig = self.kubeconfig_for("admin", "system:masters")
@@ -37,8 +53,8 @@ class ControlPlane:
         etcd_url, peer_url = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         serving = issue(self._authority, "kube-apiserver", _LIFETIME, hosts=["127.0.0.1", "localhost"])
         account_key = self._write("service-account.key", new_key())
-        features = "--feature-gates=" + ",".join(f"{name}=true" for name in _FEATURES)
-        fast = ["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000", features]
+        features = [f"--feature-gates={name}=true" for name in _DRA_FEATURES if self.has_dra]
+        fast = ["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000", *features]
         self.etcd = self._process(
             "etcd",
             f"--data-dir={folder / 'etcd'}",
@@ -67,9 +83,12 @@ class ControlPlane:
             "--allow-privileged=true",
             # Otherwise a pod could not be created in a namespace's first moments.
             "--disable-admission-plugins=ServiceAccount",
-            "--runtime-config=resource.k8s.io/v1alpha3=true",
-            features,
+            # As in OpenShift.
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            *["--runtime-config=resource.k8s.io/v1alpha3=true"] * self.has_dra,
+            *features,
         )
+        self.serve_mutating_policies(bool(os.environ.get(POLICIES_VARIABLE)))
         self.scheduler = self._process(
             "kube-scheduler", f"--kubeconfig={self.kubeconfig_for('system:kube-scheduler')}", *fast
         )
@@ -82,6 +101,13 @@ class ControlPlane:
             f"--flex-volume-plugin-dir={folder / 'volumes'}",
             *fast,
         )
+
+    def serve_mutating_policies(self, wanted: bool) -> None:
+        """From the API server's next start."""
+        if wanted and self.minor < min(_POLICY_BETA_MINORS):
+            raise UserError(f"Kubernetes 1.{self.minor} has no MutatingAdmissionPolicy in beta; that came with 1.34")
+        flags = _POLICY_FLAGS if wanted and self.minor in _POLICY_BETA_MINORS else ()
+        self.api_server.command = [*(each for each in self.api_server.command if each not in _POLICY_FLAGS), *flags]
 
     def kubeconfig_for(self, user: str, group: str = "") -> Path:
         identity = issue(self._authority, user, _LIFETIME, group=group)
@@ -140,6 +166,13 @@ class ControlPlane:
             "current-context": "sandbox",
         }
         return self._write(f"{user.replace(':', '-')}.kubeconfig", json.dumps(config, indent=2).encode())
+
+
+def minor_of_binaries(binaries: Path) -> int:
+    said = subprocess.run([binaries / "kube-apiserver", "--version"], capture_output=True, text=True, check=False)
+    if (minor := minor_of(said.stdout)) is None:
+        raise UserError(f"{binaries / 'kube-apiserver'} does not tell its version: {said.stderr.strip()[-300:]}")
+    return minor
 
 
 def _encode(pem: bytes) -> str:

@@ -50,16 +50,16 @@ def nvidia_class(name: str = NVIDIA_DRIVER, kind: str = "gpu") -> Json:
     )
 
 
-def demo_fleet() -> list[Json]:
+def demo_fleet(*, dra: bool = True) -> list[Json]:
     mixed = [dra_gpu(f"gpu-{index}", card) for index, card in enumerate([H100, H100, A100, A100])]
+    with_dra = [each for name in ("dra-1", "dra-2") for each in (node(name), resource_slice(name, mixed))]
     return [
         node("cpu-1"),
         plugin_node("h100-1", H100, 8),
         plugin_node("a100-1", A100, 8),
         plugin_node("l4-1", L4, 4),
         plugin_node("l4-2", L4, 4),
-        nvidia_class(),
-        *(each for name in ("dra-1", "dra-2") for each in (node(name), resource_slice(name, mixed))),
+        *([nvidia_class(), *with_dra] if dra else []),
     ]
 
 

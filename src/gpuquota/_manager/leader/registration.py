@@ -3,74 +3,51 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import structlog
 
 from gpuquota._api.meta import Json, Object
-from gpuquota._api.names import NAME, NAMESPACE
-from gpuquota._install.admission import (
-    ADMISSION_OBJECTS,
-    EPOCH_PREFIX,
-    PROBE,
-    REACHED,
-    Webhooks,
-    fence_policy,
-    guard_policy,
-    reach_policy,
-)
+from gpuquota._api.names import NAME, OUR_LABELS
+from gpuquota._install.admission import ADMISSION_OBJECTS, Webhooks
+from gpuquota._install.gate_policy import GATE_OBJECTS, served_version
 from gpuquota._install.pause import is_installed, is_paused
-from gpuquota._kube.causes import FENCE, FENCED, Cause
-from gpuquota._kube.client import ApiError, Client, KubeError
+from gpuquota._install.policies import fence_policy, guard_policy, reach_policy
+from gpuquota._kube.causes import FENCE
+from gpuquota._kube.client import Client, KubeError
 from gpuquota._kube.informer import Informer
 from gpuquota._kube.lease import Elector
-from gpuquota._kube.resources import CLUSTER_ROLES, CONFIG_MAPS, path_of_manifest
+from gpuquota._kube.resources import CLUSTER_ROLES, VALIDATING_WEBHOOKS, path_of_manifest
 from gpuquota._kube.work import race
+from gpuquota._manager.leader.probe import probe
 
 _log = structlog.get_logger()
 
 _PROBE_SECONDS = 0.1
 # Each API server loads changed policies once a second, and a probe reaches only one of them.
 _SPREAD_SECONDS = 1.5
-_PROBES_BETWEEN_WARNINGS = 100
+# How long probes may fail before that is reported, and how often all is checked once it has worked.
+_PATIENCE_SECONDS = 10
 _RETRY_SECONDS = 1
 # The API server may quote the whole object.
 _MAX_ERROR_CHARACTERS = 1000
+_OURS = {"labelSelector": ",".join(map("=".join, OUR_LABELS.items()))}
 
 
 class DeposedError(Exception):
     """This leader must stop: the fence no longer names it, or it is told to stand aside."""
 
 
-class Probe(NamedTuple):
-    """What a dry run showed to be in force."""
-
-    # The epoch of the fence that is in force, if any is.
-    epoch: str | None
-    # Whether the API server called this revision of the webhooks, and got an answer.
-    reached: bool
-
-
-async def probe(client: Client, revision: str) -> Probe:
-    """A dry run that the fence refuses. Policies load in order and the fence goes in last, so it vouches for all."""
-    try:
-        patch = {"metadata": {"labels": {PROBE: revision}}}
-        await client.patch(CONFIG_MAPS.path(NAMESPACE, NAME), patch, dryRun="All", fieldManager=f"{EPOCH_PREFIX}probe")
-    except ApiError as error:
-        if error.cause is Cause.FENCED:
-            epoch, _, rest = error.denial.removeprefix(f"{FENCED} ").partition(" ")
-            return Probe(epoch, rest == REACHED)
-        raise
-    return Probe(None, False)
-
-
 class Registration:
     """One term's webhook configurations and policies on the cluster."""
 
     def __init__(self, client: Client, elector: Elector, user: str, epoch: str, wanted: Callable[[], Webhooks]) -> None:
-        self._client, self._elector, self._epoch, self._wanted = client, elector, epoch, wanted
+        self._client, self._elector, self._epoch, self._inputs = client, elector, epoch, wanted
         self._user = user
+        self._policy_version: str | None = None
+        self._ever_reached = False
         self._applied: Webhooks | None = None
         self._checked: Webhooks | None = None
         # Why the webhook configurations are not as wanted, for as long as they cannot be written.
@@ -83,6 +60,10 @@ class Registration:
     async def establish(self) -> None:
         """Return once no earlier leader's release can land."""
         await self._apply(guard_policy(self._user) + reach_policy())
+        self._policy_version = await served_version(self._client)
+        # Webhooks that fail closed stay so, or every change of leader would open the way past the quotas.
+        earlier = await self._client.find(VALIDATING_WEBHOOKS.path(name=NAME), Json) or {}
+        self._ever_reached = any(each["name"].startswith("ungated.") for each in earlier.get("webhooks", ()))
         await self._apply_webhooks()
         policy, binding = fence_policy(self._epoch)
         # Read, prove that we still lead, then compare and swap: a leader frozen here cannot unseat a later one.
@@ -92,20 +73,20 @@ class Registration:
         if stored:
             policy["metadata"]["resourceVersion"] = stored.metadata.resource_version
         await self._apply([policy, binding])
-        await asyncio.gather(
-            self._until(lambda result: result.epoch == self._epoch, "the API server has not loaded our policies"),
-            asyncio.sleep(_SPREAD_SECONDS if stored else 0),
-        )
+        await asyncio.gather(self._until_fenced(), asyncio.sleep(_SPREAD_SECONDS if stored else 0))
 
     def check(self) -> None:
         """Runs after every pass of the engine, so it builds nothing and compares no quotas."""
-        wanted = self._wanted()
+        wanted = self._inputs()
         if not (self._checked and wanted.has_inputs_of(self._checked)):
             self._checked = wanted
             self._changed.set()
 
-    async def maintain(self, in_force: Callable[[Webhooks], None]) -> None:
-        """Follow changes to what is wanted, and undo other people's edits."""
+    async def maintain(self, report: Callable[[Webhooks | None], None]) -> None:
+        """Follow changes to what is wanted, and undo other people's edits.
+
+        Reports each revision that comes into force, and None when the API server cannot reach the webhooks.
+        """
         informers = [
             Informer(
                 self._client,
@@ -117,19 +98,60 @@ class Registration:
             for kind, names in ADMISSION_OBJECTS.items()
             for name in names
         ]
-        await race(self._repair(informers), self._confirm(in_force), *(informer.run() for informer in informers))
+        of_gate = [
+            Informer(self._client, kind, Object, partial(self._on_change, kind.kind), query=_OURS, dispensable=True)
+            for kind in GATE_OBJECTS
+        ]
+        informers += of_gate
+        watches = (informer.run() for informer in informers)
+        await race(self._repair(informers), self._confirm(report), self._follow_upgrades(of_gate), *watches)
 
-    async def _confirm(self, in_force: Callable[[Webhooks], None]) -> None:
-        confirmed = None
+    def _wanted(self) -> Webhooks:
+        return replace(self._inputs(), policy_version=self._policy_version, ever_reached=self._ever_reached)
+
+    async def _follow_upgrades(self, informers: list[Informer[Object]]) -> None:
         while True:
-            if (applied := self._applied) and applied is not confirmed:
-                await self._until(
-                    lambda result: result.reached or self._applied is not applied,
-                    "the API server cannot reach our webhook",
-                )
-                if self._applied is applied:
-                    in_force(confirmed := applied)
+            await asyncio.sleep(_PATIENCE_SECONDS)
+            with suppress(KubeError):
+                if (version := await served_version(self._client)) != self._policy_version:
+                    _log.info("the cluster's support for MutatingAdmissionPolicy has changed", version=version)
+                    await asyncio.gather(*(each.refresh() for each in informers))
+                    self._policy_version = version
+                    self._changed.set()
+
+    async def _confirm(self, report: Callable[[Webhooks | None], None]) -> None:
+        confirmed, due = None, 0.0
+        while True:
+            if (applied := self._applied) and (applied is not confirmed or time.monotonic() > due):
+                if not await self._reaches_webhooks(applied):
+                    if self._applied is applied:
+                        _log.error("the API server cannot reach our webhook", url=applied.url)
+                        report(confirmed := None)
+                elif not applied.ever_reached:
+                    await self._fail_closed(applied)
+                elif applied is not confirmed:
+                    report(confirmed := applied)
+                due = time.monotonic() + _PATIENCE_SECONDS
             await asyncio.sleep(_PROBE_SECONDS)
+
+    async def _reaches_webhooks(self, applied: Webhooks) -> bool:
+        """Gives up when they are replaced, or when the API server has answered for a while without reaching them."""
+        since = time.monotonic()
+        while self._applied is applied and time.monotonic() - since < _PATIENCE_SECONDS:
+            try:
+                if (await probe(self._client, applied.revision)).reached:
+                    return True
+            except KubeError:
+                since = time.monotonic()
+            await asyncio.sleep(_PROBE_SECONDS if time.monotonic() - since < 2 else _RETRY_SECONDS)
+        return False
+
+    async def _fail_closed(self, applied: Webhooks) -> None:
+        if not self._ever_reached:
+            # The Service's first endpoint may not have come to the other API servers yet.
+            await asyncio.sleep(0 if applied.url else _SPREAD_SECONDS)
+            self._ever_reached = True
+            self._changed.set()
 
     async def _repair(self, informers: list[Informer[Object]]) -> None:
         for informer in informers:
@@ -168,9 +190,11 @@ class Registration:
         """A failure is only noted: pods that wait need a leader, whatever becomes of the webhooks."""
         wanted, failure = self._wanted(), None
         if even_if_same or self.failure or not self._applied or wanted.revision != self._applied.revision:
-            for manifest in wanted.manifests():
+            manifests = wanted.manifests()
+            writes = [partial(self._apply, [each]) for each in manifests]
+            for write in (*writes, partial(self._prune, wanted.policy_version, manifests)):
                 try:
-                    await self._apply([manifest])
+                    await write()
                 except KubeError as error:
                     failure = failure or str(error)[:_MAX_ERROR_CHARACTERS]
         if failure and failure != self.failure:
@@ -180,6 +204,18 @@ class Registration:
         self.failure = failure
         if not failure:
             self._applied = wanted
+
+    async def _prune(self, version: str | None, wanted: list[Json]) -> None:
+        """Deletes the parts of the gate's policy that are no longer wanted."""
+        keep = {(each["kind"], each["metadata"]["name"]) for each in wanted}
+        for kind, names in GATE_OBJECTS.items():
+            unwanted = [name for name in names if (kind.kind, name) not in keep]
+            for name in unwanted:
+                self._versions.pop((kind.kind, name), None)
+            if version:
+                for each in await self._client.list(kind.at(version).path(), Object, _OURS):
+                    if each.key in unwanted:
+                        await self._client.delete(kind.at(version).path_of(each))
 
     async def _apply(self, manifests: list[Json]) -> None:
         # A fresh read: our watch may show the webhooks' deletion before the pause that explains it.
@@ -196,22 +232,22 @@ class Registration:
             "uid": role.metadata.uid,
         }
         for manifest in manifests:
-            manifest["metadata"]["ownerReferences"] = [owner]
+            manifest["metadata"] |= {"ownerReferences": [owner], "labels": OUR_LABELS}
             metadata = (await self._client.apply(manifest))["metadata"]
             self._versions[manifest["kind"], metadata["name"]] = metadata["uid"], metadata["generation"]
 
-    async def _until(self, done: Callable[[Probe], bool], complaint: str) -> None:
-        attempts, cause = 0, ""
+    async def _until_fenced(self) -> None:
+        warned, cause = time.monotonic(), ""
         while True:
             try:
-                if done(await probe(self._client, self._applied.revision if self._applied else "none")):
+                if (await probe(self._client, "none")).epoch == self._epoch:
                     return
             except KubeError as error:
                 cause = str(error)
-            attempts += 1
-            if attempts % _PROBES_BETWEEN_WARNINGS == 0:
-                _log.warning(complaint, error=cause, url=self._wanted().url)
-            await asyncio.sleep(_PROBE_SECONDS if attempts < _PROBES_BETWEEN_WARNINGS else 1)
+            if time.monotonic() - warned > _PATIENCE_SECONDS:
+                warned = time.monotonic()
+                _log.warning("the API server has not loaded our policies", error=cause)
+            await asyncio.sleep(_RETRY_SECONDS if cause else _PROBE_SECONDS)
 
 
 def _reflects(seen: tuple[str, int] | None, written: tuple[str, int]) -> bool:

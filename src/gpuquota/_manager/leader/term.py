@@ -11,7 +11,8 @@ import structlog
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._cluster.feed import Feed
 from gpuquota._engine import ClaimLost, Decision, Eviction, PodEvent, Release, Step, WebhooksInForce
-from gpuquota._install.admission import EPOCH_PREFIX, Webhooks
+from gpuquota._install.admission import Webhooks
+from gpuquota._install.policies import EPOCH_PREFIX
 from gpuquota._kube.client import Client, KubeError
 from gpuquota._kube.lease import Elector
 from gpuquota._kube.work import Tasks, race
@@ -67,7 +68,7 @@ class Term:
         self._unreadable = UnreadableStatuses(client, replica.feed, self._epoch, self._statuses, self.checkpoints)
         self._tasks = Tasks()
         self._running = self.deciding = self.has_decided = False
-        self.webhooks_in_force = False
+        self.webhooks_in_force = self.webhooks_unreachable = False
 
     @property
     def webhooks_failing(self) -> bool:
@@ -91,7 +92,7 @@ class Term:
         self.deciding = self.has_decided = True
         _log.info("leading", epoch=self._epoch)
         await race(
-            self._registration.maintain(self._on_webhooks_in_force),
+            self._registration.maintain(self._on_webhooks_probed),
             self._pod_conditions.run(),
             self._statuses.run(),
             self._resizes.work.run(),
@@ -143,6 +144,7 @@ class Term:
         with suppress(KubeError):  # The pod has changed, which brings it up again.
             await until_definite(lambda: unpin_lost_claim(self._replica.client, claims, lost))
 
-    def _on_webhooks_in_force(self, webhooks: Webhooks) -> None:
-        self.webhooks_in_force = True
-        self._driver.report(WebhooksInForce(webhooks.hard))
+    def _on_webhooks_probed(self, reached: Webhooks | None) -> None:
+        self.webhooks_in_force |= reached is not None
+        self.webhooks_unreachable = reached is None
+        self._driver.report(WebhooksInForce(reached.hard) if reached else WebhooksInForce((), reachable=False))

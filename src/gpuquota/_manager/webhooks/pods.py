@@ -1,15 +1,22 @@
 """What the webhooks answer. Every replica serves them, and they reserve nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpuquota._api.core import MIRROR, Pod
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.meta import Object
-from gpuquota._api.names import GATE
+from gpuquota._api.names import GATE, NODE_NAME
 from gpuquota._cluster.feed import Feed
-from gpuquota._engine import Reason, WaitReason
-from gpuquota._install.admission import PROBE
-from gpuquota._kube.patches import add_gate, drop_our_annotations, node_name_to_affinity, note_arrival, operation
+from gpuquota._engine import Preview, Reason, WaitReason
+from gpuquota._install.policies import PROBE
+from gpuquota._kube.patches import (
+    add_gate,
+    drop_our_annotations,
+    lift_gate,
+    node_name_to_affinity,
+    note_arrival,
+    operation,
+)
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.webhooks.protocol import Answer, Request, Reviewer
 from gpuquota._manager.writers.denials import Denials
@@ -38,8 +45,8 @@ def _named(victims: Sequence[Pod], namespace: str) -> str:
 class PodWebhooks:
     """The webhooks for new pods, for claims' allocations and for the probe."""
 
-    def __init__(self, driver: Driver, feed: Feed, denials: Denials) -> None:
-        self._driver, self._feed, self._denials = driver, feed, denials
+    def __init__(self, driver: Driver, feed: Feed, denials: Denials, is_current: Callable[[], bool]) -> None:
+        self._driver, self._feed, self._denials, self._is_current = driver, feed, denials, is_current
 
     def by_name(self) -> dict[str, Reviewer]:
         return {"gate": self.gate, "ungated": self.ungated, "allocation": self.allocation, "probe": self.probe}
@@ -50,7 +57,8 @@ class PodWebhooks:
         if _is_mirror(pod, request):
             return Answer(patch)
         reader = self._driver.read()
-        preview = reader.preview(pod)
+        # On stale caches it only gates, which is never wrong.
+        preview = reader.preview(pod) if self._is_current() else Preview()
         if preview.refusal:
             if not request.dry_run:
                 self._denials.count(preview.refusal.quotas)
@@ -62,14 +70,18 @@ class PodWebhooks:
             warnings.append(f"{name} is about to evict {_named(preview.victims, pod.metadata.namespace)} to make room")
         if preview.audit:
             warnings.append(f"{name} is let through by a quota in Audit: {preview.audit.message}")
-        if node := pod.spec.node_name:
+        # The gate's policy turns nodeName into affinity for every pod, since it cannot know which need that.
+        if node := pod.spec.node_name or (pod.gated and pod.metadata.annotations.get(NODE_NAME)):
             gang = reader.cluster.gang_of(pod)
-            if (gang is None or gang.is_recognised) and not await self._enforced(pod):
+            if (gang is None or gang.is_recognised) and self._is_current() and not await self._enforced(pod):
+                if not pod.spec.node_name:
+                    patch += [*lift_gate(pod), operation("add", ["spec", "nodeName"], node)]
                 return Answer(patch, warnings)
             if pod.is_mirror:
                 return Answer.refuse(f"only a kubelet may create a mirror pod under a GPUQuota; remove {MIRROR}")
-            host = reader.cluster.fleet.hosts.get(node)
-            patch += node_name_to_affinity(pod, host.taints if host else ())
+            if pod.spec.node_name:
+                host = reader.cluster.fleet.hosts.get(node)
+                patch += node_name_to_affinity(pod, host.taints if host else ())
             warnings.append(
                 f"nodeName was turned into node affinity for {node}, so that the pod can wait for its quota"
             )
@@ -77,6 +89,8 @@ class PodWebhooks:
 
     async def ungated(self, request: Request) -> Answer:
         pod = request.read(Pod)
+        if any(drop_our_annotations(pod)):
+            return Answer.refuse("a new pod may not have gpuquota's own annotations; remove them from its manifest")
         if pod.gated or _is_mirror(pod, request) or not await self._enforced(pod):
             return Answer()
         if not request.dry_run:

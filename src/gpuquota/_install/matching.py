@@ -1,0 +1,39 @@
+"""How the webhooks and the policies pick out requests: their rules, and their conditions in CEL."""
+
+import json
+
+from gpuquota._api.config import Config
+from gpuquota._api.dra import CLASS_RESOURCE_PREFIX
+from gpuquota._api.meta import Json
+from gpuquota._api.names import GATE, GUARDED_ANNOTATIONS
+from gpuquota._devices.plugins import BUILT_IN_RESOURCES, HAMI_RESOURCES
+from gpuquota._kube.resources import Resource
+
+# Anything that a user wrote enters an expression only as a quoted literal.
+literal = json.dumps
+
+HAS_GUARDED_ANNOTATIONS = f"{literal(GUARDED_ANNOTATIONS)}.exists(key, object.metadata.?annotations[?key].hasValue())"
+
+
+def rule(resource: Resource, operations: list[str], *subresources: str) -> Json:
+    plurals = [f"{resource.plural}/{each}".removesuffix("/") for each in subresources or [""]]
+    return {"apiGroups": [resource.group], "apiVersions": ["*"], "resources": plurals, "operations": operations}
+
+
+def has_gate(pod: str) -> str:
+    return f"{pod}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == {literal(GATE)})"
+
+
+def has_devices_or_gang(config: Config, class_resources: tuple[str, ...]) -> str:
+    """The API server has copied each limit into the requests by now, while a request can stand alone."""
+    names = sorted({*HAMI_RESOURCES, *class_resources, *(each.name for each in config.resources)})
+    pattern = f"^({BUILT_IN_RESOURCES}|{CLASS_RESOURCE_PREFIX.replace('.', '[.]')}.+)$"
+    is_device = f"name in {literal(names)} || name.matches({literal(pattern)})"
+    gang_labels = literal([each.label for each in config.all_gang_labels])
+    return (
+        "has(object.spec.resourceClaims) || "
+        "(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([]))"
+        f".exists(c, c.?resources.?requests.orValue({{}}).exists(name, name.contains('/') && ({is_device}))) || "
+        "has(object.spec.schedulingGroup) || "
+        f"{gang_labels}.exists(key, key in object.metadata.?labels.orValue({{}}))"
+    )
