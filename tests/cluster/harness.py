@@ -293,6 +293,5 @@ class Cluster:
     async def _empty(self, ns):
         # A controller may make one more pod before it sees that its owner is gone.
         await self.client.delete(kinds.PODS.path(ns), gracePeriodSeconds=0)
-        return not await self.list(kinds.PODS, ns) and not [
-            c for c in await self.list(kinds.CLAIMS, ns) if c["status"].get("reservedFor")
-        ]
+        claims = await self.list(kinds.CLAIMS, ns) if self.sandbox.plane.has_dra else ()
+        return not await self.list(kinds.PODS, ns) and not any(each["status"].get("reservedFor") for each in claims)
