@@ -29,6 +29,7 @@ _KINDS = {each.kind: each for each in vars(kinds).values() if isinstance(each, R
 _KINDS |= {each.kind: each for each in (STATEFUL_SETS, JOBS, CRON_JOBS, PRIORITY_CLASSES, TAINT_RULES)}
 _HARDWARE = (kinds.NODES, kinds.SLICES, kinds.DEVICE_CLASSES, TAINT_RULES)
 _CLUSTER_SCOPED = {each.kind for each in (*_HARDWARE, kinds.NAMESPACES, PRIORITY_CLASSES, kinds.MUTATING_WEBHOOKS)}
+_FINAL_PHASES = ("Succeeded", "Failed")
 _serials = count(1)
 
 
@@ -245,7 +246,8 @@ class Cluster:
                     if meta.get("name") == "end-of-history":
                         return
                     if meta.get("namespace") in self.namespaces:
-                        amounts[meta["uid"]] = 0 if event["type"] == "DELETED" else measure(event["object"])
+                        ended = event["type"] == "DELETED" or event["object"]["status"]["phase"] in _FINAL_PHASES
+                        amounts[meta["uid"]] = 0 if ended else measure(event["object"])
                         peak[0] = max(peak[0], sum(amounts.values()))
             raise AssertionError("the watch ended early")
 
