@@ -27,7 +27,7 @@ from gpuquota._kube.certificates import expiry, issue, new_authority
 from gpuquota._kube.client import Patch, connect
 from gpuquota._kube.informer import Informer
 from gpuquota._kube.resources import CONFIG_MAPS, CRDS, QUOTAS, Resource
-from gpuquota._manager.service import _serve
+from gpuquota._manager.serving import serve
 from gpuquota._manager.webhooks.tls import _context
 from gpuquota._sandbox.processes import free_port
 from gpuquota._sandbox.sandbox import ManagerProcess
@@ -283,7 +283,7 @@ async def refusing_updates(cluster, pattern, code):
         return "oops" in (await cluster.kubectl("label", "pod", "canary", "a=b", "--dry-run=server")).err
 
     tls = _context(issue(authority, "other", timedelta(days=1), hosts=["127.0.0.1"]))
-    async with _serve(app, Address("127.0.0.1", port), tls):
+    async with serve(app, Address("127.0.0.1", port), tls):
         await cluster.create(pod("canary", 0))
         await cluster.client.apply(kinds.VALIDATING_WEBHOOKS.manifest("other", webhooks=[webhook]))
         try:
