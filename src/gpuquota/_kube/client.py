@@ -93,8 +93,6 @@ class Client:
         self._credentials, self._session = credentials, session
         self.namespace = credentials.endpoint.namespace
         self.url = credentials.endpoint.url
-        # Client certificates are fixed with the connection pool, which is keyed by this context.
-        self._tls = credentials.endpoint.tls
 
     async def request(
         self,
@@ -195,16 +193,17 @@ class Client:
         url = URL(self.url + path + (f"?{urlencode(query)}" if query else ""), encoded=True)
         try:
             for attempt in range(1, _THROTTLED_TRIES + 1):
-                headers = {"Content-Type": content_type}
-                if authorization := await self._credentials.authorization(refused=refused):
-                    headers["Authorization"] = authorization
+                endpoint = await self._credentials.current(refused=refused)
+                headers = [("Content-Type", content_type), *endpoint.impersonation]
+                if endpoint.authorization:
+                    headers.append(("Authorization", endpoint.authorization))
                 async with self._session.request(
                     method,
                     url,
                     data=data,
                     headers=headers,
                     timeout=limit,
-                    ssl=self._tls,
+                    ssl=endpoint.tls,
                     server_hostname=endpoint.server_name,
                     proxy=endpoint.proxy,
                 ) as response:
@@ -227,7 +226,10 @@ class Client:
             raise error
         except (aiohttp.ClientError, TimeoutError) as failure:
             cause = str(getattr(failure, "os_error", failure)) or "timed out"
-            raise UnreachableError(f"cannot reach the cluster at {self.url}: {cause}") from failure
+            if isinstance(failure, aiohttp.ClientHttpProxyError):
+                cause = f"it answered {failure.status} {failure.message}"
+            route = f" through the proxy {URL(endpoint.proxy).with_user(None)}" if endpoint.proxy else ""
+            raise UnreachableError(f"cannot reach the cluster at {self.url}{route}: {cause}") from failure
 
 
 @asynccontextmanager
