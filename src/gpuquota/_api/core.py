@@ -1,14 +1,24 @@
 """The fields that we read of Pods, Nodes and Namespaces."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import TypeAlias
 
 import msgspec
 
-from gpuquota._api.meta import KubeStruct, Labels, Object, ObjectMeta, Requirement
+from gpuquota._api.meta import KubeStruct, Object, ObjectMeta
 from gpuquota._api.names import ADMITTED, EVICTED, GATE
 from gpuquota._api.quantity import Quantity
+from gpuquota._api.scheduling import CORDON as CORDON
+from gpuquota._api.scheduling import NOT_READY as NOT_READY
+from gpuquota._api.scheduling import Affinity as Affinity
+from gpuquota._api.scheduling import NodeAffinity as NodeAffinity
+from gpuquota._api.scheduling import NodeSelector as NodeSelector
+from gpuquota._api.scheduling import NodeSelectorTerm as NodeSelectorTerm
+from gpuquota._api.scheduling import PreferredTerm as PreferredTerm
+from gpuquota._api.scheduling import Present as Present
+from gpuquota._api.scheduling import Taint as Taint
+from gpuquota._api.scheduling import Toleration as Toleration
+from gpuquota._api.scheduling import tolerated as tolerated
 
 MIRROR = "kubernetes.io/config.mirror"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -48,94 +58,6 @@ class Container(KubeStruct, frozen=True):
     name: str = ""
     resources: Resources = Resources()
     restart_policy: str = ""
-
-
-class Taint(KubeStruct, frozen=True):
-    """A mark on a node or a device that keeps away whatever does not tolerate it."""
-
-    key: str = ""
-    value: str = ""
-    effect: str = ""
-
-
-class Toleration(KubeStruct, frozen=True):
-    """Leave to use nodes or devices that have a matching taint."""
-
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
-
-    def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.effect in ("", taint.effect)
-            and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
-        )
-
-
-def tolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> bool:
-    """The same rule serves nodes and devices."""
-    return all(
-        any(toleration.tolerates(taint) for toleration in tolerations)
-        for taint in taints
-        if taint.effect in ("NoSchedule", "NoExecute")
-    )
-
-
-CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
-NOT_READY = Taint("node.kubernetes.io/not-ready", effect="NoSchedule")
-
-
-class NodeSelectorTerm(KubeStruct, frozen=True):
-    """Requirements on a node's labels and name, all of which must hold."""
-
-    match_expressions: tuple[Requirement, ...] = ()
-    match_fields: tuple[Requirement, ...] = ()
-
-    def matches(self, name: str, labels: Labels) -> bool:
-        return (
-            bool(self.match_expressions or self.match_fields)
-            and all(requirement.matches(labels) for requirement in self.match_expressions)
-            and all(requirement.matches({"metadata.name": name}) for requirement in self.match_fields)
-        )
-
-
-class NodeSelector(KubeStruct, frozen=True):
-    """Terms of which a node must match one."""
-
-    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
-
-    def matches(self, name: str, labels: Labels) -> bool:
-        return any(term.matches(name, labels) for term in self.node_selector_terms)
-
-
-class PreferredTerm(KubeStruct, frozen=True):
-    """One of a pod's preferences among nodes."""
-
-    weight: int = 1
-    preference: NodeSelectorTerm = NodeSelectorTerm()
-
-
-class NodeAffinity(KubeStruct, frozen=True):
-    """The nodes that a pod needs, and those that it prefers."""
-
-    required: NodeSelector | None = msgspec.field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
-    preferred: tuple[PreferredTerm, ...] = msgspec.field(
-        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
-    )
-
-
-class Present(KubeStruct, frozen=True):
-    """Something of which we read only that it is there."""
-
-
-class Affinity(KubeStruct, frozen=True):
-    """Where a pod wants to run."""
-
-    node_affinity: NodeAffinity | None = None
-    pod_affinity: Present | None = None
-    pod_anti_affinity: Present | None = None
 
 
 class ClaimReference(KubeStruct, frozen=True):
