@@ -1,4 +1,6 @@
-"""The fields that we read of Dynamic Resource Allocation, Kubernetes 1.34 to 1.37."""
+"""The fields that we read of Dynamic Resource Allocation, Kubernetes 1.32 to 1.37."""
+
+from msgspec.structs import force_setattr
 
 from gpuquota._api.core import ClaimReference, NodeSelector, Taint, Toleration
 from gpuquota._api.meta import KubeStruct, Object
@@ -60,9 +62,19 @@ class DeviceRequest(KubeStruct, frozen=True):
     name: str = ""
     exactly: DeviceAsk | None = None
     first_available: tuple[DeviceAsk, ...] = ()
+    # v1beta1 has these in place of `exactly`. Read either form through `alternatives`.
+    device_class_name: str = ""
+    selectors: tuple[DeviceSelector, ...] = ()
+    allocation_mode: str = "ExactCount"
+    count: int = 1
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: CapacityRequests = CapacityRequests()
 
     @property
     def alternatives(self) -> tuple[DeviceAsk, ...]:
+        if self.device_class_name:
+            return (DeviceAsk(**{key: getattr(self, key) for key in DeviceAsk.__struct_fields__ if key != "name"}),)
         return (self.exactly,) if self.exactly else self.first_available
 
 
@@ -203,10 +215,9 @@ class NodeResource(KubeStruct, frozen=True):
     overhead: DeviceOverhead = DeviceOverhead()
 
 
-class SliceDevice(KubeStruct, frozen=True):
-    """A device as its driver publishes it."""
+class BasicDevice(KubeStruct, frozen=True):
+    """All that is published of a device but its name."""
 
-    name: str = ""
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
     consumes_counters: tuple[CounterConsumption, ...] = ()
@@ -216,6 +227,20 @@ class SliceDevice(KubeStruct, frozen=True):
     node_selector: NodeSelector | None = None
     node_allocatable_resource_mappings: dict[str, ResourceMapping] = {}  # 1.36
     node_allocatable_resources: dict[str, NodeResource] = {}  # 1.37
+
+
+class SliceDevice(BasicDevice, frozen=True):
+    """A device as its driver publishes it."""
+
+    name: str = ""
+    # Where v1beta1 has the other fields. They are moved out of it as it is read.
+    basic: BasicDevice | None = None
+
+    def __post_init__(self) -> None:
+        if self.basic is not None:
+            for field in BasicDevice.__struct_fields__:
+                force_setattr(self, field, getattr(self.basic, field))
+            force_setattr(self, "basic", None)
 
 
 class PoolReference(KubeStruct, frozen=True):

@@ -14,7 +14,7 @@ class Resource:
     kind: str
     plural: str
     group: str = ""
-    # Versions of one shape, the best first.
+    # Versions that one shape can read, the best first.
     versions: tuple[str, ...] = ("v1",)
     # Whether a cluster may lack it.
     optional: bool = False
@@ -48,7 +48,7 @@ class Resource:
 _ADMISSION = "admissionregistration.k8s.io"
 _RBAC = "rbac.authorization.k8s.io"
 _DRA = "resource.k8s.io"
-_DRA_VERSIONS = ("v1", "v1beta2")
+_DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
 
 PODS = Resource("Pod", "pods")
 NODES = Resource("Node", "nodes")

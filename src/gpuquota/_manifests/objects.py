@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from gpuquota._api.budget import CostBudget
 from gpuquota._api.config import Config
 from gpuquota._api.core import Pod
+from gpuquota._api.dra import ResourceClaim, ResourceClaimTemplate
 from gpuquota._api.errors import UserError
 from gpuquota._api.frameworks import Framework
 from gpuquota._api.meta import Object
@@ -99,7 +100,7 @@ class Manifests:
                 self._add(document, item, (*path, "items", index), implied)
             return
         shape, framework = _shape(document, path, version, kind), self._framework(version, kind)
-        value["kind"] = kind
+        value |= {"apiVersion": version, "kind": kind}
         item = self._completed(document, path, value, convert(document, shape, path)) if shape else None
         if framework and value.get("spec"):
             item = item or self._completed(document, path, value, convert(document, Object, path))
@@ -136,6 +137,10 @@ class Manifests:
             raise mistake(document, (*path, "spec"), "containers is missing")
         if isinstance(item, Workload) and not item.spec.template.spec.containers:
             raise mistake(document, (*path, "spec", "template", "spec"), "containers is missing")
+        if isinstance(item, ResourceClaim | ResourceClaimTemplate) and not value["apiVersion"].endswith("/v1beta1"):
+            spec = item.spec if isinstance(item, ResourceClaim) else item.spec.spec
+            if any(each.device_class_name for each in spec.devices.requests or ()):
+                raise mistake(document, (*path, "spec"), "a request's deviceClassName belongs under exactly")
         name = meta.name or f"{prefix}{len(self.objects) + 1}"
         namespace = "" if value["kind"] in _CLUSTER_SCOPED else meta.namespace or self.namespace
         return replace(item, metadata=replace(meta, name=name, namespace=namespace))
