@@ -50,7 +50,7 @@ def test_drivers(driver, device, used):
     ("policy", "wanted", "used"),
     [
         ({}, None, ("1", "80Gi")),
-        ({"default": "0"}, None, ("0", "0")),
+        ({"default": "0"}, None, ("1", "80Gi")),
         ({}, "10Gi", ("125m", "10Gi")),
         ({"validValues": ["10Gi", "20Gi"]}, "11Gi", ("250m", "20Gi")),
         ({"validValues": ["10Gi"]}, "11Gi", "ChargeUnknown"),

@@ -4,7 +4,9 @@ import msgspec
 import pytest
 
 from gpuquota._api.config import Config
-from gpuquota._devices.cards import is_model
+from gpuquota._devices.accelerators import looks_like_accelerator
+from gpuquota._devices.cards import card_size, is_model
+from gpuquota._devices.catalog import INSTANCE_TYPES
 from gpuquota._devices.plugins import is_gpu_resource, read_unit
 from tests.builders import GI, GKE, GPU, PRODUCT
 
@@ -12,6 +14,8 @@ MI = 2**20
 A100 = "NVIDIA-A100-SXM4-40GB"
 MI300X = {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM", "amd.com/gpu.vram": "192G"}
 KARPENTER = "karpenter.k8s.aws/instance-gpu-"
+AZURE, TYPE = "karpenter.azure.com/sku-gpu-name", "node.kubernetes.io/instance-type"
+CPX = {"amd.com/gpu.vram": "24G", "amd.com/gpu.compute-memory-partition": "cpx_nps4"}
 
 
 @pytest.mark.parametrize(
@@ -54,6 +58,28 @@ def test_models_match_whole_words(wanted, product, matches):
         ("amd.com/gpu", MI300X | {"amd.com/gpu.vram": "24G", "amd.com/compute-memory-partition": "cpx_nps4"}, 24 * GI, Fraction(1, 8)),
         ("amd.com/gpu", {"amd.com/gpu.vram.64G": "2", "amd.com/gpu.vram.192G": "1"}, 192 * GI, 1),
         ("gpu.intel.com/i915", {"gpu.intel.com/product": "Max_1100"}, 48 * GI, 1),
+        ("amd.com/gpu", MI300X | CPX, 24 * GI, Fraction(1, 8)),
+        ("amd.com/gpu", CPX | {"amd.com/gpu.product-name": "AMD_Instinct_MI999"}, 24 * GI, Fraction(1, 8)),
+        (GPU, {PRODUCT: "NVIDIA-GH200-120GB"}, 96 * GI, 1),
+        (GPU, {PRODUCT: "NVIDIA-GH200-144G-HBM3e"}, 144 * GI, 1),
+        (GPU, {PRODUCT: "NVIDIA-H20-3e"}, 141 * GI, 1),
+        (GPU, {PRODUCT: "NVIDIA-H100"}, 96 * GI, 1),
+        (GPU, {GKE: "nvidia-gb300"}, 288 * GI, 1),
+        (GPU, {f"{KARPENTER}name": "h100"}, 80 * GI, 1),
+        (GPU, {f"{KARPENTER}name": "rtx-pro-server-6000"}, 96 * GI, 1),
+        (GPU, {"k8s.amazonaws.com/accelerator": "nvidia-tesla-v100"}, 32 * GI, 1),
+        (GPU, {AZURE: "H100"}, 94 * GI, 1),
+        (GPU, {AZURE: "H100", TYPE: "Standard_NC80adis_H100_v5"}, 94 * GI, 1),
+        (GPU, {AZURE: "H100", TYPE: "Standard_ND96isr_H100_v5"}, 80 * GI, 1),
+        (GPU, {TYPE: "Standard_ND96asr_v4"}, 40 * GI, 1),
+        (GPU, {TYPE: "standard_nd96amsr_a100_v4"}, 80 * GI, 1),
+        (GPU, {TYPE: "g6e.xlarge"}, 48 * GI, 1),
+        (GPU, {TYPE: "a2-ultragpu-1g"}, 80 * GI, 1),
+        (GPU, {TYPE: "g5.xlarge", PRODUCT: "NVIDIA-H200"}, 141 * GI, 1),
+        (GPU, {TYPE: "m5.large"}, None, 1),
+        ("amd.com/gpu", {TYPE: "Standard_ND96isr_MI300X_v5"}, 192 * GI, 1),
+        ("amd.com/gpu", {TYPE: "g5.xlarge"}, None, 1),
+        ("nvidia.com/mig-3g.20gb", {AZURE: "A100"}, 20 * GI, Fraction(1, 2)),
     ],
 )  # fmt: skip
 def test_one_unit_of_a_resource(resource, labels, vram, cards):
@@ -74,3 +100,25 @@ def test_the_config_outranks_the_table_but_not_a_label():
         for labels in ({GKE: "a100"}, {GKE: "a100", f"{GPU}.memory": "1024"}, {})
     ]
     assert sizes == [40 * GI, GI, 8 * GI]
+
+
+def test_the_card_of_every_instance_type_has_a_size():
+    assert [model for model in INSTANCE_TYPES.values() if card_size(model, Config()) is None] == []
+
+
+def test_unknown_is_not_a_model():
+    assert read_unit("gpu.intel.com/xe", {"gpu.intel.com/product": "Unknown"}, Config()).unit.model is None
+
+
+def test_accelerators_are_told_from_other_devices_by_name():
+    accelerators = [
+        "google.com/tpu", "aws.amazon.com/neuroncore", "huawei.com/Ascend310P", "huawei.com/npu", "nvidia.com/pgpu",
+        "nvidia.com/AD102GL_L40", "nvidia.com/NVIDIA_A10-12Q", "hygon.com/dcunum", "cambricon.com/mlu370",
+        "vastaitech.com/va", "gpu.intel.com/i915_monitoring", "npu.intel.com/accel", "tpu.google.com", "neuron.aws.com",
+    ]  # fmt: skip
+    others = [
+        "nvidia.com/hostdev", "nvidia.com/mlnxnics", "nvidia.com/rdma_a", "nvidia.com/priority", "amd.com/vnic",
+        "gpu.intel.com/millicores", "vpc.amazonaws.com/efa", "example.com/output", "devices.kubevirt.io/kvm",
+        "compute-domain.nvidia.com", "dra.cpu", "qat.intel.com",
+    ]  # fmt: skip
+    assert list(filter(looks_like_accelerator, accelerators + others)) == accelerators

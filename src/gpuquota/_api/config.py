@@ -23,6 +23,7 @@ DEFAULT_EXEMPT_NAMESPACES = (
     "nvidia-gpu-operator",
     "nvidia-device-plugin",
     "nvidia-dra-driver-gpu",
+    "dra-driver-nvidia-gpu",
     "kube-amd-gpu",
     "inteldeviceplugins-system",
     "habana-ai-operator",
@@ -39,12 +40,13 @@ def _check_size(size: Quantity | None) -> None:
 
 
 class GpuResource(_Setting, frozen=True):
-    """An extended resource whose unit is one GPU."""
+    """An extended resource whose unit is one GPU, or an equal part of one."""
 
     name: LabelKey
     model: ModelName | None = None
     model_label: LabelKey | None = None
     vram: Quantity | None = None
+    units_per_card: Annotated[int, Meta(ge=1, le=2**20)] = 1
 
     def __post_init__(self) -> None:
         if "/" not in self.name:

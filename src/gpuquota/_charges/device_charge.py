@@ -53,10 +53,12 @@ def device_charge(device: Device, consumed: Mapping[str, Amount], containers: in
     if unit is None:
         return Charge(compute=compute)
     totals = {name: parse(each.value) for name, each in device.published.capacity.items()}
-    share = max((Fraction(used, totals[name]) for name, used in consumed.items() if totals.get(name)), default=1)
+    share = max((Fraction(used, totals[name]) for name, used in consumed.items() if totals.get(name)), default=0)
+    # Consuming none of a capacity sets no bound on its use, so it is never free.
+    share = share or 1
     vram = unit.vram
     if device.memory_key in consumed:
-        vram = math.ceil(consumed[device.memory_key or ""])
+        vram = math.ceil(consumed[device.memory_key or ""]) or (vram and math.ceil(vram * share))
     cards = None if unit.cards is None else simplify(unit.cards * share)
     charge = Charge((GpuUse(unit.model, 1, cards, vram),), compute)
     if charge.gpus_known:

@@ -160,7 +160,7 @@ class Needs:
         if offer is None or offer.count < self._resources[resource]:
             return ()
         vram = offer.reading.unit.vram
-        if resource == NVIDIA_GPU and vram and any(hami_memory(c, self._config) > vram for c in self._spec.containers):
+        if vram and any(hami_memory(c, resource, self._config) > vram for c in self._spec.containers):
             return ()
         return (PossibleAllocation(plugin_charge(self._spec, [resource], host, self._config)),)
 

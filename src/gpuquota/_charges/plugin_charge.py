@@ -10,7 +10,7 @@ from gpuquota._api.quantity import MIB, Amount, simplify
 from gpuquota._charges.arithmetic import peak, requested
 from gpuquota._charges.charge import GpuUse
 from gpuquota._devices.cards import Unit
-from gpuquota._devices.plugins import HAMI_CORES, HAMI_MEMORY, HAMI_MEMORY_PERCENT, HAMI_RESOURCES, NVIDIA_GPU
+from gpuquota._devices.plugins import HAMI, HAMI_RESOURCES, NVIDIA_GPU
 
 
 def extended_resources(spec: PodSpec) -> dict[str, int]:
@@ -19,7 +19,7 @@ def extended_resources(spec: PodSpec) -> dict[str, int]:
     for container in spec.init_containers + spec.containers:
         for name in container.resources.limits.keys() | container.resources.requests.keys():
             if "/" in name:
-                names.add(NVIDIA_GPU if name in HAMI_RESOURCES else name)
+                names.add(HAMI_RESOURCES.get(name, name))
     counts = {}
     for name in sorted(names):
         if (count := peak(spec, partial(_devices, resource=name))) > 0:
@@ -27,23 +27,24 @@ def extended_resources(spec: PodSpec) -> dict[str, int]:
     return counts
 
 
-def asks_hami(container: Container) -> bool:
-    return any(requested(container, name) > 0 for name in HAMI_RESOURCES)
+def asks_hami(container: Container, resource: str | None = None) -> bool:
+    """For a part of this resource, or of any."""
+    return any(requested(container, name) > 0 for name, gpu in HAMI_RESOURCES.items() if resource in (None, gpu))
 
 
 def _devices(container: Container, resource: str) -> int:
-    # HAMi's webhook, which may run after ours, adds the GPU that a container left out.
-    return requested(container, resource) or int(resource == NVIDIA_GPU and asks_hami(container))
+    # HAMi's webhook, which may run after ours, adds the NVIDIA GPU that a container left out.
+    return requested(container, resource) or int(resource == NVIDIA_GPU and asks_hami(container, resource))
 
 
 def plugin_use(spec: PodSpec, resource: str, unit: Unit, config: Config) -> GpuUse:
     count = peak(spec, lambda container: _devices(container, resource))
     containers = (*spec.init_containers, *spec.containers)
-    if resource != NVIDIA_GPU or not any(map(asks_hami, containers)):
+    if resource not in HAMI or not any(asks_hami(each, resource) for each in containers):
         return GpuUse.of(unit, count)
 
     uses = {
-        each.name: GpuUse.of(_hami_share(each, unit, config), devices)
+        each.name: GpuUse.of(_hami_share(each, resource, unit, config), devices)
         for each in containers
         if (devices := _devices(each, resource))
     }
@@ -58,19 +59,22 @@ def plugin_use(spec: PodSpec, resource: str, unit: Unit, config: Config) -> GpuU
     return GpuUse(unit.model, count, peak_of("cards"), None if vram is None else int(vram))
 
 
-def hami_memory(container: Container, config: Config) -> int:
+def hami_memory(container: Container, resource: str, config: Config) -> int:
     """The bytes that a container asks for on each of its GPUs, or 0."""
-    return requested(container, HAMI_MEMORY) * config.hami_memory_factor * MIB
+    factor = config.hami_memory_factor if resource == NVIDIA_GPU else 1
+    return requested(container, HAMI[resource].memory) * factor * MIB if resource in HAMI else 0
 
 
-def _hami_share(container: Container, card: Unit, config: Config) -> Unit:
-    vram: int | None = hami_memory(container, config)
+def _hami_share(container: Container, resource: str, card: Unit, config: Config) -> Unit:
+    names = HAMI[resource]
+    vram: int | None = hami_memory(container, resource, config)
     if vram:
         share = Fraction(vram, card.vram) if card.vram else None
     else:
-        share = Fraction(min(requested(container, HAMI_MEMORY_PERCENT) or 100, 100), 100)
+        share = Fraction(min(requested(container, names.memory_percent) or 100, 100), 100)
         vram = card.vram and math.ceil(card.vram * share)
-    cores = Fraction(requested(container, HAMI_CORES), 100)
+    # On AMD, a container that names no share of the cores is given them all.
+    cores = Fraction(requested(container, names.cores) or (0 if resource == NVIDIA_GPU else 100), 100)
     if share is None or card.cards is None:
         return Unit(card.model, vram, None)
     return Unit(card.model, vram, min(max(share, cores), Fraction(1)) * card.cards)

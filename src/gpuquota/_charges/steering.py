@@ -1,7 +1,7 @@
 """Keeping a pod to the options reserved for it: by node for any pod, by selector for its own claims."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import deepcopy
 
 import msgspec
@@ -11,6 +11,7 @@ from gpuquota._api.core import Affinity, NodeAffinity, NodeSelector, NodeSelecto
 from gpuquota._api.meta import Json, Requirement
 from gpuquota._api.names import PIN
 from gpuquota._charges.demand import Demand, DeviceKindChoice, Option, RequestName
+from gpuquota._devices.autoscalers import INSTANCE_TYPE, NODE_POOL, is_karpenters, karpenter_knows
 from gpuquota._devices.fleet import Host
 from gpuquota._devices.plugins import MODEL_LABELS
 
@@ -105,13 +106,36 @@ def _identity(option: Option) -> tuple[Requirement, ...]:
 
 def _by_label(option: Option, excluded: Sequence[Option]) -> NodeSelectorTerm | None:
     """None if labels cannot tell its nodes from those of the excluded options."""
-    term = NodeSelectorTerm(_identity(option) or tuple(Requirement(key, "DoesNotExist") for key in MODEL_LABELS))
     hosts = option.hosts
-    if all(term.matches(h.name, h.labels) for h in hosts) and not _admits_any(term, excluded):
-        return term
+    for term in map(NodeSelectorTerm, _descriptions(option)):
+        if all(term.matches(h.name, h.labels) for h in hosts) and not _admits_any(term, excluded):
+            return term
     if not hosts[0].name:
         return NodeSelectorTerm(tuple(Requirement(k, "In", (v,)) for k, v in hosts[0].labels.items()))
     return None
+
+
+def _descriptions(option: Option) -> Iterator[tuple[Requirement, ...]]:
+    """Ways to select an option's nodes. Those for which an autoscaler can add a node come first."""
+    identity, hosts = _identity(option), option.hosts
+
+    def narrowed(base: tuple[Requirement, ...], *keys: str) -> tuple[Requirement, ...]:
+        more = (key for key in keys if all(key in host.labels for host in hosts) and all(key != r.key for r in base))
+        return *base, *(Requirement(key, "In", tuple(sorted({host.labels[key] for host in hosts}))) for key in more)
+
+    if all(is_karpenters(host.labels) for host in hosts):
+        known = tuple(each for each in identity if karpenter_knows(each.key))
+        others = [each.key for each in identity if each not in known]
+        # An instance type fixes the card and its size, and a NodePool how the card is shared or partitioned.
+        needs_type = not known or any(key.endswith(".memory") for key in others)
+        if not needs_type or all(INSTANCE_TYPE in host.labels for host in hosts):
+            base = narrowed(known, INSTANCE_TYPE) if needs_type else known
+            if all(key.endswith(".memory") for key in others):
+                yield base
+            yield narrowed(base, NODE_POOL)
+            yield narrowed(base, NODE_POOL, INSTANCE_TYPE)
+    yield identity or tuple(Requirement(key, "DoesNotExist") for key in MODEL_LABELS)
+    yield narrowed(identity, INSTANCE_TYPE)
 
 
 def _by_name(option: Option, usable: Callable[[Host], bool]) -> list[NodeSelectorTerm]:
@@ -172,8 +196,8 @@ def narrow_claim(spec: Json, entry: str, picks: Collection[DeviceKindChoice]) ->
 
     for request in devices["requests"]:
         name = request["name"]
-        if "exactly" in request:
-            narrow(request["exactly"], name, "")
+        if not request.get("firstAvailable"):
+            narrow(request.get("exactly", request), name, "")  # v1beta1 has no `exactly`.
             continue
         kept = [ask for ask in request["firstAvailable"] if narrow(ask, name, ask["name"])]
         dropped |= {f"{name}/{ask['name']}" for ask in request["firstAvailable"] if ask not in kept}

@@ -8,6 +8,7 @@ import msgspec
 
 from gpuquota._api.config import Config
 from gpuquota._api.quantity import GIB, Amount, simplify, whole
+from gpuquota._devices import catalog
 
 
 class Unit(msgspec.Struct, frozen=True):
@@ -18,19 +19,7 @@ class Unit(msgspec.Struct, frozen=True):
     cards: Amount | None = 1
 
 
-# GiB, first match. Where one name is sold in several sizes, the bare name has the largest common one.
-_SIZES = {
-    "tesla a100": 40,  # GKE's name for the smaller A100
-    "h100 nvl": 94,
-    "a100": 80, "a800": 80, "h100": 80, "h800": 80, "h20": 96, "h200": 141, "gh200": 144,
-    "b200": 180, "gb200": 186, "b300": 288, "rtx pro 6000": 96,
-    "a2": 16, "a10": 24, "a10g": 24, "a16": 16, "a30": 24, "a40": 48, "l4": 24, "l40": 48, "l40s": 48,
-    "t4": 16, "t4g": 16, "tesla v100": 16, "v100": 32, "p100": 16, "p4": 8, "m60": 8, "k80": 12,
-    "mi210": 64, "mi250": 128, "mi250x": 128, "mi300a": 128, "mi300x": 192, "mi325x": 256, "mi355x": 288,
-    "gaudi2": 96, "gaudi3": 128, "max 1100": 48, "max 1550": 128, "flex 170": 16,
-}  # fmt: skip
 _MIG_PROFILE = re.compile(r"(?:(\d)c\.)?(\d)g\.(\d{1,4})gb")
-_AMD_PARTITIONS = {"spx": 1, "dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
 
 
 def _words(name: str) -> list[str]:
@@ -45,30 +34,55 @@ def is_model(wanted: str, product: str) -> bool:
     return "".join(want) in runs or (bool(want) and all(word in runs for word in want))
 
 
-def card_size(model: str | None, config: Config) -> int | None:
-    """A whole card's memory: from the config, else from the name, else from the built-in table."""
+def _look_up(table: dict[str, int], model: str | None) -> int | None:
+    return next((value for name, value in table.items() if is_model(name, model)), None) if model else None
+
+
+def known_model(name: str | None) -> str | None:
+    """Intel's driver writes `Unknown` for a card that is newer than its own table."""
+    return name if name and name.lower() != "unknown" else None
+
+
+@lru_cache(maxsize=1024)
+def card_in(instance_type: str, maker: str) -> str | None:
+    """The model in one of the clouds' instance types, if it is this maker's."""
+    found = (model for pattern, model in catalog.INSTANCE_TYPES.items() if re.fullmatch(pattern, instance_type.lower()))
+    return next((model for model in found if model.startswith(maker)), None)
+
+
+def card_size(model: str | None, config: Config, sold_as: int | None = None) -> int | None:
+    """A whole card's memory: from the config, the name, the size that its cloud sells, or else the built-in table."""
     if model is None:
         return None
     for card in config.cards:
         if is_model(card.model, model):
             return whole(card.vram)
-    if stated := next((word for word in _words(model) if re.fullmatch(r"\d{1,4}gb", word)), None):
-        return int(stated[:-2]) * GIB
-    return next((size * GIB for name, size in _SIZES.items() if is_model(name, model)), None)
+    stated, listed = _built_in_sizes(model)
+    return stated or sold_as or listed
+
+
+@lru_cache(maxsize=1024)
+def _built_in_sizes(model: str) -> tuple[int | None, int | None]:
+    """What the name states, and what the table lists."""
+    in_name = (int(word[:-2]) for word in _words(model) if re.fullmatch(r"\d{1,4}gb", word))
+    stated, listed = _look_up(catalog.MISLEADING_NAMES, model) or next(in_name, None), _look_up(catalog.SIZES, model)
+    return stated and stated * GIB, listed and listed * GIB
 
 
 def default_size(config: Config) -> int | None:
     return None if config.default_vram is None else whole(config.default_vram)
 
 
-def mig_slice(profile: str, model: str | None, config: Config) -> Unit | None:
-    """A MIG profile's nominal memory, and the larger of its shares of compute and of memory."""
+def mig_slice(profile: str, model: str | None, size: int | None) -> Unit | None:
+    """A MIG profile's nominal memory, and the larger of its shares of compute and of a card of this size."""
     match = _MIG_PROFILE.search(profile)
     if match is None:
         return None
     vram = int(match[3]) * GIB
-    share = Fraction(int(match[1] or match[2]), 4 if model and is_model("a30", model) else 7)
-    if size := card_size(model, config):
+    share = Fraction(int(match[1] or match[2]), _look_up(catalog.MIG_SLICES, model) or 7)
+    if match[2] == "3":
+        share = max(share, Fraction(1, 2))  # On every card, whatever its size is taken to be.
+    if size:
         # Memory is cut in eighths, which the profile's name rounds.
         share = max(share, Fraction(round(8 * vram / size), 8))
     return Unit(model, vram, simplify(min(share, Fraction(1))))
@@ -77,4 +91,4 @@ def mig_slice(profile: str, model: str | None, config: Config) -> Unit | None:
 def amd_partitions(profile: str, model: str | None) -> int:
     """Into how many devices a mode such as cpx_nps4 cuts a card."""
     mode = profile.lower()[:3]
-    return 6 if mode == "cpx" and model and is_model("mi300a", model) else _AMD_PARTITIONS.get(mode, 1)
+    return (mode == "cpx" and _look_up(catalog.AMD_DIES, model)) or catalog.AMD_PARTITIONS.get(mode, 1)

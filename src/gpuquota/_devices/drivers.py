@@ -14,7 +14,7 @@ from gpuquota._api.cel import SelectorError, device_content, selects
 from gpuquota._api.config import Config, GpuDriver
 from gpuquota._api.dra import Attribute, CounterSet, DeviceSelector, SliceDevice
 from gpuquota._api.quantity import Amount, parse, simplify, whole
-from gpuquota._devices.cards import Unit, amd_partitions, card_size, default_size, mig_slice
+from gpuquota._devices.cards import Unit, amd_partitions, card_size, default_size, known_model, mig_slice
 from gpuquota._devices.identity import IDENTIFYING
 
 _BUILT_IN = (
@@ -93,7 +93,7 @@ def _read(driver: str, pool: str, device: SliceDevice, counter_sets: dict[str, C
         tests.append(_test("attributes", driver, name, None if value is None else f" == {json.dumps(value)}"))
         return value
 
-    model, profile = text(described.model_attribute), text(described.profile_attribute) or ""
+    model, profile = known_model(text(described.model_attribute)), text(described.profile_attribute) or ""
     memory_key = next(filter(None, (_find(n, driver, device.capacity) for n in described.memory_capacities)), None)
     vram = whole(device.capacity[memory_key].value) if memory_key else None
     same_size = None if vram is None else f'.compareTo(quantity("{vram}")) == 0'
@@ -106,7 +106,7 @@ def _read(driver: str, pool: str, device: SliceDevice, counter_sets: dict[str, C
         card = device.consumes_counters[0].counter_set
         total = counter_sets[card].counters.get("memory") if card in counter_sets else None
         card_vram = whole(total.value) if total and len(device.consumes_counters) == 1 else None
-    elif mig := mig_slice(profile, model, config):
+    elif mig := mig_slice(profile, model, card_size(model, config)):
         cards, vram = mig.cards, vram or mig.vram
     else:
         cards = simplify(Fraction(1, amd_partitions(profile, model)))
@@ -142,7 +142,7 @@ def _counter_share(device: SliceDevice, counter_sets: dict[str, CounterSet]) -> 
                 sums[re.sub(r"-?\d+$", "", name)] += parse(counter.value)
         # Holding a card's only JPEG engine does not make a partition the whole card.
         divisible = [name for name in taken if totals[name] > 1] or [name for name in taken if totals[name]]
-        share += max((Fraction(taken[name], totals[name]) for name in divisible), default=1)
+        share += max((Fraction(taken[name], totals[name]) for name in divisible), default=0) or 1
     return simplify(share)
 
 

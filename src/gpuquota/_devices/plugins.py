@@ -2,21 +2,46 @@
 
 import re
 from fractions import Fraction
+from typing import NamedTuple
 
 import msgspec
 
 from gpuquota._api.config import Config, GpuResource
 from gpuquota._api.meta import Labels
 from gpuquota._api.quantity import GIB, MIB, simplify, whole
-from gpuquota._devices.cards import Unit, amd_partitions, card_size, default_size, mig_slice
+from gpuquota._devices.autoscalers import INSTANCE_TYPE
+from gpuquota._devices.cards import (
+    Unit,
+    amd_partitions,
+    card_in,
+    card_size,
+    default_size,
+    is_model,
+    known_model,
+    mig_slice,
+)
+from gpuquota._devices.catalog import CLOUD_SIZES
 
 NVIDIA_GPU = "nvidia.com/gpu"
-HAMI_MEMORY = "nvidia.com/gpumem"
-HAMI_MEMORY_PERCENT = "nvidia.com/gpumem-percentage"
-HAMI_CORES = "nvidia.com/gpucores"
 # A setting of the pod, which no node offers.
 HAMI_PRIORITY = "nvidia.com/priority"
-HAMI_RESOURCES = (HAMI_MEMORY, HAMI_MEMORY_PERCENT, HAMI_CORES)
+_AMD_GPU = "amd.com/gpu"
+
+
+class HamiNames(NamedTuple):
+    """The resources by which a container asks HAMi for a part of each of its GPUs."""
+
+    memory: str
+    cores: str
+    memory_percent: str = ""
+
+
+HAMI = {
+    NVIDIA_GPU: HamiNames("nvidia.com/gpumem", "nvidia.com/gpucores", "nvidia.com/gpumem-percentage"),
+    _AMD_GPU: HamiNames("amd.com/gpumem", "amd.com/gpucores"),
+}
+# Each of those, with the GPU that it is a part of.
+HAMI_RESOURCES = {name: gpu for gpu, names in HAMI.items() for name in names if name}
 
 # Written in the syntax that Python and RE2 share, since the webhook's match condition uses it too.
 BUILT_IN_RESOURCES = (
@@ -38,7 +63,8 @@ _CLOUD_LABELS = {
 _NVIDIA_PRODUCT = "nvidia.com/gpu.product"
 _AMD_PRODUCTS = ("amd.com/gpu.product-name", "beta.amd.com/gpu.product-name")
 _AMD_VRAM = re.compile(r"(?:beta\.)?amd\.com/gpu\.vram(?:\.(\d+)G)?")
-_AMD_PARTITION = "amd.com/compute-memory-partition"
+# As the labeller writes it, and as its documentation does.
+_AMD_PARTITIONS = ("amd.com/gpu.compute-memory-partition", "amd.com/compute-memory-partition")
 _INTEL_PRODUCT = "gpu.intel.com/product"
 _GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
 _GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
@@ -67,8 +93,8 @@ def read_unit(resource: str, labels: Labels, config: Config) -> Reading:
         return _read_nvidia(resource.removesuffix(".shared"), labels, config)
     if resource.startswith("amd.com/"):
         return _read_amd(resource, labels, config)
-    model, keys = _read_model(labels, _INTEL_PRODUCT)
-    return _reading(Unit(model, card_size(model, config) or default_size(config)), labels, keys)
+    model, size, keys = _read_card(labels, config, "Intel", _INTEL_PRODUCT)
+    return _reading(Unit(model, size or default_size(config)), labels, keys)
 
 
 def _reading(unit: Unit, labels: Labels, keys: list[str]) -> Reading:
@@ -82,11 +108,31 @@ def _number(labels: Labels, key: str) -> int | None:
 
 def _read_model(labels: Labels, *product_keys: str) -> tuple[str | None, list[str]]:
     """The vendor's label names the model best, but autoscalers understand only the cloud's."""
-    product = next((key for key in product_keys if labels.get(key)), None)
+    product = next((key for key in product_keys if known_model(labels.get(key))), None)
     cloud = next((key for key in _CLOUD_LABELS if labels.get(key)), None)
     if cloud:
         return labels[product or cloud], [cloud, _CLOUD_LABELS[cloud]]
     return (labels[product], [product]) if product else (None, [])
+
+
+def _read_card(
+    labels: Labels, config: Config, maker: str, *product_keys: str
+) -> tuple[str | None, int | None, list[str]]:
+    """The model as labelled, the size of a whole card unless a label states it, and the labels that say so."""
+    model, keys = _read_model(labels, *product_keys)
+    installed = card_in(labels.get(INSTANCE_TYPE, ""), maker)
+    if model is None:
+        return installed, card_size(installed, config), [INSTANCE_TYPE] if installed else []
+    whole_card = model.removesuffix("-SHARED").partition("-MIG-")[0]
+    # An instance type says which size of the labelled card this is, unless the label names another card.
+    agrees = installed is not None and is_model(installed.split("-")[1], whole_card)
+    sold_as = card_size(installed, config) if agrees else _sold_as(labels, keys[0])
+    return model, card_size(whole_card, config, sold_as), keys
+
+
+def _sold_as(labels: Labels, key: str) -> int | None:
+    size = CLOUD_SIZES.get((key, labels[key]))
+    return size and size * GIB
 
 
 def _read_custom(resource: GpuResource, labels: Labels, config: Config) -> Reading:
@@ -94,26 +140,27 @@ def _read_custom(resource: GpuResource, labels: Labels, config: Config) -> Readi
     keys: list[str] = []
     if model is None:
         model, keys = _read_model(labels, resource.model_label or "")
-    vram = whole(resource.vram) if resource.vram else card_size(model, config) or default_size(config)
-    return _reading(Unit(model, vram), labels, keys)
+    size = card_size(model, config, _sold_as(labels, keys[0]) if keys else None) or default_size(config)
+    vram = whole(resource.vram) if resource.vram else size and size // resource.units_per_card
+    return _reading(Unit(model, vram, simplify(Fraction(1, resource.units_per_card))), labels, keys)
 
 
 def _read_nvidia(resource: str, labels: Labels, config: Config) -> Reading:
     # GPU Feature Discovery describes each resource under that resource's own name.
     product_key, memory_key, replicas_key = (f"{resource}.{fact}" for fact in ("product", "memory", "replicas"))
-    product, keys = _read_model(labels, product_key, _NVIDIA_PRODUCT)
+    product, size, keys = _read_card(labels, config, "NVIDIA", product_key, _NVIDIA_PRODUCT)
     model, _, suffix = (product or "").removesuffix("-SHARED").partition("-MIG-")
     profile = resource if resource != NVIDIA_GPU else suffix or labels.get(_GKE_PARTITION, "")
     stated = _number(labels, memory_key)
 
-    unit = mig_slice(profile, model or None, config)
+    unit = mig_slice(profile, model or None, size)
     if unit:
         keys += [product_key, _GKE_PARTITION]
     else:
         stated = stated or next(filter(None, (_number(labels, key) for key in _CLOUD_LABELS.values())), None)
-        unit = Unit(model or None, card_size(model or None, config) or default_size(config))
-        if stated and not _names_the_size(labels, keys, stated * MIB, config):
-            keys.append(memory_key)
+        unit = Unit(model or None, size or default_size(config))
+        if (known := stated * MIB if stated else size) and not _names_the_size(labels, keys, known, config):
+            keys.append(memory_key if stated else INSTANCE_TYPE)
     vram = stated * MIB if stated else unit.vram
 
     replicas = _number(labels, replicas_key) or _number(labels, _GKE_CLIENTS) or 1
@@ -125,27 +172,28 @@ def _read_nvidia(resource: str, labels: Labels, config: Config) -> Reading:
 
 def _names_the_size(labels: Labels, keys: list[str], vram: int, config: Config) -> bool:
     """Whether the model label rules out a larger card. `A100` alone does not, for a 40 GiB one."""
-    if any(key in labels for key in keys[1:]):
+    if INSTANCE_TYPE in keys or any(key in labels for key in keys[1:]):
         return True
-    nominal = card_size(labels[keys[0]], config) if keys else None
-    return nominal is not None and nominal < vram * 1.2
+    nominal = card_size(labels[keys[0]], config, _sold_as(labels, keys[0])) if keys else None
+    # A card reports up to a tenth less than its nominal size.
+    return nominal is not None and nominal < vram * 1.15
 
 
 def _read_amd(resource: str, labels: Labels, config: Config) -> Reading:
-    model, keys = _read_model(labels, *_AMD_PRODUCTS)
+    model, card, keys = _read_card(labels, config, "AMD", *_AMD_PRODUCTS)
     sizes = {}
     for key, value in labels.items():
         # A node of mixed cards has one label per size, and any of them may be handed out.
         if (match := _AMD_VRAM.fullmatch(key)) and (size := match[1] or value.removesuffix("G")).isdigit():
             sizes[key] = int(size) * GIB
     stated = max(sizes.values(), default=None)
-    nominal = card_size(model, config) or stated or default_size(config)
 
-    profile = labels.get(_AMD_PARTITION, "") if resource == "amd.com/gpu" else resource.split("/")[1]
-    parts = amd_partitions(profile, model)
-    vram = stated or nominal
+    labelled = next(filter(None, map(labels.get, _AMD_PARTITIONS)), "")
+    parts = amd_partitions(labelled if resource == _AMD_GPU else resource.split("/")[1], model)
+    vram = stated or card or default_size(config)
     if parts > 1:
-        keys.append(_AMD_PARTITION)
-        # The label may describe the card or one partition.
-        vram = min(vram, nominal // parts) if vram and nominal else None
+        keys += _AMD_PARTITIONS
+        # The label may describe the card or one partition, and only the card's real size tells which.
+        if vram and (card or not stated):
+            vram = min(vram, (card or vram) // parts)
     return _reading(Unit(model, vram, simplify(Fraction(1, parts))), labels, keys if model else [*keys, *sizes])

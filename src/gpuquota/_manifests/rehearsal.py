@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from gpuquota._api.config import Config
-from gpuquota._api.core import Pod, Resources, SchedulingGroup
+from gpuquota._api.core import Node, Pod, Resources, SchedulingGroup, Taint, Toleration, tolerated
 from gpuquota._api.meta import Object
 from gpuquota._api.names import GUARDED_ANNOTATIONS
 from gpuquota._api.owners import Owner
+from gpuquota._charges.plugin_charge import extended_resources
 from gpuquota._engine import POD_GROUP_QUIET_SECONDS, Eviction
 from gpuquota._manifests.objects import Manifests, PriorityClass
 from gpuquota._manifests.overlay import Overlay
@@ -60,6 +61,7 @@ class _Rehearsal:
         self._simulation, self._offline = Simulation(config, now), offline
         self._priorities = dict(BUILT_IN_PRIORITIES)
         self._default_class = ""
+        self._taints: set[Taint] = {taint for pool in config.node_pools for taint in pool.taints}
         self._group: SchedulingGroup | None = None
         self.outcomes = Outcomes(self._simulation.read())
         self.evicted: list[Pod] = []
@@ -74,6 +76,8 @@ class _Rehearsal:
                 self._default_class = item.key if item.global_default else self._default_class
             else:
                 simulation.apply(item)
+            if isinstance(item, Node):
+                self._taints.update(item.spec.taints)
         simulation.step()
         # A dump may have caught a gated pod before Kubernetes had made its claims.
         for item in objects:
@@ -108,7 +112,19 @@ class _Rehearsal:
                 return pod
             if name not in self._simulation.config.priority_tiers:
                 self.notes[f"PriorityClass {name} is not in the files, so its pods have priority 0 here."] = None
+        pod = self._tolerating_its_resources(pod)
         if refusal := self._simulation.create(pod):
             self.outcomes.refuse(pod, refusal.reason.value, refusal.message)
         self.decide()
         return pod
+
+    def _tolerating_its_resources(self, pod: Pod) -> Pod:
+        """Clouds that taint a node with its resource's name also have the API server add the toleration."""
+        spec, resources = pod.spec, extended_resources(pod.spec)
+        taints = (each for each in self._taints if each.key in resources and each.effect == "NoSchedule")
+        keys = sorted({each.key for each in taints if not tolerated([each], spec.tolerations)})
+        for key in keys:
+            note = f"Pods that ask for {key} tolerate its taint here, as they do with ExtendedResourceToleration on."
+            self.notes[note] = None
+        added = tuple(Toleration(key, "Exists", effect="NoSchedule") for key in keys)
+        return replace(pod, spec=replace(spec, tolerations=spec.tolerations + added))

@@ -1,27 +1,27 @@
 """What looks wrong in the quotas and the hardware, each with its fix."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 from gpuquota._api.config import Config
+from gpuquota._charges.plugin_charge import extended_resources
+from gpuquota._devices.accelerators import looks_like_accelerator
 from gpuquota._devices.cards import is_model
 from gpuquota._devices.plugins import HAMI_RESOURCES, is_gpu_resource
 from gpuquota._engine import Quota, covers, guarantee_of, is_tier
-from gpuquota._views.fleet import fleet
+from gpuquota._views.fleet import cards_by_model, fleet
 from gpuquota._views.job_findings import job_findings
 from gpuquota._views.shapes import DeviceGroup, Finding, counted, some
 from gpuquota._views.snapshot import FITS, Snapshot
 from gpuquota._views.wording import flatten
 
-_GPU_LIKE = re.compile(r"gpu|cuda|mig-|accel|neuron|gaudi|ascend|\b[tnx]pu|\b[dm][cl]u", re.IGNORECASE)
 _RELEASE_SECONDS = 60
 
 
 def looks_like_uncounted_gpu(resource: str, config: Config) -> bool:
     return (
         "/" in resource
-        and _GPU_LIKE.search(resource.rpartition("/")[2]) is not None
+        and looks_like_accelerator(resource)
         and resource not in HAMI_RESOURCES
         and not is_gpu_resource(resource, config)
     )
@@ -29,14 +29,20 @@ def looks_like_uncounted_gpu(resource: str, config: Config) -> bool:
 
 def findings(snapshot: Snapshot) -> Iterator[Finding]:
     groups, quotas = fleet(snapshot), sorted(snapshot.reader.cluster.quotas, key=lambda each: each.key)
-    total = sum(each.total for each in groups)
+    cards, devices = cards_by_model(snapshot), Counter[str]()
+    for group in groups:
+        devices[group.model or ""] += group.total
+    offered = f", offered as {counted(devices.total(), 'device')}" if devices.total() != cards.total() else ""
+    # What a quota's gpuCount is a count of.
+    stock = {"Devices": devices, "Fractions": cards}
     yield from list(_hardware(snapshot, groups)) or [
-        Finding("devices", "ok", f"{counted(total, 'GPU')} found, all of known model and size.")
+        Finding("devices", "ok", f"{counted(cards.total(), 'GPU')} found{offered}, all of known model and size.")
     ]
-    yield from [each for quota in quotas for each in _quota(snapshot, quota, groups)] or [
+    yield from [each for quota in quotas for each in _quota(snapshot, quota, stock[quota.spec.counting])] or [
         Finding("quotas", "ok", f"{counted(len(quotas), 'GPUQuota')}, with nothing amiss.")
     ]
     promised = _guaranteed(snapshot)
+    total = max((stock[each.spec.counting].total() for each in quotas if guarantee_of(each)), default=0)
     if groups and promised > total and not snapshot.reader.cluster.fleet.pools:
         message = f"Quotas guarantee {promised} GPUs in all, and the cluster has {total}."
         yield Finding("quotas", "warning", message, "Lower some guaranteedGPUCount, or add GPUs.")
@@ -121,21 +127,36 @@ def _hardware(snapshot: Snapshot, groups: list[DeviceGroup]) -> Iterator[Finding
             message = f"Unhealthy, or on a node that is not ready: {group.unhealthy} of {what}."
             yield Finding("devices", "warning", message, "Repair or drain the nodes. Held GPUs count until released.")
 
-    uncounted: dict[str, list[str]] = defaultdict(list)
-    for name, node in snapshot.nodes.items():
-        for resource in node.status.capacity:
-            if looks_like_uncounted_gpu(resource, cluster.config):
-                uncounted[resource].append(name)
-    for resource, nodes in sorted(uncounted.items()):
-        message = f"Resource {resource} on {some(nodes)} looks like a GPU, and no quota counts it."
+    for resource, where in sorted(_uncounted_resources(snapshot).items()):
+        message = f"Resource {resource} {where} looks like a GPU, and no quota counts it."
         yield Finding("devices", "warning", message, f"Add this to the config: resources: [{{name: {resource}}}]")
     for driver in sorted({driver for driver, _ in cluster.inventory.pools} - cluster.inventory.gpu_drivers):
-        if _GPU_LIKE.search(driver):
+        if looks_like_accelerator(driver):
             message = f"DRA driver {driver} looks like it offers GPUs, and no quota counts them."
             yield Finding("devices", "warning", message, f"Add this to the config: drivers: [{{name: {driver}}}]")
 
 
-def _quota(snapshot: Snapshot, quota: Quota, groups: list[DeviceGroup]) -> Iterator[Finding]:
+def _uncounted_resources(snapshot: Snapshot) -> dict[str, str]:
+    """Each with where it was seen. While its nodes are scaled to zero, only a pool or a pod names it."""
+    cluster = snapshot.reader.cluster
+    sources: dict[str, Iterable[tuple[str, Iterable[str]]]] = {
+        "on": ((name, node.status.capacity) for name, node in snapshot.nodes.items()),
+        "in node pool": ((pool.name, pool.resources) for pool in cluster.config.node_pools),
+        "of pod": ((pod.key, extended_resources(pod.spec)) for pod in cluster.pods.values() if not pod.finished),
+    }
+    found: dict[str, str] = {}
+    for preposition, holders in sources.items():
+        names: dict[str, list[str]] = defaultdict(list)
+        for name, resources in holders:
+            for resource in resources:
+                names[resource].append(name)
+        for resource in names.keys() - found.keys():
+            if looks_like_uncounted_gpu(resource, cluster.config) and not cluster.inventory.class_name_for(resource):
+                found[resource] = f"{preposition} {some(names[resource])}"
+    return found
+
+
+def _quota(snapshot: Snapshot, quota: Quota, stock: Counter[str]) -> Iterator[Finding]:
     cluster, spec = snapshot.reader.cluster, quota.spec
 
     def warning(message: str, fix: str) -> Finding:
@@ -155,13 +176,13 @@ def _quota(snapshot: Snapshot, quota: Quota, groups: list[DeviceGroup]) -> Itera
             fix = f"Its selector matches namespace {min(namespaces)}: set selectorTarget: Namespaces."
         yield warning("matches no pod.", fix)
 
-    total = sum(each.total for each in groups)
-    if groups and not cluster.fleet.pools:
+    total = stock.total()
+    if stock and not cluster.fleet.pools:
         if spec.gpu_count > total:
             fix = "Lower gpuCount. If an autoscaler adds nodes, set nodePools in the config."
             yield warning(f"promises {spec.gpu_count} GPUs, and the cluster has {total}.", fix)
         for cap in spec.models:
-            have = sum(each.total for each in groups if is_model(cap.model, each.model or ""))
+            have = sum(count for model, count in stock.items() if is_model(cap.model, model))
             if cap.gpu_count > have or not have:
                 fix = "Lower the cap, or correct the model's name; gpuquota devices lists the models."
                 verb = f"promises {cap.gpu_count} of" if cap.gpu_count else "bans"

@@ -1,12 +1,15 @@
 """The fleet by model and size, with who holds it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gpuquota._api.core import Taint
-from gpuquota._api.quantity import format_bytes, whole
+from gpuquota._api.quantity import Amount, format_bytes, whole
 from gpuquota._devices.cards import Unit
+from gpuquota._devices.drivers import Device
+from gpuquota._devices.plugins import HAMI
 from gpuquota._engine import unhealthy_gpus
 from gpuquota._views.shapes import DeviceGroup, Holding
 from gpuquota._views.snapshot import Snapshot
@@ -57,6 +60,47 @@ def fleet(snapshot: Snapshot) -> list[DeviceGroup]:
         for (unit, source), tally in tallies.items()
     ]
     return sorted(groups, key=lambda each: ((each.model or "~").replace(" ", "-"), each.source, each.vram_bytes or 0))
+
+
+def cards_by_model(snapshot: Snapshot) -> Counter[str]:
+    """The cards behind the devices, of which several may be parts of one card."""
+    cluster = snapshot.reader.cluster
+    shares: dict[tuple[object, str], Counter[Amount]] = defaultdict(Counter)
+    for name, host in cluster.fleet.hosts.items():
+        for offer in host.offers:
+            unit, stated = offer.reading.unit, host.labels.get(f"{offer.resource}.count", "")
+            # HAMi offers each card many times over.
+            by_label = offer.resource in HAMI and unit.cards == 1 and stated.isdecimal() and int(stated)
+            shares[name, unit.model or ""][unit.cards or 1] += min(offer.count, by_label or offer.count)
+    for key, pool in cluster.inventory.pools.items():
+        for name, device in pool.devices.items():
+            if device.unit:
+                place, model = (key, pool.node_of.get(name)), device.unit.model or ""
+                if card := _card_of(device):
+                    shares[(place, card), model] = Counter({1: 1})
+                else:
+                    shares[place, model][device.unit.cards or 1] += 1
+    cards: Counter[str] = Counter()
+    for (_, model), counts in shares.items():
+        cards[model] += _cards_cut_into(counts)
+    return cards
+
+
+def _card_of(device: Device) -> str | None:
+    """Which card a partition is on, if its driver says."""
+    if device.published.consumes_counters:
+        return device.card
+    parents = (device.published.attributes.get(name) for name in ("parentUUID", "parentPciAddr"))
+    return next((each.string for each in parents if each), None)
+
+
+def _cards_cut_into(counts: Counter[Amount]) -> int:
+    """From how many devices there are of each share. It is an estimate where one card has partitions of two sizes."""
+    parts = {share: count for share, count in counts.items() if share < 1}
+    if len(parts) == 1:
+        [(share, count)] = parts.items()
+        return counts[1] + math.ceil(count / (1 // share))
+    return counts[1] + (max(round(sum(share * count for share, count in parts.items())), 1) if parts else 0)
 
 
 def _size(unit: Unit) -> str:
