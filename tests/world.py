@@ -64,7 +64,7 @@ class World:
         if isinstance(item, Pod):
             manifest["spec"] |= {"schedulingGates": []} | {k: v for k, v in written["spec"].items() if k in WRITTEN}
         else:
-            manifest["spec"] = written["spec"]
+            manifest |= {part: written[part] for part in ("spec", "status") if part in written}
 
     def add(self, *manifests, gate=True):
         for manifest in map(deepcopy, manifests):

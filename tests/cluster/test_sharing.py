@@ -1,10 +1,16 @@
+import json
+import time
+
 import pytest
 
-from gpuquota._kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, PODS
+from gpuquota._api.meta import timestamp
+from gpuquota._api.names import NAME
+from gpuquota._kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, PODS, QUOTAS
 from gpuquota._sandbox.fleet import L4, plugin_node
 from gpuquota._sandbox.kubelet import RUN_SECONDS, TERMINATE
 from tests.builders import gang, pod, priority_class, quota, workload
 from tests.cluster.harness import JOBS, eventually, gated
+from tests.cluster.installation import succeeds
 
 
 async def test_two_interleaved_gangs_of_4_under_a_quota_of_6(cluster):
@@ -73,11 +79,81 @@ async def test_a_disruption_budget_delays_a_guarantee(shared):
     await shared.settles({"owed"})
 
 
-async def test_only_a_cluster_wide_right_may_set_a_guarantee(cluster):
+async def test_only_a_cluster_wide_right_may_let_a_team_gain_at_others_cost(cluster):
+    later = {"until": "2099-01-01T00:00:00Z"}
+    gains = [
+        {"guaranteedGPUCount": 4},
+        {"models": [{"model": "H100", "guaranteedGPUCount": 1}]},
+        {"overrides": [later | {"guaranteedGPUCount": 1}]},
+        {"weight": 2},
+        {"fairShare": {}},
+    ]
     async with cluster.tenant() as tenant:
-        assert "has a guarantee" in str(
-            await cluster.refusal(cluster.create(quota(4, guaranteedGPUCount=4), client=tenant))
+        for spec in gains:
+            assert "has a guarantee" in str(await cluster.refusal(cluster.create(quota(4, **spec), client=tenant)))
+        await cluster.create(
+            quota(4, fairShare={"byLabel": "user"}, overrides=[later | {"gpuCount": 8}]), client=tenant
         )
+        forged = {"status": {"fairShare": {"asOf": "2099-01-01T00:00:00Z"}}}
+        refusal = await cluster.refusal(tenant.patch(cluster.path(QUOTAS, "quota", subresource="status"), forged))
+        assert "only gpuquota may write status.fairShare" in str(refusal)
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ({"weight": 0}, "0.001"),
+        ({"models": [{"model": "H100"}]}, "set gpuCount, guaranteedGPUCount or both"),
+        ({"models": [{"model": "H100", "gpuCount": 1, "guaranteedGPUCount": 2}]}, "must not be above the gpuCount"),
+        ({"models": [{"model": "H100", "guaranteedGPUCount": 5}]}, "must not be above the gpuCount"),
+        ({"overrides": [{"until": "2099-01-01T00:00:00Z", "guaranteedGPUCount": 5}]}, "must not be above the gpuCount"),
+        ({"overrides": [{"from": "2099-01-02T00:00:00Z", "until": "2099-01-01T00:00:00Z", "gpuCount": 1}]}, "until must be later"),
+        ({"fairShare": {"halfLifeSeconds": 0}}, "halfLifeSeconds"),
+    ],
+)  # fmt: skip
+async def test_nonsense_is_refused_with_its_cause_by_the_crd_and_by_plan(bare, spec, cause):
+    assert cause in str(await bare.refusal(bare.create(quota(4, **spec))))
+    planned = await bare.sandbox.run(NAME, "plan", "-f", "-", stdin=json.dumps(bare.complete(quota(4, **spec))))
+    assert cause in planned.err
+
+
+async def test_a_guarantee_above_its_cap_is_still_accepted_as_it_always_was(bare):
+    await bare.create(quota(4, guaranteedGPUCount=5))
+    assert "allows only 4" in await bare.warns("GuaranteesOversubscribed")
+
+
+async def test_past_use_is_stored_and_orders_the_queue_after_a_restart(cluster):
+    await cluster.enforce(quota(1, fairShare={"byLabel": "user", "halfLifeSeconds": 39}))
+    await cluster.create(*(pod(name, labels={"user": name[0]}) for name in ("x1", "x2", "y1")))
+
+    async def parties():
+        return (await cluster.get(QUOTAS, "quota")).get("status", {}).get("fairShare", {}).get("parties")
+
+    assert [each["name"] for each in await eventually(parties)] == ["user=x"]
+    explained = await succeeds(cluster, NAME, "explain", "x2", "-n", cluster.ns)
+    assert "y1 goes first because under the fairShare of GPUQuota" in explained
+    async with cluster.manager_down():
+        await cluster.delete("x1", gracePeriodSeconds=0)
+    await cluster.settles({"y1"}, {"x2": "QuotaExceeded"})
+
+
+async def test_after_a_boost_a_drain_brings_the_team_back_and_costs_its_job_no_retry(cluster):
+    boost = {"until": "2099-01-01T00:00:00Z", "gpuCount": 3}
+    await cluster.enforce(quota(1, overrides=[boost]))
+    await cluster.shows(override=boost)
+    await cluster.create(workload("Job", "sweep", pod("sweep"), parallelism=3, completions=3, backoffLimit=0))
+    await cluster.settles(3)
+    await cluster.edit(QUOTAS, "quota", spec={"overrides": [boost | {"until": timestamp(time.time() + 1)}]})
+    await cluster.shows(override=None, usedGPUCount=3)
+
+    drain = (NAME, "drain", "quota", "-n", cluster.ns)
+    assert "2 pods would be evicted" in await succeeds(cluster, *drain, "--dry-run")
+    assert "pass --yes" in (await cluster.sandbox.run(*drain)).err
+    await cluster.settles(3)
+    assert (await succeeds(cluster, *drain, "--yes")).count(" evicted") == 2
+    await cluster.settles(1, 2)
+    assert not (await cluster.get(JOBS, "sweep"))["status"].get("failed")
+    assert "within its limits" in await succeeds(cluster, *drain)
 
 
 async def test_a_preemptor_starts_only_once_its_victim_is_gone(cluster):

@@ -1,4 +1,4 @@
-"""Many histories: `python -m tests.differential [COUNT [FIRST_SEED]] [--nodes]`."""
+"""Many histories: `python -m tests.differential [COUNT [FIRST_SEED]] [--nodes | --sharing]`."""
 
 import argparse
 import sys
@@ -7,17 +7,19 @@ from collections import Counter
 
 from tests.differential.history import History
 from tests.differential.node_history import NodeHistory
+from tests.differential.sharing_history import SharingHistory
 
 parser = argparse.ArgumentParser()
 parser.add_argument("count", type=int, nargs="?", default=10_000)
 parser.add_argument("first_seed", type=int, nargs="?", default=0)
 parser.add_argument("--nodes", action="store_true", help="under capacity: Fixed")
+parser.add_argument("--sharing", action="store_true", help="with departments, models, fair share and overrides")
 options = parser.parse_args()
 
 counts = Counter()
 for seed in range(options.first_seed, options.first_seed + options.count):
     try:
-        counts += (NodeHistory if options.nodes else History)(seed).run()
+        counts += (NodeHistory if options.nodes else SharingHistory if options.sharing else History)(seed).run()
     except AssertionError as error:
         counts["broken"] += 1
         print(f"seed {seed}: {error} ({traceback.extract_tb(error.__traceback__)[-1].line})", flush=True)

@@ -4,6 +4,7 @@ import pytest
 
 from tests.differential.history import History
 from tests.differential.node_history import NodeHistory
+from tests.differential.sharing_history import SharingHistory
 
 
 @pytest.mark.parametrize("first_seed", range(0, 100, 25))
@@ -11,6 +12,11 @@ def test_the_engine_keeps_the_documented_rules_whatever_its_past(first_seed):
     counts = sum((History(seed).run() for seed in range(first_seed, first_seed + 25)), Counter())
     wanted = ["releases", "failed releases", "evictions", "changes of leader", "comparisons", "HeldBack", "NeverFits"]
     assert [each for each in wanted if not counts[each]] == []
+
+
+def test_nested_and_per_model_guarantees_hold_and_come_to_rest():
+    counts = sum((SharingHistory(seed).run() for seed in range(10, 30)), Counter())
+    assert [each for each in ("releases", "evictions", "judged evictions", "comparisons") if not counts[each]] == []
 
 
 def test_under_fixed_no_node_is_overfull_and_nothing_is_stuck():

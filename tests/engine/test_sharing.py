@@ -396,10 +396,12 @@ def test_a_gang_has_the_priority_of_its_highest_member():
     assert world.started == {"g-0", "g-1"}
 
 
-def test_a_pods_team_is_the_quota_with_the_smallest_guarantee():
+def test_a_pod_is_reclaimed_only_when_it_is_above_every_guarantee_over_it():
     world = pool(2, a=2, b=1)
     world.add(quota(2, "students", selector={"matchLabels": {"role": "student"}}, guaranteedGPUCount=0))
     run(world, pod("student", 2, ns="a", labels={"role": "student"}), pod("p", ns="b"))
+    assert world.evicted == []
+    world.edit("GPUQuota", "a", spec={"guaranteedGPUCount": 1})
     assert world.evicted == ["student"]
 
 

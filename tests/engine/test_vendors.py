@@ -105,3 +105,14 @@ def test_tolerations_compare_numbers(operator, value, taint, tolerated):
 def test_the_namespace_of_nvidias_dra_driver_is_exempt():
     name = "dra-driver-nvidia-gpu"
     assert World(namespace(name), quota(0, ns=name), pod("p", ns=name)).started == {"p"}
+
+
+def test_a_device_that_the_kubelet_names_by_its_cdi_id_is_reported_unhealthy():
+    result = {"request": "r0", "driver": "gpu.nvidia.com", "pool": "n", "device": "gpu-1"}
+    allocated = claim("c", ask()) | {"status": {"allocation": {"devices": {"results": [result]}}}}
+    world = World(nvidia_class(), *dra_node("n", L4, L4), quota(8), allocated)
+    world.add(claim_pod("p", claim="c", nodeName="n"), gate=False)
+    health = {"resourceID": "k8s.gpu.nvidia.com/claim=5e1f-gpu-1", "health": "Unhealthy"}
+    container = {"name": "main", "allocatedResourcesStatus": [{"name": "claim:gpu", "resources": [health]}]}
+    world.edit("Pod", "p", status={"containerStatuses": [container]})
+    assert "gpu.nvidia.com/n/gpu-1" in world.warnings()["UnhealthyDevices"]

@@ -53,6 +53,7 @@
     - gpuquota-guard
     - gpuquota-reach
     - gpuquota-resizes
+    - gpuquota-past-use
     - gpuquota-fence
   - apiGroups:
     - admissionregistration.k8s.io
@@ -64,6 +65,7 @@
     - gpuquota-guard
     - gpuquota-reach
     - gpuquota-resizes
+    - gpuquota-past-use
     - gpuquota-fence
   - apiGroups:
     - admissionregistration.k8s.io

@@ -127,12 +127,20 @@
                         minimum: 0
                         maximum: 2147483647
                         format: int32
-                        description: The most GPUs of this model.
+                        description: 'The most GPUs of this model. Default: the quota''s gpuCount.'
+                      guaranteedGPUCount:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                        description: GPUs of this model that this team can take back from other teams.
                     required:
                     - model
-                    - gpuCount
+                    x-kubernetes-validations:
+                    - rule: has(self.gpuCount) || has(self.guaranteedGPUCount)
+                      message: set gpuCount, guaranteedGPUCount or both
                   maxItems: 64
-                  description: Further caps on single models.
+                  description: Caps and guarantees of single models.
                 perNamespace:
                   type: object
                   properties:
@@ -283,12 +291,73 @@
                   - Gang
                   - Independent
                   description: Whether the pods of an Indexed Job queue one by one (default), or start and stop together.
+                fairShare:
+                  type: object
+                  properties:
+                    halfLifeSeconds:
+                      type: integer
+                      minimum: 1
+                      maximum: 2147483647
+                      description: After how long past use counts half. Default 604800, a week.
+                    byLabel:
+                      type: string
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      allOf:
+                      - pattern: ^([^/]{1,253}/)?[^/]*$
+                      description: 'A pod label whose values are the parties. Default: teams, or else namespaces.'
+                  description: Lets those who have used least go first. It never evicts.
+                weight:
+                  type: number
+                  description: This team's past use is divided by it, under a wider quota with fairShare. Default 1.
+                  x-kubernetes-validations:
+                  - rule: self >= 0.001 && self <= 1000000.0
+                    message: weight must be from 0.001 to 1000000
+                overrides:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      from:
+                        type: string
+                        format: date-time
+                        description: 'When it begins. Default: at once.'
+                      until:
+                        type: string
+                        format: date-time
+                        description: When it ends.
+                      gpuCount:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                        description: Stands in for the quota's gpuCount.
+                      guaranteedGPUCount:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                        description: Stands in for the quota's guaranteedGPUCount.
+                    required:
+                    - until
+                    x-kubernetes-validations:
+                    - rule: has(self.gpuCount) || has(self.guaranteedGPUCount)
+                      message: set gpuCount, guaranteedGPUCount or both
+                    - rule: '!has(self.from) || self.from < self.until'
+                      message: until must be later than from
+                  maxItems: 64
+                  description: Other figures for a time. Of those that match the present, the last stands.
               required:
               - gpuCount
               description: Which pods are covered, and their limits.
               x-kubernetes-validations:
               - rule: has(self.selector) != has(self.namespaceRef)
                 message: exactly one of selector or namespaceRef must be set
+              - rule: '!has(self.models) || self.models.all(each, !has(each.guaranteedGPUCount) || (each.guaranteedGPUCount
+                  <= self.gpuCount && (!has(each.gpuCount) || each.guaranteedGPUCount <= each.gpuCount)))'
+                message: in models, guaranteedGPUCount must not be above the gpuCount that applies
+              - rule: '!has(self.overrides) || self.overrides.all(each, !has(each.guaranteedGPUCount) || each.guaranteedGPUCount
+                  <= (has(each.gpuCount) ? each.gpuCount : self.gpuCount))'
+                message: in overrides, guaranteedGPUCount must not be above the gpuCount that applies
             status:
               type: object
               properties:
@@ -329,6 +398,64 @@
                   maximum: 2147483647
                   format: int32
                   description: Held GPUs that are reported unhealthy.
+                override:
+                  type: object
+                  properties:
+                    from:
+                      type: string
+                      format: date-time
+                      description: 'When it begins. Default: at once.'
+                    until:
+                      type: string
+                      format: date-time
+                      description: When it ends.
+                    gpuCount:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                      format: int32
+                      description: Stands in for the quota's gpuCount.
+                    guaranteedGPUCount:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                      format: int32
+                      description: Stands in for the quota's guaranteedGPUCount.
+                  required:
+                  - until
+                  description: The override that is in force.
+                fairShare:
+                  type: object
+                  properties:
+                    asOf:
+                      type: string
+                      format: date-time
+                      description: When this was worked out.
+                    parties:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            description: A team's quota, a namespace, or a label with its value.
+                          gpuHours:
+                            type: number
+                            minimum: 0
+                            maximum: 1000000000000000.0
+                            description: Its past use, halved with every half-life.
+                          gpuCount:
+                            type: number
+                            minimum: 0
+                            maximum: 1000000000000000.0
+                            description: The GPUs that it held then.
+                        required:
+                        - name
+                        - gpuHours
+                      description: The parties that have used most, the largest first.
+                  required:
+                  - asOf
+                  description: Each party's past use.
                 observedGeneration:
                   type: integer
                   minimum: 0
@@ -400,6 +527,10 @@
       - name: Enforcement
         type: string
         jsonPath: .spec.enforcement
+        priority: 1
+      - name: Override Until
+        type: string
+        jsonPath: .status.override.until
         priority: 1
       - name: Denials
         type: integer

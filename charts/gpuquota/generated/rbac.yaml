@@ -328,6 +328,7 @@
     - gpuquota-guard
     - gpuquota-reach
     - gpuquota-resizes
+    - gpuquota-past-use
     - gpuquota-fence
   - apiGroups:
     - admissionregistration.k8s.io
@@ -344,6 +345,7 @@
     - gpuquota-guard
     - gpuquota-reach
     - gpuquota-resizes
+    - gpuquota-past-use
     - gpuquota-fence
   - apiGroups:
     - admissionregistration.k8s.io

@@ -18,10 +18,15 @@ class KubeStruct(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True
     """The base of every shape: immutable, with camelCase field names."""
 
 
+def rules(*checks: tuple[str, str]) -> Meta:
+    """CEL rules for the CRD's schema, each with its message."""
+    validations = [{"rule": expression, "message": message} for expression, message in checks]
+    return Meta(extra_json_schema={"x-kubernetes-validations": validations})
+
+
 def rule(expression: str, message: str) -> Meta:
-    """A CEL rule for the CRD's schema. Its message also serves as the field's `advice`."""
-    validations = [{"rule": expression, "message": message}]
-    return Meta(extra_json_schema={"x-kubernetes-validations": validations}, extra={"advice": message})
+    """One rule, whose message also serves as the field's `advice`."""
+    return Meta(extra_json_schema=rules((expression, message)).extra_json_schema, extra={"advice": message})
 
 
 def advice(message: str) -> Meta:

@@ -1,12 +1,14 @@
 """The GPUQuota kind. The CRD's schema is generated from these shapes."""
 
 from datetime import datetime
+from math import inf
 from operator import attrgetter
 from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Meta
+from msgspec import Meta, field
+from msgspec.structs import replace
 
-from gpuquota._api.meta import Condition, KubeStruct, LabelKey, LabelSelector, Object, advice, doc, rule
+from gpuquota._api.meta import Condition, KubeStruct, LabelKey, LabelSelector, Object, advice, doc, rule, rules
 from gpuquota._api.quantity import Quantity, parse
 
 Tier: TypeAlias = Literal["critical", "high", "normal", "low", "batch"]
@@ -23,8 +25,8 @@ Conditions: TypeAlias = Annotated[
 _ACRONYMS = {"Gpu": "GPU", "Vram": "VRAM", "Usd": "USD", "Uid": "UID", "Gib": "GiB"}
 
 
-def camel_with_acronyms(field: str) -> str:
-    first, *rest = field.split("_")
+def camel_with_acronyms(name: str) -> str:
+    first, *rest = name.split("_")
     return first + "".join(_ACRONYMS.get(word.title(), word.title()) for word in rest)
 
 
@@ -32,11 +34,62 @@ class OwnStruct(KubeStruct, frozen=True, rename=camel_with_acronyms):
     """The base of our own shapes, whose field names spell acronyms in capitals, as in usedGPUCount."""
 
 
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise ValueError(message)
+
+
+_NO_FIGURE = "set gpuCount, guaranteedGPUCount or both"
+_ABOVE_CAP = "guaranteedGPUCount must not be above the gpuCount that applies"
+_ENDS_FIRST = "until must be later than from"
+_WEIGHT = "weight must be from 0.001 to 1000000"
+_FIGURE_RULE = "has(self.gpuCount) || has(self.guaranteedGPUCount)", _NO_FIGURE
+_HAS_A_FIGURE = rules(_FIGURE_RULE)
+_HAS_A_FIGURE_AND_AN_END = rules(_FIGURE_RULE, ("!has(self.from) || self.from < self.until", _ENDS_FIRST))
+_Moment: TypeAlias = Annotated[
+    datetime, Meta(tz=True), advice("must be a time with its zone, such as 2027-01-10T00:00:00Z")
+]
+
+
 class ModelCap(OwnStruct, frozen=True):
-    """A cap on the GPUs of one model."""
+    """A cap on the GPUs of one model, a guarantee of them, or both."""
 
     model: Annotated[ModelName, doc("Whole words of the product name, in any case: A10 is not A100.")]
-    gpu_count: Annotated[Count, doc("The most GPUs of this model.")]
+    gpu_count: Annotated[Count | None, doc("The most GPUs of this model. Default: the quota's gpuCount.")] = None
+    guaranteed_gpu_count: Annotated[
+        Count | None, doc("GPUs of this model that this team can take back from other teams.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        _require(self.gpu_count is not None or self.guaranteed_gpu_count is not None, _NO_FIGURE)
+
+
+class Override(OwnStruct, frozen=True, kw_only=True):
+    """Other figures for a quota, for a time."""
+
+    start: Annotated[_Moment | None, doc("When it begins. Default: at once.")] = field(default=None, name="from")
+    until: Annotated[_Moment, doc("When it ends.")]
+    gpu_count: Annotated[Count | None, doc("Stands in for the quota's gpuCount.")] = None
+    guaranteed_gpu_count: Annotated[Count | None, doc("Stands in for the quota's guaranteedGPUCount.")] = None
+
+    def __post_init__(self) -> None:
+        _require(self.gpu_count is not None or self.guaranteed_gpu_count is not None, _NO_FIGURE)
+        _require(self.start is None or self.start < self.until, _ENDS_FIRST)
+
+    @property
+    def moments(self) -> tuple[float, float]:
+        return self.start.timestamp() if self.start else -inf, self.until.timestamp()
+
+
+class FairShare(OwnStruct, frozen=True):
+    """Orders the work that waits under a quota by its party's past use."""
+
+    half_life_seconds: Annotated[
+        int, Meta(ge=1, le=2**31 - 1), doc("After how long past use counts half. Default 604800, a week.")
+    ] = 604_800
+    by_label: Annotated[
+        LabelKey | None, doc("A pod label whose values are the parties. Default: teams, or else namespaces.")
+    ] = None
 
 
 class NamespaceCap(OwnStruct, frozen=True):
@@ -64,7 +117,7 @@ _Cap: TypeAlias = Annotated[
 ]
 
 
-class Hard(KubeStruct, frozen=True, rename=lambda field: field.replace("_", ".")):
+class Hard(KubeStruct, frozen=True, rename=lambda name: name.replace("_", ".")):
     """Caps on CPU and memory, named as in a ResourceQuota."""
 
     requests_cpu: Annotated[_Cap | None, doc("The most CPU that pods may request.")] = None
@@ -114,7 +167,11 @@ class QuotaSpec(OwnStruct, frozen=True):
         Literal["Devices", "Fractions"],
         doc("Whether a slice or share counts as one GPU (default) or as its exact share of the card."),
     ] = "Devices"
-    models: Annotated[tuple[ModelCap, ...], Meta(max_length=64), doc("Further caps on single models.")] = ()
+    models: Annotated[
+        tuple[Annotated[ModelCap, _HAS_A_FIGURE], ...],
+        Meta(max_length=64),
+        doc("Caps and guarantees of single models."),
+    ] = ()
     per_namespace: Annotated[NamespaceCap | None, doc("A further cap on each namespace in scope.")] = None
     per_label: Annotated[LabelCap | None, doc("A further cap on each value of a pod label.")] = None
     hard: Annotated[Hard, doc("Caps on CPU and memory, for all pods in scope and their resizes.")] = Hard()
@@ -137,9 +194,63 @@ class QuotaSpec(OwnStruct, frozen=True):
         doc("Whether the pods of an Indexed Job queue one by one (default), or start and stop together."),
     ] = "Independent"
 
+    fair_share: Annotated[FairShare | None, doc("Lets those who have used least go first. It never evicts.")] = None
+    weight: Annotated[
+        Annotated[float, Meta(ge=0.001, le=10**6, extra={"schema": float})] | None,
+        doc("This team's past use is divided by it, under a wider quota with fairShare. Default 1."),
+        rule("self >= 0.001 && self <= 1000000.0", _WEIGHT),
+    ] = None
+    overrides: Annotated[
+        tuple[Annotated[Override, _HAS_A_FIGURE_AND_AN_END], ...],
+        Meta(max_length=64),
+        doc("Other figures for a time. Of those that match the present, the last stands."),
+    ] = ()
+
+    def __post_init__(self) -> None:
+        for each in self.overrides:
+            _require((each.guaranteed_gpu_count or 0) <= _first_set(each.gpu_count, self.gpu_count), _ABOVE_CAP)
+        for model in self.models:
+            cap = min(_first_set(model.gpu_count, self.gpu_count), self.gpu_count)
+            _require((model.guaranteed_gpu_count or 0) <= cap, _ABOVE_CAP)
+
+    def override_at(self, now: float) -> Override | None:
+        return next((each for each in reversed(self.overrides) if each.moments[0] <= now < each.moments[1]), None)
+
+    def with_override(self, override: Override | None) -> "QuotaSpec":
+        """A lower cap takes every guarantee down with it."""
+        if override is None:
+            return self
+        cap = _first_set(override.gpu_count, self.gpu_count)
+
+        def capped(guarantee: int | None) -> int | None:
+            return guarantee and min(guarantee, cap)
+
+        overall = self.guaranteed_gpu_count if override.guaranteed_gpu_count is None else override.guaranteed_gpu_count
+        models = tuple(replace(each, guaranteed_gpu_count=capped(each.guaranteed_gpu_count)) for each in self.models)
+        return replace(self, gpu_count=cap, guaranteed_gpu_count=capped(overall), models=models, overrides=())
+
     def same_scope(self, other: "QuotaSpec") -> bool:
         scope = attrgetter("namespace_ref", "selector", "selector_target", "enforcement")
         return bool(scope(self) == scope(other))
+
+
+def _first_set(figure: int | None, otherwise: int) -> int:
+    return otherwise if figure is None else figure
+
+
+class PartyUse(OwnStruct, frozen=True):
+    """What one party under fairShare has used."""
+
+    name: Annotated[str, doc("A team's quota, a namespace, or a label with its value.")]
+    gpu_hours: Annotated[float, Meta(ge=0, le=1e15), doc("Its past use, halved with every half-life.")]
+    gpu_count: Annotated[float, Meta(ge=0, le=1e15), doc("The GPUs that it held then.")] = 0
+
+
+class FairShareStatus(OwnStruct, frozen=True):
+    """The past use by which waiting work is ordered. It is kept nowhere else."""
+
+    as_of: Annotated[_Moment, doc("When this was worked out.")]
+    parties: Annotated[tuple[PartyUse, ...], doc("The parties that have used most, the largest first.")] = ()
 
 
 class QuotaStatus(OwnStruct, frozen=True):
@@ -154,6 +265,8 @@ class QuotaStatus(OwnStruct, frozen=True):
     waiting_pods: Annotated[Count | None, doc("Covered pods that wait behind the gate.")] = None
     used: Annotated[dict[str, str], doc("Use of each limit, as a quantity, by the limit's name.")] = {}
     unhealthy_gpu_count: Annotated[Count | None, doc("Held GPUs that are reported unhealthy.")] = None
+    override: Annotated[Override | None, doc("The override that is in force.")] = None
+    fair_share: Annotated[FairShareStatus | None, doc("Each party's past use.")] = None
     observed_generation: Annotated[Total | None, doc("The generation that this status describes.")] = None
     conditions: Annotated[Conditions, doc("Whether the quota binds, and what needs attention.")] = ()
 
@@ -164,9 +277,19 @@ class GPUQuota(Object, frozen=True, kw_only=True):
     spec: Annotated[
         QuotaSpec,
         doc("Which pods are covered, and their limits."),
-        rule(
-            "has(self.selector) != has(self.namespaceRef)",
-            "exactly one of selector or namespaceRef must be set",
+        rules(
+            ("has(self.selector) != has(self.namespaceRef)", "exactly one of selector or namespaceRef must be set"),
+            (
+                "!has(self.models) || self.models.all(each, !has(each.guaranteedGPUCount) || "
+                "(each.guaranteedGPUCount <= self.gpuCount && "
+                "(!has(each.gpuCount) || each.guaranteedGPUCount <= each.gpuCount)))",
+                f"in models, {_ABOVE_CAP}",
+            ),
+            (
+                "!has(self.overrides) || self.overrides.all(each, !has(each.guaranteedGPUCount) || "
+                "each.guaranteedGPUCount <= (has(each.gpuCount) ? each.gpuCount : self.gpuCount))",
+                f"in overrides, {_ABOVE_CAP}",
+            ),
         ),
     ]
     status: Annotated[QuotaStatus, doc("What the covered pods use now.")] = QuotaStatus()

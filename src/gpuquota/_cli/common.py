@@ -1,11 +1,14 @@
 """Flags and plumbing that commands share."""
 
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from cyclopts import Parameter
+
+from gpuquota._api.errors import UserError
 
 if TYPE_CHECKING:
     from gpuquota._kube.client import Client
@@ -56,6 +59,23 @@ def run_async(work: Callable[[], Awaitable[_Result]], *, service: bool = False) 
         return uvloop.run(main())
     except asyncio.CancelledError:
         raise SystemExit(0 if service else 128 + received[0]) from None
+
+
+async def confirm(question: str) -> None:
+    """It waits in the event loop, so that Ctrl-C still ends the command."""
+    import asyncio
+
+    if not sys.stdin.isatty():
+        raise UserError("there is no terminal to ask on; pass --yes to go ahead")
+    print(f"{question}? [y/N] ", end="", flush=True)
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin.fileno(), typed.set)
+    try:
+        await typed.wait()
+    finally:
+        loop.remove_reader(sys.stdin.fileno())
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise UserError("nothing was changed")
 
 
 def printable(text: str) -> str:

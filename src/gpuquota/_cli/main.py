@@ -10,8 +10,8 @@ from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, Unused
 
 from gpuquota._api.errors import UserError
 from gpuquota._cli import completion as _completion
+from gpuquota._cli import drain, inspect, operate, plan, record, report, sandbox, simulate
 from gpuquota._cli import help as _help
-from gpuquota._cli import inspect, operate, plan, record, report, sandbox, simulate
 from gpuquota._cli.common import printable
 
 _FLAGS_WITH_VALUES = ("-n", "--namespace", "-o", "--output", "--kubeconfig", "--context")
@@ -38,6 +38,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
         report.COMMANDS,
         sandbox.COMMANDS,
         operate.COMMANDS,
+        drain.COMMANDS,
         [completion],
     )
     for command in commands

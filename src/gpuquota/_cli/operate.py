@@ -1,6 +1,5 @@
 """Commands that install, run, pause and remove the manager."""
 
-import sys
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from gpuquota._api.errors import UserError
-from gpuquota._cli.common import Cluster
+from gpuquota._cli.common import Cluster, confirm
 
 if TYPE_CHECKING:
     from gpuquota._kube.client import Client
@@ -88,7 +87,8 @@ def uninstall(
         raise UserError("give --purge or --leftovers, not both")
     if not yes:
         also = ", and delete every quota and budget" if purge else ""
-        _confirm(cluster, f"Remove gpuquota, let every waiting pod go{also}")
+        question = f"Remove gpuquota, let every waiting pod go{also}"
+        cluster.run(lambda client: confirm(f"{question}, on the cluster at {client.url}"))
     _report(cluster, _uninstall.remove_leftovers if leftovers else lambda c: _uninstall.uninstall(c, purge=purge))
 
 
@@ -126,17 +126,6 @@ def release(
     if not name or "/" in name:
         raise UserError(f"{pod!r} is not a pod's name; give its namespace with -n")
     print(cluster.run(lambda client: _gates.release(client, namespace or client.namespace, name)))
-
-
-def _confirm(cluster: Cluster, action: str) -> None:
-    async def address(client: "Client") -> str:
-        return client.url
-
-    if not sys.stdin.isatty():
-        raise UserError("there is no terminal to ask on; pass --yes to go ahead")
-    print(f"{action}, on the cluster at {cluster.run(address)}? [y/N] ", end="", flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise UserError("nothing was changed")
 
 
 def _report(cluster: Cluster, steps: Callable[["Client"], AsyncIterator[str]]) -> None:

@@ -11,6 +11,7 @@ from gpuquota._views.shapes import (
     Explanation,
     Finding,
     HeldResize,
+    PartyView,
     Plan,
     QuotaView,
     Usage,
@@ -38,6 +39,17 @@ def _usage_row(usage: Usage) -> _Row:
     return _LABELS.get(usage.limit, usage.limit), bar(usage.used, usage.cap), usage.text
 
 
+def _parties(quota: QuotaView) -> Lines:
+    def row(party: PartyView) -> _Row:
+        weight = f"weight {party.weight:g}" if party.weight != 1 else ""
+        return party.name, f"{party.gpu_hours:,.2f} GPU-hours", f"holds {party.gpu_count:g}", weight
+
+    if not quota.parties:
+        return []
+    more = [text(f"    and {len(quota.parties) - _MAX_HOLDERS} more")] * (len(quota.parties) > _MAX_HOLDERS)
+    return [text("  Past use, the least first"), *table((), map(row, quota.parties[:_MAX_HOLDERS]), 4), *more]
+
+
 def quotas_screen(quotas: Sequence[QuotaView]) -> Lines:
     def rows() -> Iterator[_Row]:
         for quota in quotas:
@@ -49,6 +61,8 @@ def quotas_screen(quotas: Sequence[QuotaView]) -> Lines:
             yield text(quota.key + mode, "bold"), *first, waiting
             yield from (("", *row, "") for row in rest)
             yield from [("", f"and {len(left_out)} more", "", "", "")] * bool(left_out)
+            yield from ([line] for each in quota.overrides for line in paragraph(each, style="cyan"))
+            yield from ([line] for line in _parties(quota))
             yield from ([line] for each in quota.warnings for line in paragraph(f"! {each}", style="yellow"))
 
     return table(("QUOTA", "LIMIT", "USE", "USED", "WAITING"), rows())
@@ -107,6 +121,7 @@ def explanation_screen(case: Explanation, now: float) -> Lines:
         word, style = {True: ("", ""), False: (": holds it", "yellow"), None: ("", "")}[verdict.has_room]
         lines += [Text(), Text.assemble(text(f"GPUQuota {verdict.quota.key}", "bold"), (word, style))]
         lines += table((), map(_usage_row, verdict.quota.usage), 2)
+        lines += [*(line for each in verdict.quota.overrides for line in paragraph(each)), *_parties(verdict.quota)]
         lines += paragraph(verdict.message) if verdict.message != case.summary else []
         if holders := verdict.holders:
             lines += [Text("  Held by"), *table((), ((h.holder, h.amount) for h in holders[:_MAX_HOLDERS]), 4)]
@@ -114,7 +129,7 @@ def explanation_screen(case: Explanation, now: float) -> Lines:
     if not case.quotas:
         section("Quotas", ["No GPUQuota that you can see limits what it asks for."])
     if case.ahead:
-        section("Queue", [f"Place {len(case.ahead) + 1} under its quotas, behind {some(case.ahead, 5)}."])
+        section("Queue", [f"Place {len(case.ahead) + 1} under its quotas, behind {some(case.ahead, 5)}.", *case.order])
     elif case.waiting and case.waiting.position:
         section("Queue", ["First under its quotas."])
     section("What would let it start", case.advice)

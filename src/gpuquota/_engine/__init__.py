@@ -22,16 +22,20 @@ from gpuquota._engine.decisions import (
     Step,
     WebhooksInForce,
 )
+from gpuquota._engine.drain import excess
 from gpuquota._engine.engine import Engine
 from gpuquota._engine.fitting.choices import widest
 from gpuquota._engine.model.ids import PodId, ResizeId
-from gpuquota._engine.model.limits import Amounts, Costs, Limit
+from gpuquota._engine.model.limits import Amounts, Costs, Limit, Part
+from gpuquota._engine.model.parties import Party
 from gpuquota._engine.model.priorities import effective_priority, is_tier
 from gpuquota._engine.model.quotas import Quota, covers
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.wait_reasons import Reason, WaitReason
 from gpuquota._engine.reader import Reader
-from gpuquota._engine.sharing import guarantee_of
+from gpuquota._engine.sharing.fair_share import weight_of
+from gpuquota._engine.sharing.guarantees import guarantee_of
+from gpuquota._engine.sharing.order import GroupRank, Turn
 from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.pod_counts import unhealthy_gpus
 
@@ -47,10 +51,13 @@ __all__ = [
     "Eviction",
     "EvictionRefused",
     "GrantExpired",
+    "GroupRank",
     "Limit",
     "Meter",
     "Narrowing",
     "Outcome",
+    "Part",
+    "Party",
     "PodEvent",
     "PodId",
     "Preview",
@@ -64,14 +71,17 @@ __all__ = [
     "ResizeState",
     "Step",
     "Store",
+    "Turn",
     "WaitReason",
     "WebhooksInForce",
     "covers",
     "effective_priority",
+    "excess",
     "guarantee_of",
     "hourly",
     "is_tier",
     "unhealthy_gpus",
+    "weight_of",
     "widest",
     "zone_of",
 ]

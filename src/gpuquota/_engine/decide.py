@@ -43,6 +43,7 @@ class Decider:
         except Exception as error:  # One strange pod must not stop every other.
             parts.changes.faults["the unschedulable pods"] = error
         changed_limits = yield from self._work_off_the_queue(now)
+        parts.past_use.follow(changed_limits, now)
         yield from parts.waiting.notice_new_reasons(changed_limits)
 
     def _note(self, decisions: Iterable[Decision | None], now: float, *, sync_each: bool = False) -> Iterator[None]:
@@ -89,6 +90,8 @@ class Decider:
         # 1. Do its quotas have room now, and the nodes?
         room = queue.room_for(entry)
         choices = queue.choices(entry, room)
+        if owned := choices and placing.on_own_models(entry, choices):
+            return (yield from self._start(entry, *owned, room, now))
         steered = placing.steer(entry, choices) if choices else None
         yields = bool(steered) and not alike.fixed and placing.yields(entry)
         needs_nodes = alike.fixed or yields
@@ -121,9 +124,7 @@ class Decider:
         may_outrank = (alike.scheduler_priority or 0) > 0 or placing.outranks_some(alike)
         wants_victims = alike.fixed and (bool(shortfalls) or (wait.passes and may_outrank))
         queue.sleep(entry, room, now, wait._replace(wants_victims=wants_victims), restricted=restricted)
-        eviction = self.leading and self._parts.evictions.make_room(
-            victims, entry.name, alike.group.team, entry.requests[0].pod
-        )
+        eviction = self.leading and self._parts.evictions.make_room(victims, entry.name, entry.requests[0].pod)
         self._decisions += [eviction] if eviction else []
         return bool(eviction)
 

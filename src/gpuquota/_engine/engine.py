@@ -23,7 +23,7 @@ from gpuquota._engine.decisions import (
     WebhooksInForce,
 )
 from gpuquota._engine.model.changes import Statuses
-from gpuquota._engine.model.ids import BudgetId, GangId, PodId
+from gpuquota._engine.model.ids import BudgetId, FairShareId, GangId, PodId, QuotaId
 from gpuquota._engine.parts import Parts
 from gpuquota._engine.queue.entry import QueueEntry
 from gpuquota._engine.queue.replacement_holds import ReplacementHold
@@ -116,6 +116,7 @@ class Engine:
 
     def _run_pass(self, now: float) -> Iterator[None]:
         parts = self._parts
+        parts.store.now = now
         took_over = yield from self._take_in(now)
         self._wake_what_is_due(now)
         self._sync.continue_surveys()
@@ -189,6 +190,10 @@ class Engine:
                     parts.changes.pods[uid] = None
                 case BudgetId(name):
                     parts.budgets.wake(name)
+                case QuotaId(name):
+                    parts.store.follow_overrides(name)
+                case FairShareId(name):
+                    parts.past_use.checkpoint(name, now)
                 case GangId():
                     parts.changes.gangs.add(key)
                 case QueueEntry():

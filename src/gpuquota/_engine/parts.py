@@ -17,6 +17,7 @@ from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.nodes.occupancy import Occupancy
 from gpuquota._engine.nodes.usage import Nodes
+from gpuquota._engine.promises import Promises
 from gpuquota._engine.queue.making_room import MakingRoom
 from gpuquota._engine.queue.node_holds import NodeHolds
 from gpuquota._engine.queue.node_line import NodeLine
@@ -24,7 +25,8 @@ from gpuquota._engine.queue.placing import Placing
 from gpuquota._engine.queue.queue import Queue
 from gpuquota._engine.queue.replacement_holds import ReplacementHolds
 from gpuquota._engine.queue.waiting import WaitingPods
-from gpuquota._engine.sharing import Sharing
+from gpuquota._engine.sharing.fair_share import PastUse
+from gpuquota._engine.sharing.policy import Sharing
 from gpuquota._engine.usage.accounts import Accounts
 from gpuquota._engine.usage.bound_pods import BoundPods
 from gpuquota._engine.usage.claims import Claims
@@ -38,15 +40,17 @@ class Parts:
     def __init__(self, config: Config) -> None:
         changes = self.changes = Changes()
         timers = self.timers = Timers()
-        store = self.store = Store(config, changes)
+        store = self.store = Store(config, timers, changes)
         ledger = self.ledger = Ledger(changes)
         sharing = self.sharing = Sharing(store)
+        self.past_use = PastUse(store, timers, changes)
 
         pending = self.pending = Pending(store, changes)
         claims = self.claims = Claims(store, ledger, changes)
         self.bound_pods = BoundPods(changes)
         accounts = self.accounts = Accounts(store, ledger, pending, claims, self.bound_pods)
         self.counts = PodCounts(changes)
+        self.promises = Promises(store, self.counts)
 
         nodes = self.nodes = Nodes(store, changes)
         self.occupancy = Occupancy(store, nodes, pending, claims)

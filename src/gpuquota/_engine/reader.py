@@ -1,4 +1,4 @@
-from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from gpuquota._api.core import CORDON, NOT_READY, Pod
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import BOUND_CHARGE, QUEUED_SINCE
-from gpuquota._api.quota import QuotaStatus
+from gpuquota._api.quota import FairShareStatus, QuotaStatus
 from gpuquota._api.resize import Grant, PodSize
 from gpuquota._charges.charge import ChargeRange
 from gpuquota._charges.demand import Demand
@@ -18,16 +18,18 @@ from gpuquota._engine.admission.pods import Preview
 from gpuquota._engine.admission.resizes import ResizePreview, ResizeState
 from gpuquota._engine.budgets.meter import Meter
 from gpuquota._engine.decisions import WebhooksInForce
+from gpuquota._engine.drain import pods_to_drain
 from gpuquota._engine.fitting.fit import ways_to_serve
 from gpuquota._engine.model.ids import ClaimId, ComputeId, PodId, ResizeId
-from gpuquota._engine.model.limits import Costs
+from gpuquota._engine.model.limits import Amounts, Costs
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.wait_reasons import WaitReason
 from gpuquota._engine.nodes.footprints import Devices
 from gpuquota._engine.parts import Parts
 from gpuquota._engine.queue.entry import QueueEntry
-from gpuquota._engine.sharing import headroom, team_of
+from gpuquota._engine.sharing.guarantees import headroom
+from gpuquota._engine.sharing.order import GroupRank
 from gpuquota._engine.status import quota_status
 from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.allocation_check import check_allocation
@@ -103,8 +105,10 @@ class Reader:
         return self._parts.resizes.state(pod, self.now)
 
     def quota_status(self, quota: Quota) -> QuotaStatus:
-        parts = self._parts
-        return quota_status(quota, parts.store, parts.accounts, parts.budgets, parts.counts, self._webhooks)
+        return quota_status(quota, self._parts, self._webhooks)
+
+    def past_use(self, quota: Quota) -> FairShareStatus | None:
+        return self._parts.past_use.status(quota)
 
     def budget_status(self, budget: CostBudget) -> BudgetStatus:
         return self._parts.budgets.status(budget, self.now)
@@ -135,6 +139,22 @@ class Reader:
         shown = (each for each in entries if each.holds_others_back or isinstance(each.id, ResizeId))
         return [each.members for each in shown if each.pod_count]
 
+    def rank(self, uid: str) -> GroupRank | None:
+        """What puts a waiting pod in its place, before its age does."""
+        entry = self._entry_of(uid)
+        return self._parts.sharing.rank(entry.alike.group) if entry else None
+
+    def guarantees_beyond_the_fleet(self) -> Iterator[str]:
+        return self._parts.promises.beyond_the_fleet()
+
+    def pods_to_drain(self, quota: Quota, spared: frozenset[str] = frozenset()) -> list[list[Pod]]:
+        """`spared` are the uids of pods that cannot be evicted."""
+        return pods_to_drain(quota, self._parts, spared)
+
+    def freed_by(self, pods: Iterable[Pod]) -> Amounts:
+        accounts = self._parts.accounts
+        return accounts.freed_by([accounts.open[pod.metadata.uid] for pod in pods])
+
     def gangs(self) -> Iterator[GangState]:
         """Those under an enforcing quota."""
         for gang_id, gang, size in self._parts.gangs.sizes():
@@ -148,10 +168,11 @@ class Reader:
     def guaranteeing(self, uid: str) -> Quota | None:
         """The team whose guarantee a pod is within, whether the pod waits or has been released."""
         if account := self.accounts.get(uid):
-            team = team_of(account.coverage)
-            return team if team and headroom(team) >= 0 and self._parts.accounts.holds_gpus(account) else None
+            met = {limit.quota for limit in self._parts.accounts.guarantees(account) if headroom(limit) >= 0}
+            return next((team for team in account.coverage.teams if team.key in met), None)
         entry = self._entry_of(uid)
-        return entry.alike.group.team if entry and self.is_guaranteed(uid) else None
+        rights = self._parts.sharing.order.entitlements(entry.alike.group) if entry else ()
+        return rights[0].team if rights else None
 
     def free_on(self, node: str, like: str | Device) -> int:
         """How many of a resource, or of the devices like this one, a node could give a new pod. See `count_nodes`."""

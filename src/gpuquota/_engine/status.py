@@ -4,27 +4,19 @@ import math
 
 from gpuquota._api.meta import Condition
 from gpuquota._api.quota import QuotaStatus
-from gpuquota._engine.budgets.budgets import Budgets
 from gpuquota._engine.decisions import WebhooksInForce
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
-from gpuquota._engine.sharing import guarantee_of, total_guarantee
-from gpuquota._engine.usage.accounts import Accounts
+from gpuquota._engine.parts import Parts
 from gpuquota._engine.usage.pod_counts import PodCounts
 
 _MAX_NAMED = 10
 _MAX_REPORTED = 200
 
 
-def quota_status(
-    quota: Quota,
-    store: Store,
-    accounts: Accounts,
-    budgets: Budgets,
-    counts: PodCounts,
-    webhooks: WebhooksInForce | None,
-) -> QuotaStatus:
+def quota_status(quota: Quota, parts: Parts, webhooks: WebhooksInForce | None) -> QuotaStatus:
     """Everything but the denials and the conditions' times, which only the stored status knows."""
+    store, accounts, budgets, counts = parts.store, parts.accounts, parts.budgets, parts.counts
     unhealthy, limits = sorted(counts.unhealthy(quota.key)), quota.limits
     over = [each for each in limits if each.cap is not None and each.used > each.cap][:_MAX_NAMED]
     unclear = next((each for each in limits if each.unknown and each.cap is not None), None)
@@ -33,7 +25,11 @@ def quota_status(
     figures = "; ".join(f"{each.show(each.used)} of {each.name} {each.show(each.cap or 0)} is in use" for each in over)
     # Each is a condition's type, its reason, and its message if it holds.
     warnings = [
-        ("OverLimit", "UsageAboveLimit", over and f"{figures}. Nothing is evicted for that."),
+        (
+            "OverLimit",
+            "UsageAboveLimit",
+            over and f"{figures}. Nothing is evicted for that, unless an admin runs gpuquota drain.",
+        ),
         (
             "UsageUnknown",
             "ChargeUnknown",
@@ -60,7 +56,7 @@ def quota_status(
             ),
         ),
         ("SelectorMismatch", "MatchesNamespacesOnly", _selector_mismatch(quota, store, counts)),
-        ("GuaranteesOversubscribed", "GuaranteesAboveLimit", _oversubscription(quota, store, counts)),
+        ("GuaranteesOversubscribed", "GuaranteesAboveLimit", parts.promises.oversubscription(quota)),
     ]
     return QuotaStatus(
         used_gpu_count=min(math.ceil(quota.gpus.used), 2**31 - 1),
@@ -68,6 +64,8 @@ def quota_status(
         waiting_pods=len(counts.waiting[quota.key]),
         used={limit.name: limit.measure.exact(limit.used) for limit in limits[:_MAX_REPORTED]},
         unhealthy_gpu_count=len(unhealthy),
+        override=quota.override,
+        fair_share=parts.past_use.status(quota),
         observed_generation=quota.source.metadata.generation,
         conditions=(
             _ready(quota, store, webhooks),
@@ -98,33 +96,3 @@ def _selector_mismatch(quota: Quota, store: Store, counts: PodCounts) -> str | N
         f"The selector matches no pod, but it matches namespace {name}. "
         "To select by namespace, set selectorTarget: Namespaces."
     )
-
-
-def _oversubscription(pool: Quota, store: Store, counts: PodCounts) -> str | None:
-    def is_inside(team: Quota, wider: Quota) -> bool:
-        """Whether `wider` covers the pods that the team is meant for, as far as scopes and present pods tell."""
-        selector, wide = team.spec.selector, wider.spec
-        if selector is None or team.spec.selector_target == "Namespaces":
-            return bool(names := store.namespaces_under(team)) and names <= store.namespaces_under(wider)
-        if members := counts.members(team.key):
-            return members <= counts.members(wider.key)
-        return bool(wide.selector and wide.selector_target == "Pods" and wide.selector.matches(selector.match_labels))
-
-    def is_part_of_another(team: Quota) -> bool:
-        """A team inside another that has a guarantee is part of that one's promise."""
-        if uid := next(iter(counts.members(team.key)), None):
-            around = list(store.coverage(store.pods[uid].metadata).quotas)
-        else:
-            name, selector = min(store.namespaces_under(team), default=""), team.spec.selector
-            labels = selector.match_labels if selector and team.spec.selector_target == "Pods" else {}
-            around = store.quotas.scopes.over(name, labels, store.namespaces.get(name, {}))
-        wider = (other for other in around if other in teams and other.spec.selector)
-        return any(is_inside(team, other) and not is_inside(other, team) for other in wider)
-
-    teams = {q for q in store.quotas if q is not pool and guarantee_of(q) is not None and is_inside(q, pool)}
-    promised = total_guarantee(team for team in teams if not is_part_of_another(team))
-    if promised > pool.spec.gpu_count:
-        return f"Its teams are guaranteed {promised} GPUs in all, and it allows {pool.spec.gpu_count}."
-    if (pool.spec.guaranteed_gpu_count or 0) > pool.spec.gpu_count:
-        return f"It is guaranteed {pool.spec.guaranteed_gpu_count} GPUs, and allows only {pool.spec.gpu_count}."
-    return None

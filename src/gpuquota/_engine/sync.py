@@ -18,7 +18,7 @@ from gpuquota._engine.model.priorities import effective_priority
 from gpuquota._engine.model.wait_reasons import Reason, WaitReason
 from gpuquota._engine.parts import Parts
 from gpuquota._engine.queue.replacement_holds import ReplacementHold, workload_key
-from gpuquota._engine.sharing import makes_victims, team_of
+from gpuquota._engine.sharing.guarantees import charged_guarantees, makes_victims
 from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.pod_counts import unhealthy_gpus
 
@@ -95,6 +95,8 @@ class Sync:
             estimator.forget(keep=lambda demand: self._waiting_with[demand])
         if changes.hardware:
             changes.hardware = False
+            # Their guarantees are held against the fleet.
+            changes.statuses.quotas.update(each.key for each in self._store.quotas if each.spec.capacity == "Fixed")
             self._parts.gangs.refresh_placeholders()
             changes.mark_pods((*self._unbound, *self._waiting_with[NO_DEMAND]))
             for outdated in estimator.refresh():
@@ -289,7 +291,8 @@ class Sync:
                     workload,
                     effective_priority(account.pod, config),
                     amounts,
-                    team_of(coverage),
+                    coverage.team,
+                    charged_guarantees(coverage, amounts),
                     occupant.node if occupant and coverage.fixed else None,
                     occupant.footprint if occupant else (),
                     now + config.dead_node_seconds,

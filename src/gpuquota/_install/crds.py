@@ -26,6 +26,7 @@ def crds() -> list[Json]:
                 _column("Ready", "string", '.status.conditions[?(@.type=="Ready")].status'),
                 _column("Covers", "string", ".spec.namespaceRef", wide=True),
                 _column("Enforcement", "string", ".spec.enforcement", wide=True),
+                _column("Override Until", "string", ".status.override.until", wide=True),
                 _column("Denials", "integer", ".status.admissionDenials", wide=True),
             ],
         ),
@@ -116,6 +117,8 @@ def _schema(info: inspect.Type) -> Json:
             return _present(type="string", pattern=info.pattern, minLength=info.min_length, maxLength=info.max_length)
         case inspect.IntType():
             return _present(type="integer", minimum=info.ge, maximum=info.le)
+        case inspect.FloatType():
+            return _present(type="number", minimum=info.ge, maximum=info.le)
         case inspect.BoolType():
             return {"type": "boolean"}
         case inspect.DateTimeType():

@@ -7,7 +7,7 @@ from gpuquota._kube import resources as kinds
 from gpuquota._kube.causes import FENCE, FENCED
 from gpuquota._kube.resources import Resource
 
-GUARD, REACH, RESIZES = (f"{NAME}-{name}" for name in ("guard", "reach", "resizes"))
+GUARD, REACH, RESIZES, PAST_USE = (f"{NAME}-{name}" for name in ("guard", "reach", "resizes", "past-use"))
 # On a dry run of our ConfigMap: the label asks for a revision of the webhooks, and the annotation is their answer.
 PROBE = f"{GROUP}/quota-probe"
 EPOCH_PREFIX = f"{NAME}-epoch-"
@@ -70,19 +70,29 @@ def guard_policy(user: str) -> list[Json]:
     ]
     validations = [{"expression": test, "message": text} for test, text in checks.items()]
     suspect = f"!({us}) && !(({keeps_gate}) && ({keeps_annotations}) && ({keeps_claims}))"
-    return _policy(GUARD, rules, validations, only_if=suspect) + _resizes_policy(f"{us} || {admin}")
+    return (
+        _policy(GUARD, rules, validations, only_if=suspect)
+        + _resizes_policy(f"{us} || {admin}")
+        + _past_use_policy(f"{us} || {admin}")
+    )
 
 
 def reach_policy() -> list[Json]:
-    """A quota that covers other namespaces, or may evict from them, is the cluster's business."""
+    """A quota that covers other namespaces, or lets its team gain at their cost, is the cluster's business."""
+    gains = (
+        "has(quota.spec.guaranteedGPUCount) || has(quota.spec.weight) || "
+        "quota.spec.?models.orValue([]).exists(each, has(each.guaranteedGPUCount)) || "
+        "quota.spec.?overrides.orValue([]).exists(each, has(each.guaranteedGPUCount)) || "
+        "(has(quota.spec.fairShare) && !has(quota.spec.fairShare.byLabel))"
+    )
     local = (
         "[object, oldObject].all(quota, quota == null || "
-        "(quota.spec.?namespaceRef.orValue('') == request.namespace && !has(quota.spec.guaranteedGPUCount)))"
+        f"(quota.spec.?namespaceRef.orValue('') == request.namespace && !({gains})))"
     )
     allowed = f"authorizer.group({literal(GROUP)}).resource({literal(kinds.QUOTAS.plural)}).check('create').allowed()"
     message = (
-        "this GPUQuota reaches beyond its own namespace or has a guarantee, so only someone who may create "
-        "GPUQuotas cluster-wide may create, change or delete it"
+        "this GPUQuota reaches beyond its own namespace, or has a guarantee or another field by which its team gains "
+        "at others' cost, so only someone who may create GPUQuotas cluster-wide may create, change or delete it"
     )
     rules = [rule(kinds.QUOTAS, ["CREATE", "UPDATE", "DELETE"])]
     return _policy(REACH, rules, [{"expression": f"{local} || {_IS_CLEANUP} || {allowed}", "message": message}])
@@ -92,6 +102,13 @@ def _resizes_policy(trusted: str) -> list[Json]:
     rules = [rule(kinds.RESIZE_REQUESTS, ["CREATE", "UPDATE", "DELETE"], "", "status")]
     message = "only gpuquota may write a ResizeRequest; to cancel one, resize the pod to its current size"
     return _policy(RESIZES, rules, [{"expression": f"{_IS_CLEANUP} || {trusted}", "message": message}])
+
+
+def _past_use_policy(trusted: str) -> list[Json]:
+    rules = [rule(kinds.QUOTAS, ["UPDATE"], "status")]
+    validation = {"expression": trusted, "message": "only gpuquota may write status.fairShare, which orders the queue"}
+    changed = "object.?status.?fairShare != oldObject.?status.?fairShare"
+    return _policy(PAST_USE, rules, [validation], only_if=changed)
 
 
 def fence_policy(epoch: str) -> list[Json]:

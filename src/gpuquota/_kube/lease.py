@@ -20,6 +20,10 @@ _POLL_SECONDS = 0.5
 _GIVE_UP_SECONDS = 8
 
 
+class DeposedError(Exception):
+    """This leader must stop: the fence no longer names it, or it is told to stand aside."""
+
+
 class _LeaseSpec(KubeStruct, frozen=True):
     """Who holds a Lease, and when they last renewed it."""
 

@@ -20,13 +20,12 @@ from gpuquota._install.objects import WEBHOOK_PORT, WEBHOOK_URL_KEY
 from gpuquota._kube.addresses import Address, parse_webhook_url
 from gpuquota._kube.client import ApiError, Client, KubeError
 from gpuquota._kube.informer import Informer
-from gpuquota._kube.lease import Elector
+from gpuquota._kube.lease import DeposedError, Elector
 from gpuquota._kube.resources import CONFIG_MAPS
 from gpuquota._kube.work import forever, race
 from gpuquota._manager.clock import Clock
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.leader.probe import probe
-from gpuquota._manager.leader.registration import DeposedError
 from gpuquota._manager.leader.term import Replica, Term
 from gpuquota._manager.metrics import CONTENT_TYPE, Metrics
 from gpuquota._manager.serving import DRAIN_SECONDS, close_idle_connections, keep_alive_while, serve
@@ -39,6 +38,8 @@ from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
 
 _log = structlog.get_logger()
+
+_CUT_OFF_POLL_SECONDS = 0.1
 
 
 async def run_manager(client: Client, config: Config, webhook_address: Address | None, http_address: Address) -> None:
@@ -98,6 +99,8 @@ class _Manager:
         # The term that a shutdown cut short.
         self._last_term: Term | None = None
         self._ready = False
+        # It has been cut off, and its watches may not have caught up yet.
+        self._lagging = False
         self._paused, self._resumed = asyncio.Event(), asyncio.Event()
         self._resumed.set()
         self._pause = Informer(
@@ -129,6 +132,7 @@ class _Manager:
                 await race(
                     self._campaign(),
                     self._become_ready(),
+                    self._catch_up_after_cuts(),
                     close_idle_connections(server, lambda: self._is_current() or not self._ready),
                     replica.denials.run(),
                     replica.recorder.run(),
@@ -148,6 +152,16 @@ class _Manager:
     def _is_current(self) -> bool:
         """With stale caches it would refuse what the other replica allows, so it must leave the Service."""
         return self._replica.elector.in_touch or self._paused.is_set()
+
+    async def _catch_up_after_cuts(self) -> None:
+        while True:
+            await asyncio.sleep(_CUT_OFF_POLL_SECONDS)
+            if self._ready and not self._is_current():
+                self._lagging = True
+            elif self._lagging:
+                await self._feed.refresh()
+                await self._driver.settled()
+                self._lagging = False
 
     def _webhooks(self) -> Webhooks:
         cluster = self._driver.read().cluster
@@ -207,7 +221,9 @@ class _Manager:
         )
         replica = self._replica
         resizes = ResizeWebhooks(self._client, replica.user, self._driver, replica.denials, replica.recorder)
-        reviewers = PodWebhooks(self._driver, self._feed, replica.denials, self._is_current).by_name()
+        reviewers = PodWebhooks(
+            self._driver, self._feed, replica.denials, lambda: self._is_current() and not self._lagging
+        ).by_name()
         reviewers |= {"resize": resizes.resize, "growth": resizes.growth, "config": review_config}
         for name, reviewer in reviewers.items():
             app.router.add_post(f"/{name}", review_handler(name, reviewer, self._metrics))

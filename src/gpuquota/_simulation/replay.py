@@ -130,12 +130,12 @@ class Replay:
         self._create(self._histories[-1])
 
     def _team_of(self, job: Job) -> Team:
-        quotas = self._simulation.read().cluster.coverage(ObjectMeta("", job.namespace, labels=job.labels)).quotas
-        teams = [each for each in quotas if guarantee_of(each) is not None]
-        if not teams:
+        team = self._simulation.read().cluster.coverage(ObjectMeta("", job.namespace, labels=job.labels)).team
+        if team is None:
             return Team(job.namespace, None)
-        team = min(teams, key=lambda each: guarantee_of(each) or 0)
-        return Team(team.spec.namespace_ref or team.key, guarantee_of(team))
+        # An override does not make it another team, so the figures are held against its standing guarantee.
+        standing = team.source.spec.guaranteed_gpu_count or 0 if team.override else guarantee_of(team)
+        return Team(team.spec.namespace_ref or team.key, standing)
 
     def _create(self, history: History, _previous: Attempt | None = None) -> None:
         job, attempt = history.job, Attempt(self._now)

@@ -8,6 +8,7 @@ from gpuquota._api.core import ClaimReference, Named, Pod
 from gpuquota._api.dra import PodGroup, ResourceClaim
 from gpuquota._api.meta import Object, ObjectMeta, OwnerReference, timestamp
 from gpuquota._api.names import ARRIVAL, EVICTED_OTHERS, GATE
+from gpuquota._api.quota import GPUQuota
 from gpuquota._engine import Decision, Engine, Eviction, EvictionRefused, Outcome, Reader, Release, Step, WaitReason
 from gpuquota._simulation.writes import annotated, deleted, narrowed, released
 
@@ -100,6 +101,10 @@ class Simulation:
         for pod in filter(None, map(reader.cluster.pods.get, step.statuses.pods)):
             if due := reader.annotations_due(pod):
                 self._edit(pod, lambda stored: annotated(stored, due))
+        for quota in filter(None, map(reader.cluster.quotas.by_key.get, step.statuses.quotas)):
+            stored = self.objects.get(quota.source.metadata.uid or f"GPUQuota {quota.key}")
+            if isinstance(stored, GPUQuota) and (past_use := reader.past_use(quota)) != stored.status.fair_share:
+                self._write(replace(stored, status=replace(stored.status, fair_share=past_use)))
         return step
 
     def settle(self) -> Iterator[Decision]:

@@ -11,14 +11,17 @@ from gpuquota._charges.demand import Demand, MissingError
 from gpuquota._engine import (
     Costs,
     Limit,
+    Part,
     Quota,
     Reason,
 )
 from gpuquota._views.shapes import Explanation, Holding, QuotaVerdict, some
+from gpuquota._views.sharing import why_ahead
 from gpuquota._views.snapshot import Snapshot
 from gpuquota._views.wording import flatten, range_text, request_lines
 from gpuquota._views.workloads import Workload
 
+_MAX_COMPARED = 3
 _REMEDIES: dict[str, str] = {
     Reason.CHARGE_UNKNOWN: "Supply what is unknown, as said above. Waiting will not help.",
     Reason.USAGE_UNKNOWN: "End the holder named above, or supply what is unknown about it.",
@@ -72,9 +75,24 @@ class _Explainer:
         asks = tuple(request_lines(pod, self._reader.cluster))
         quotas = tuple(map(self._verdict, self._coverage.quotas))
         if waiting := self._waiting:
-            charge, ahead, advice = tuple(self._options()), self._ahead(), tuple(self._advice())
+            charge, advice, others = tuple(self._options()), tuple(self._advice()), self._ahead()
+            ahead = tuple(each.key for each in others)
+            # The first of each workload stands for the rest.
+            firsts = {(each.metadata.namespace, each.workload): each for each in reversed(others)}
+            reasons = (why_ahead(self._reader, each, pod) for each in [*reversed(firsts.values())][:_MAX_COMPARED])
+            order = tuple(filter(None, reasons))
             return Explanation(
-                meta.namespace, meta.name, "Waiting", waiting.message, asks, charge, quotas, waiting, ahead, advice
+                meta.namespace,
+                meta.name,
+                "Waiting",
+                waiting.message,
+                asks,
+                charge,
+                quotas,
+                waiting,
+                ahead,
+                advice,
+                order,
             )
         if self._account is None:
             summary = "It has ended, and is charged nothing."
@@ -112,7 +130,8 @@ class _Explainer:
 
     def _verdict(self, quota: Quota) -> QuotaVerdict:
         applying = (*self._coverage.gpu_limits, *self._coverage.compute_limits)
-        limits = [each for each in applying if each.quota == quota.key and not each.measure.is_check]
+        own = (each for each in applying if each.quota == quota.key)
+        limits = [each for each in own if not (each.measure.is_check or each.part is Part.PARTY)]
         view = self._snapshot.quota(quota, limits)
         if not self._waiting:
             return QuotaVerdict(view, True, "It counts this pod." if self._account else "", ())
@@ -152,7 +171,7 @@ class _Explainer:
             rows.append(Holding(name, ", ".join(shown)))
         return tuple(rows)
 
-    def _ahead(self) -> tuple[str, ...]:
+    def _ahead(self) -> tuple[Pod, ...]:
         """Only pods under one of its quotas compete with it."""
         assert self._waiting
         mine, ahead = self._coverage.enforcing, []
@@ -160,7 +179,7 @@ class _Explainer:
             if other.position == self._waiting.position and (other is self._waiting or other.position):
                 break
             if any(uid in self._reader.members(quota) for quota in mine) and other.reason != Reason.NEVER_FITS:
-                ahead.append(f"{other.namespace}/{other.name}")
+                ahead.append(self._reader.cluster.pods[uid])
         return tuple(ahead) if self._waiting.position or self._snapshot.unseen else ()
 
     def _advice(self) -> Iterator[str]:

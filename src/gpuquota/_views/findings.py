@@ -8,7 +8,7 @@ from gpuquota._charges.plugin_charge import extended_resources
 from gpuquota._devices.accelerators import looks_like_accelerator
 from gpuquota._devices.cards import is_model
 from gpuquota._devices.plugins import HAMI_RESOURCES, is_gpu_resource
-from gpuquota._engine import Quota, covers, guarantee_of, is_tier
+from gpuquota._engine import Quota, covers, is_tier
 from gpuquota._views.fleet import cards_by_model, fleet
 from gpuquota._views.job_findings import job_findings
 from gpuquota._views.shapes import DeviceGroup, Finding, counted, some
@@ -41,11 +41,9 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
     yield from [each for quota in quotas for each in _quota(snapshot, quota, stock[quota.spec.counting])] or [
         Finding("quotas", "ok", f"{counted(len(quotas), 'GPUQuota')}, with nothing amiss.")
     ]
-    promised = _guaranteed(snapshot)
-    total = max((stock[each.spec.counting].total() for each in quotas if guarantee_of(each)), default=0)
-    if groups and promised > total and not snapshot.reader.cluster.fleet.pools:
-        message = f"Quotas guarantee {promised} GPUs in all, and the cluster has {total}."
-        yield Finding("quotas", "warning", message, "Lower some guaranteedGPUCount, or add GPUs.")
+    if groups and not snapshot.reader.cluster.fleet.pools:
+        for message in snapshot.reader.guarantees_beyond_the_fleet():
+            yield Finding("quotas", "warning", message, "Lower some guaranteedGPUCount, or add GPUs.")
     overdue = [
         f"{each.namespace}/{each.name}"
         for each in snapshot.queue()
@@ -94,15 +92,6 @@ def priority_findings(classes: dict[str, int], config: Config) -> Iterator[Findi
         message = f"Pods with no PriorityClass count as {classless}, and queue ahead of those of class {names}."
         fix = "Set classlessPriority: 0 in the config, or map those classes under priorityTiers."
         yield Finding("priorities", "warning", message, fix)
-
-
-def _guaranteed(snapshot: Snapshot) -> int:
-    """At least this much: a selector may overlap other scopes, so only separate namespaces are added up."""
-    by_namespace: dict[str | None, int] = defaultdict(int)
-    for quota in snapshot.reader.cluster.quotas:
-        name = quota.spec.namespace_ref
-        by_namespace[name] = max(by_namespace[name], guarantee_of(quota) or 0)
-    return max(by_namespace.pop(None, 0), sum(by_namespace.values()))
 
 
 def _hardware(snapshot: Snapshot, groups: list[DeviceGroup]) -> Iterator[Finding]:
@@ -183,9 +172,10 @@ def _quota(snapshot: Snapshot, quota: Quota, stock: Counter[str]) -> Iterator[Fi
             yield warning(f"promises {spec.gpu_count} GPUs, and the cluster has {total}.", fix)
         for cap in spec.models:
             have = sum(count for model, count in stock.items() if is_model(cap.model, model))
-            if cap.gpu_count > have or not have:
+            most = cap.guaranteed_gpu_count or 0 if cap.gpu_count is None else cap.gpu_count
+            if most > have or not have:
                 fix = "Lower the cap, or correct the model's name; gpuquota devices lists the models."
-                verb = f"promises {cap.gpu_count} of" if cap.gpu_count else "bans"
+                verb = f"promises {most} of" if most else "bans"
                 yield warning(f"{verb} model {cap.model}, and the cluster has {have}.", fix)
 
     if spec.counting == "Devices":

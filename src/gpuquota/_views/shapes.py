@@ -19,6 +19,17 @@ class Usage(View, frozen=True):
     used: float
     cap: float | None
     text: str
+    guaranteed: int | None = None
+
+
+class PartyView(View, frozen=True):
+    """One party under a quota with fairShare."""
+
+    name: str
+    # Its past use, halved with every half-life.
+    gpu_hours: float
+    gpu_count: float
+    weight: float
 
 
 class QuotaView(View, frozen=True):
@@ -31,6 +42,10 @@ class QuotaView(View, frozen=True):
     usage: tuple[Usage, ...]
     waiting_pods: int
     warnings: tuple[str, ...]
+    # What is in force or comes next, in words.
+    overrides: tuple[str, ...] = ()
+    # Those who have used least first.
+    parties: tuple[PartyView, ...] = ()
 
     @property
     def key(self) -> str:
@@ -116,6 +131,8 @@ class Explanation(View, frozen=True):
     waiting: Waiting | None
     ahead: tuple[str, ...]
     advice: tuple[str, ...]
+    # Why the nearest of those ahead go first.
+    order: tuple[str, ...] = ()
 
 
 Outcome: TypeAlias = Literal["Running", "Start", "Wait", "Refuse", "Evict"]

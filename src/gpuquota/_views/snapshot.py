@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 
-from msgspec.structs import replace
-
 from gpuquota._api.config import Config
 from gpuquota._api.core import Node, Pod
 from gpuquota._api.meta import Object, timestamp
@@ -15,6 +13,7 @@ from gpuquota._api.quota import QuotaSpec
 from gpuquota._engine import Engine, Limit, PodId, Quota, Reader, ResizeId, covers, effective_priority
 from gpuquota._views.costs import budget_view
 from gpuquota._views.shapes import BudgetView, HeldResize, QuotaView, Usage, Waiting
+from gpuquota._views.sharing import overrides_of, parties_under
 from gpuquota._views.wording import size_change
 
 FITS = "Fits"
@@ -144,10 +143,6 @@ def quota_view(reader: Reader, quota: Quota, *, stored: bool = False, limits: Se
     if status.observed_generation != quota.source.metadata.generation:
         warnings.append("The manager has not counted this version of the quota yet.")
     usage = [_usage(each, status.used.get(each.name, "0") if stored else None) for each in limits or quota.limits]
-    if (guaranteed := quota.spec.guaranteed_gpu_count) is not None:
-        usage = [
-            replace(u, text=f"{u.text}, {guaranteed} guaranteed") if u.limit == quota.gpus.name else u for u in usage
-        ]
     if meter := reader.meter(quota.budget_key):
         usage.append(budget_view(meter, reader.now, stored=stored).usage)
     return QuotaView(
@@ -158,6 +153,8 @@ def quota_view(reader: Reader, quota: Quota, *, stored: bool = False, limits: Se
         tuple(usage),
         status.waiting_pods or 0,
         tuple(warnings),
+        tuple(overrides_of(quota, reader.now)),
+        parties_under(reader, quota, stored=stored),
     )
 
 
@@ -170,7 +167,8 @@ def _usage(limit: Limit, reported: str | None) -> Usage:
         text = f"over {text}" if used else "unknown"
     if limit.cap is None:
         return Usage(limit.name, _number(used * unit), None, text)
-    return Usage(limit.name, _number(used * unit), _number(limit.cap * unit), f"{text} / {limit.show(limit.cap)}")
+    text += f" / {limit.show(limit.cap)}" + ("" if limit.guarantee is None else f", {limit.guarantee} guaranteed")
+    return Usage(limit.name, _number(used * unit), _number(limit.cap * unit), text, limit.guarantee)
 
 
 def _number(amount: Amount) -> float:

@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Hashable, Iterator
-from itertools import accumulate
 
 from msgspec.structs import replace
 
 from gpuquota._api.core import Pod
 from gpuquota._api.names import NARROWED_CLAIMS, PIN
-from gpuquota._api.quantity import Amount
 from gpuquota._charges.demand import MissingError
 from gpuquota._charges.steering import unpinned
 from gpuquota._engine.decisions import Eviction, PodEvent
@@ -17,7 +15,10 @@ from gpuquota._engine.eviction.evictions import Evictions
 from gpuquota._engine.eviction.node_preemption import clear_nodes
 from gpuquota._engine.eviction.preemption import Evictor, Preemption
 from gpuquota._engine.eviction.timeouts import STALLED_SECONDS
+from gpuquota._engine.fitting.choices import of_models, unrestricted
+from gpuquota._engine.fitting.request import Choice
 from gpuquota._engine.model.ids import GangId, PodId
+from gpuquota._engine.model.limits import known_sum
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.timers import Timers
@@ -26,7 +27,8 @@ from gpuquota._engine.nodes.placement import Alike, Placement, Trial
 from gpuquota._engine.nodes.usage import Nodes
 from gpuquota._engine.queue.entry import age_of
 from gpuquota._engine.queue.node_holds import NodeHolds
-from gpuquota._engine.sharing import Sharing, headroom, team_of
+from gpuquota._engine.sharing.guarantees import Entitlement, bound_to_models, entitlements, headroom
+from gpuquota._engine.sharing.policy import Sharing
 from gpuquota._engine.usage.accounts import Account, Accounts
 from gpuquota._engine.usage.claims import Claims
 from gpuquota._engine.usage.pending import Pending
@@ -109,8 +111,8 @@ class Unplaced:
         for nominee in earlier.keys() - {nominee for nominee, _, _ in guaranteed}:
             self._holds.nominate(nominee, ())
         evicted_for = []
-        for nominee, accounts, gpus in guaranteed:
-            eviction = yield from self._make_room(nominee, accounts, gpus, earlier.get(nominee), failed, now, leading)
+        for nominee, accounts, rights in guaranteed:
+            eviction = yield from self._make_room(nominee, accounts, rights, earlier.get(nominee), failed, now, leading)
             evicted_for += [accounts[0].pod] if eviction else []
             yield eviction
         self._next_look = now + min(_INTERVAL_SECONDS * (1 + len(failed)), _LONGEST_INTERVAL_SECONDS)
@@ -118,25 +120,29 @@ class Unplaced:
         for pod in evicted_for:
             self._backoffs.note_failure(pod, now)
 
-    def _guaranteed(self) -> Iterator[tuple[PodId | GangId, list[Account], Amount]]:
-        """The pods and gangs that are due, oldest first, as far as their team's guarantee reaches."""
+    def _guaranteed(self) -> Iterator[tuple[PodId | GangId, list[Account], tuple[Entitlement, ...]]]:
+        """The pods and gangs that are due, oldest first, as far as their guarantees reach."""
         by_team: dict[Quota, dict[PodId | GangId, list[Account]]] = defaultdict(lambda: defaultdict(list))
         for account in sorted(map(self._accounts.open.__getitem__, self._pods), key=lambda each: age_of(each.pod)):
-            if team := team_of(account.coverage):
+            if team := account.coverage.team:
                 unit = self._pending.evicted_with(account.pod) or PodId(account.pod.metadata.uid)
                 by_team[team][unit].append(account)
-        for team, units in by_team.items():
-            gpus = [self._accounts.freed_by(accounts).get(team.gpus, 0) for accounts in units.values()]
-            guarantee = headroom(team) + sum(gpus)
-            for (nominee, accounts), own, in_all in zip(units.items(), gpus, accumulate(gpus), strict=True):
-                if own and in_all <= guarantee and any(self._pods[each.pod.metadata.uid] for each in accounts):
-                    yield nominee, accounts, own
+        units = [(*unit, self._accounts.freed_by(unit[1])) for each in by_team.values() for unit in each.items()]
+        # Each is charged already, so what the later ones hold is still to be had by the earlier.
+        later = known_sum(dict(held) for _, _, held in units)
+        for nominee, accounts, held in units:
+            for limit, amount in held.items():
+                later[limit] -= amount
+            possible = entitlements(accounts[0].coverage.teams, held)
+            rights = tuple(e for e in possible if all(headroom(limit) + later[limit] >= 0 for limit, _ in e.needs))
+            if rights and any(self._pods[each.pod.metadata.uid] for each in accounts):
+                yield nominee, accounts, rights
 
     def _make_room(
         self,
         nominee: PodId | GangId,
         accounts: list[Account],
-        gpus: Amount,
+        rights: tuple[Entitlement, ...],
         free_since: float | None,
         failed: set[Hashable],
         now: float,
@@ -164,36 +170,40 @@ class Unplaced:
                 self._nominate(nominee, placements, free_since)
             return None
 
-        group = replace(
-            self._sharing.rank_group([each.pod for each in accounts], [coverage]), preempts_under=frozenset(), gpus=gpus
-        )
+        pods = [each.pod for each in accounts]
+        group = replace(self._sharing.rank_group(pods, [coverage]), preempts_under=frozenset())
+        if models := bound_to_models(rights):
+            gang = self._needs_of(pods, models)
         pools = None if coverage.fixed else frozenset(coverage.enforcing)
         evicts = leading and group.evicts and not backoff
         search = self._preemption.search(
-            Evictor(group, evicts, nominee if isinstance(nominee, GangId) else None, pools)
+            Evictor(group, rights if evicts else (), nominee if isinstance(nominee, GangId) else None, pools)
         )
         trial = Trial(self._nodes, self._holds.set_aside(nominee, patient=True), lambda: self._nodes.with_leaving)
-        if not (yield from clear_nodes(gang, trial, self._nodes, search)):
+        if not gang or not (yield from clear_nodes(gang, trial, self._nodes, search)):
             failed.update([key] if evicts else [])
             self._holds.nominate(nominee, ())
             return None
         self._nominate(nominee, list(trial.placements.values()), None)
         name = str(nominee) if isinstance(nominee, GangId) else f"pod {pod.key}"
-        return self._evictions.make_room(list(search.chosen), name, group.team, pod)
+        return self._evictions.make_room(list(search.chosen), name, pod)
 
     def _nominate(self, nominee: PodId | GangId, placements: list[Placement], free_since: float | None) -> None:
         self._nominees[nominee] = free_since
         self._holds.nominate(nominee, placements)
 
-    def _needs_of(self, pods: list[Pod]) -> list[Alike]:
-        """Empty if any of them cannot be worked out."""
-        alike: dict[Hashable, tuple[list[int], NodeNeeds]] = {}
+    def _needs_of(self, pods: list[Pod], models: frozenset[str] = frozenset()) -> list[Alike]:
+        """Empty if any of them cannot be worked out, or cannot be held to these models."""
+        alike: dict[Hashable, tuple[list[int], NodeNeeds, Choice | None]] = {}
         for index, pod in enumerate(pods):
             try:
-                needs = NodeNeeds(pod, self._claims.demand(pod, templates=True), self._store)
+                demand = self._claims.demand(pod, templates=True)
             except MissingError:
                 return []
-            alike.setdefault(needs.key, ([], needs))[0].append(index)
+            needs, choice = NodeNeeds(pod, demand, self._store), of_models(demand, unrestricted(demand), models)
+            if choice is None:
+                return []
+            alike.setdefault(needs.key, ([], needs, choice if models else None))[0].append(index)
         return [Alike(*each) for each in alike.values()]
 
     def _if_stranded(self, account: Account) -> Eviction | PodEvent | None:

@@ -5,10 +5,9 @@ from gpuquota._api.names import EVICTED
 from gpuquota._engine.decisions import GANG_INTERRUPTED, Eviction, EvictionRefused
 from gpuquota._engine.eviction.preemption import Victim
 from gpuquota._engine.model.ids import PodId
-from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.model.timers import Timers
-from gpuquota._engine.sharing import Grounds
+from gpuquota._engine.sharing.policy import Grounds
 from gpuquota._engine.usage.pending import Pending
 
 # A refused eviction is not tried again for this long.
@@ -49,12 +48,11 @@ class Evictions:
             reason = pods[0].metadata.annotations[EVICTED].partition("@")[0]
             yield self.start(pods, reason, "Evicted: the last leader began this eviction, and did not finish it.")
 
-    def make_room(self, victims: Sequence[Victim], name: str, team: Quota | None, cause: Pod) -> Eviction | None:
+    def make_room(self, victims: Sequence[Victim], name: str, cause: Pod) -> Eviction | None:
         if not victims:
             return None
-        grounds, why = max(victim.grounds for victim in victims), "has a higher priority"
-        if grounds is Grounds.RECLAIMED and team:
-            why = f"is within the guarantee of GPUQuota {team.key}"
+        grounds, _, team, _ = max((victim.case for victim in victims), key=lambda case: case.grounds)
+        why = f"is within the guarantee of GPUQuota {team.key}" if team else "has a higher priority"
         message = f"Evicted to make room for {name}, which {why}."
         if self._pending.evicted_others(cause):
             message += self.hung_victims(cause)

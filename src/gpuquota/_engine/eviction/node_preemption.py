@@ -19,7 +19,8 @@ class _Loss(NamedTuple):
     """What clearing a node costs. The lowest is taken."""
 
     has_victims: bool = False
-    highest_priority: int = 0
+    # Whether any is a last resort, and the highest priority.
+    precedence: tuple[bool, int] = False, 0
     cuts_into_a_guarantee: bool = False
     gpus: Amount = 0
     # The later they started, the lower.

@@ -20,11 +20,15 @@ from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.nodes.footprints import Resource
 from gpuquota._engine.nodes.usage import Nodes
-from gpuquota._engine.sharing import Grounds, RankGroup, Sharing, VictimGroup, borrowed
+from gpuquota._engine.sharing.guarantees import Entitlement, borrowed
+from gpuquota._engine.sharing.order import RankGroup
+from gpuquota._engine.sharing.policy import Case, Sharing
 from gpuquota._engine.usage.accounts import Accounts
 from gpuquota._engine.usage.pending import Pending
 
-_Turn: TypeAlias = tuple[int, VictimOrder]
+# Whether it is a last resort and its priority, and then its place among equals.
+_Turn: TypeAlias = tuple[tuple[bool, int], VictimOrder]
+_Row: TypeAlias = tuple[Case, int, Sequence[VictimOrder]]
 
 
 class OnNode(NamedTuple):
@@ -40,15 +44,15 @@ class Shortfall(NamedTuple):
     way: Way
     needs: Amounts
     lacks: Amounts
-    # Whether it would stay within its team's guarantee.
-    reclaims: bool
+    # The guarantees that it would stay within.
+    rights: tuple[Entitlement, ...]
 
 
 class Evictor(NamedTuple):
     """Whoever needs room, and with what right."""
 
     group: RankGroup
-    reclaims: bool
+    rights: tuple[Entitlement, ...]
     # Its own, whose members it never evicts.
     gang: GangId | None
     # If given, a victim must be under one of these.
@@ -63,9 +67,7 @@ class Victim:
     frees: dict[Limit | OnNode, Amount]
     gpus: Amount
     turn: _Turn
-    grounds: Grounds
-    # The teams other than the evictor's own that lose GPUs with it.
-    teams: list[Quota]
+    case: Case
 
 
 class Preemption:
@@ -85,10 +87,10 @@ class Preemption:
         self._nodes, self._sharing, self._victims = nodes, sharing, victims
 
     def search(self, evictor: Evictor) -> "Search":
-        def rows(limit: Limit) -> Iterator[tuple[VictimGroup, Sequence[VictimOrder]]]:
+        def rows(limit: Limit) -> Iterator[_Row]:
             for group, orders in self._victims.holding(limit).items():
-                if self._sharing.grounds(evictor.group, group, reclaims=evictor.reclaims):
-                    yield group, orders
+                if case := self._sharing.case(evictor.group, group, evictor.rights):
+                    yield case, group.priority, orders
 
         found: dict[Hashable, Victim | None] = {evictor.gang: None}
 
@@ -100,28 +102,22 @@ class Preemption:
                 found[gang or uid] = None if self._victims.is_shielded(gang) else self._victim(order, evictor)
             return found[gang or uid]
 
-        return Search(evictor.group.team, rows, victim)
+        return Search(rows, victim)
 
     def _victim(self, order: VictimOrder, evictor: Evictor) -> Victim | None:
         """A gang is judged by its members with GPUs, since a launcher may lie outside their team."""
         accounts, group, uid = self._accounts, evictor.group, order[-1]
         members = [each for each in accounts.with_gang(accounts.open[uid]) if self._pending.is_staying(each.pod)]
         priority = max(effective_priority(each.pod, self._store.config) for each in members)
-        kinds = {
-            (each.coverage, each.pod.spec.priority_class_name): each for each in members if accounts.holds_gpus(each)
-        }
-        grounds, teams = set(), set()
-        for member in kinds.values():
-            kind = self._sharing.victim_group(member.pod, member.coverage)
-            found = kind and self._sharing.grounds(group, replace(kind, priority=priority), reclaims=evictor.reclaims)
-            if (
-                not kind
-                or not found
-                or (evictor.pools is not None and evictor.pools.isdisjoint(member.coverage.quotas))
-            ):
+        kinds = {(self._victims.group_of(each), each.coverage) for each in members if accounts.holds_gpus(each)}
+        products = frozenset[str]().union(*(kind.products for kind, _ in kinds if kind))
+        cases = []
+        for kind, coverage in kinds:
+            whole = kind and replace(kind, priority=priority, products=products)
+            case = whole and self._sharing.case(group, whole, evictor.rights)
+            if not case or (evictor.pools is not None and evictor.pools.isdisjoint(coverage.quotas)):
                 return None
-            grounds.add(found)
-            teams.add(kind.team)
+            cases.append(case)
 
         holders = accounts.holders_freed_by(members)
         limits = known_sum(map(self._ledger.held, holders))
@@ -129,25 +125,22 @@ class Preemption:
         for occupant in filter(None, map(self._nodes.occupant, holders)):
             for resource, amount in occupant.footprint:
                 frees[OnNode(occupant.node, resource)] += amount
-        gpus = max(limits.get(quota.gpus, 0) for each in kinds.values() for quota in each.coverage.quotas)
-        others = [team for team in teams if team and team is not group.team]
-        return Victim([each.pod for each in members], dict(frees), gpus, (priority, order), max(grounds), others)
+        gpus = max(limits.get(quota.gpus, 0) for _, coverage in kinds for quota in coverage.quotas)
+        shields = tuple({limit: None for each in cases for limit in each.shields})
+        turn = (any(each.is_last_resort for each in cases), priority), order
+        case = max(cases, key=lambda each: each.grounds)._replace(shields=shields)
+        return Victim([each.pod for each in members], dict(frees), gpus, turn, case)
 
 
 class Search:
     """The victims that one evictor has chosen so far. The work grows with their number, and not with the cluster."""
 
-    def __init__(
-        self,
-        own_team: Quota | None,
-        rows: Callable[[Limit], Iterable[tuple[VictimGroup, Sequence[VictimOrder]]]],
-        victim: Callable[[str], Victim | None],
-    ) -> None:
-        self._own_team, self._rows = own_team, rows
+    def __init__(self, rows: Callable[[Limit], Iterable[_Row]], victim: Callable[[str], Victim | None]) -> None:
+        self._rows = rows
         # The pod of this uid with its gang, if the evictor may evict it.
         self.victim = victim
         self.chosen: dict[Victim, None] = {}
-        self._lost: dict[Quota, Amount] = {}
+        self._lost: dict[Limit, Amount] = {}
 
     def choose(self, victims: Iterable[Victim]) -> None:
         for victim in victims:
@@ -177,19 +170,18 @@ class Search:
         lost = dict(self._lost)
         for victim in victims:
             _count(lost, victim)
-        return any(lost[team] > max(borrowed(team), self._lost.get(team, 0)) for team in lost)
+        return any(lost[limit] > max(borrowed(limit), self._lost.get(limit, 0)) for limit in lost)
 
     def in_order(
-        self, limits: Iterable[Limit], wanted: Callable[[Limit], bool], lost: Mapping[Quota, Amount]
+        self, limits: Iterable[Limit], wanted: Callable[[Limit], bool], lost: Mapping[Limit, Amount]
     ) -> Iterator[Victim | None]:
         """The lowest in priority first, then the latest to start, for as long as there is any use for them."""
 
-        def row(limit: Limit, group: VictimGroup, orders: Sequence[VictimOrder]) -> Iterator[_Turn]:
-            team = group.team if group.team is not self._own_team else None
+        def row(limit: Limit, case: Case, priority: int, orders: Sequence[VictimOrder]) -> Iterator[_Turn]:
             for order in orders:
-                if not wanted(limit) or (team and borrowed(team) <= lost.get(team, 0)):
+                if not wanted(limit) or any(borrowed(each) <= lost.get(each, 0) for each in case.shields):
                     return
-                yield group.priority, order
+                yield (case.is_last_resort, priority), order
 
         seen: set[Victim | None] = {None, *self.chosen}
         # A gang is found by its lowest member, and has the priority of its highest.
@@ -206,16 +198,16 @@ class Search:
 
     @staticmethod
     def _pick(
-        victims: Iterable[Victim | None], lacks: dict[Limit | OnNode, Amount], lost: dict[Quota, Amount]
+        victims: Iterable[Victim | None], lacks: dict[Limit | OnNode, Amount], lost: dict[Limit, Amount]
     ) -> Generator[None, None, list[Victim] | None]:
         picked: list[Victim] = []
 
-        def spare_gpus(team: Quota) -> Amount:
-            return borrowed(team) - lost.get(team, 0)
+        def spare_gpus(guarantee: Limit) -> Amount:
+            return borrowed(guarantee) - lost.get(guarantee, 0)
 
         def take_if_it_helps(victim: Victim) -> None:
             """At its guarantee, a team loses nothing more."""
-            borrows = all(spare_gpus(team) > 0 for team in victim.teams)
+            borrows = all(spare_gpus(each) > 0 for each in victim.case.shields)
             if borrows and any(amount > 0 and key in victim.frees for key, amount in lacks.items()):
                 picked.append(victim)
                 _count(lost, victim)
@@ -223,9 +215,9 @@ class Search:
                     lacks[key] -= victim.frees.get(key, 0)
 
         # Whole borrowers go before those that are only partly above their team's guarantee.
-        partly = []
+        partly: list[Victim] = []
         for victim in victims:
-            if victim and any(victim.frees.get(team.gpus, 0) > spare_gpus(team) for team in victim.teams):
+            if victim and any(victim.frees.get(each, 0) > spare_gpus(each) for each in victim.case.shields):
                 partly.append(victim)
             elif victim:
                 take_if_it_helps(victim)
@@ -246,6 +238,6 @@ class Search:
         return needed[::-1]
 
 
-def _count(lost: dict[Quota, Amount], victim: Victim) -> None:
-    for team in victim.teams:
-        lost[team] = lost.get(team, 0) + victim.frees.get(team.gpus, 0)
+def _count(lost: dict[Limit, Amount], victim: Victim) -> None:
+    for limit in victim.case.shields:
+        lost[limit] = lost.get(limit, 0) + victim.frees.get(limit, 0)

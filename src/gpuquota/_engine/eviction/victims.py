@@ -10,7 +10,9 @@ from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.limits import VRAM, Limit, Part
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
-from gpuquota._engine.sharing import RankGroup, Sharing, VictimGroup, borrowed
+from gpuquota._engine.sharing.guarantees import borrowed, makes_victims, models_of
+from gpuquota._engine.sharing.order import RankGroup
+from gpuquota._engine.sharing.policy import Sharing, VictimGroup
 from gpuquota._engine.usage.accounts import Account, Accounts
 from gpuquota._engine.usage.pending import SURPLUS, Pending
 
@@ -32,6 +34,7 @@ class _Filed(NamedTuple):
 class _Summary(NamedTuple):
     """Enough about one limit's holders to tell a waiting pod that it need not look."""
 
+    has_teams: bool
     has_borrowers: bool
     # By quota that allows preemption.
     lowest_priority: dict[Quota, int]
@@ -49,16 +52,25 @@ class Victims:
         self._rows: dict[Limit, dict[VictimGroup, list[VictimOrder]]] = {}
         # Members that may not be evicted now, and so shield their whole gang.
         self._shields: Index[GangId, str] = Index()
-        # How many pods each team has here under each limit on a whole quota.
-        self._of_team: dict[Quota, Counter[Limit]] = {}
+        # How many pods each guarantee has here under each limit on a whole quota.
+        self._of_guarantee: dict[Limit, Counter[Limit]] = {}
         self._summaries: dict[Limit, _Summary] = {}
 
     def holding(self, limit: Limit) -> Mapping[VictimGroup, Sequence[VictimOrder]]:
         return self._rows.get(limit, {})
 
-    def borrowed_from(self, team: Quota) -> Iterable[Limit]:
-        """Where this team's pods can be reclaimed now."""
-        return self._of_team.get(team, ()) if borrowed(team) > 0 else ()
+    def borrowed_from(self, guarantee: Limit) -> Iterable[Limit]:
+        """Where the pods that are charged to a guarantee can be reclaimed now."""
+        return self._of_guarantee.get(guarantee, ()) if borrowed(guarantee) > 0 else ()
+
+    def group_of(self, account: Account) -> VictimGroup | None:
+        """None for a pod that no other may evict."""
+        accounts, coverage = self._accounts, account.coverage
+        if not any(map(makes_victims, coverage.enforcing)):
+            return None
+        return self._sharing.victim_group(
+            account.pod, coverage, accounts.guarantees(account), accounts.products(account)
+        )
 
     def order_of(self, uid: str) -> VictimOrder | None:
         return self._filed[uid].order if uid in self._filed else None
@@ -72,7 +84,10 @@ class Victims:
             return False
         summary = self._summaries.get(limit) or self._summaries.setdefault(limit, self._summarize(limit))
         lowest = summary.lowest_priority
-        return (summary.has_borrowers and self._sharing.is_guaranteed(group)) or any(
+        rights = self._sharing.order.entitlements(group)
+        # A model's guarantee reaches teams that are within their overall one, and a nested one its department's pods.
+        reaches_more = summary.has_teams and bool(len(group.teams) > 1 or models_of(rights))
+        return (bool(rights) and (summary.has_borrowers or reaches_more)) or any(
             lowest.get(quota, group.priority) < group.priority for quota in group.preempts_under
         )
 
@@ -101,7 +116,7 @@ class Victims:
 
     def _place(self, account: Account) -> _Filed | None:
         pod, coverage = account.pod, account.coverage
-        group = self._sharing.victim_group(pod, coverage)
+        group = self.group_of(account)
         if group is None or not self._accounts.holds_gpus(account):
             return None
         uid = pod.metadata.uid
@@ -119,11 +134,11 @@ class Victims:
         self._count(filed, 1)
 
     def _count(self, filed: _Filed, change: int) -> None:
-        if team := filed.group.team:
-            counts = self._of_team.pop(team, Counter())
+        for guarantee in filed.group.guarantees:
+            counts = self._of_guarantee.pop(guarantee, Counter())
             counts.update({limit: change for limit in filed.limits if limit.part is Part.ALL})
             if counts := +counts:
-                self._of_team[team] = counts
+                self._of_guarantee[guarantee] = counts
 
     def _remove(self, filed: _Filed) -> None:
         self._count(filed, -1)
@@ -140,4 +155,6 @@ class Victims:
         for group in self._rows[limit]:
             for quota in group.preemptible_under:
                 lowest[quota] = min(lowest.get(quota, group.priority), group.priority)
-        return _Summary(any(group.team and borrowed(group.team) > 0 for group in self._rows[limit]), lowest)
+        in_teams = [group.guarantees for group in self._rows[limit] if group.teams]
+        borrows = any(not guarantees or any(borrowed(each) > 0 for each in guarantees) for guarantees in in_teams)
+        return _Summary(bool(in_teams), borrows, lowest)

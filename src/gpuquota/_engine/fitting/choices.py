@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, product
 
+from gpuquota._charges.charge import Charge
 from gpuquota._charges.demand import Demand, DeviceKindChoice, Option, PossibleAllocation
 from gpuquota._charges.reservation import Reservation
+from gpuquota._devices.cards import is_model
 from gpuquota._engine.fitting.request import Choice
 
 _MAX_COMBINATIONS = 256
@@ -62,6 +64,29 @@ def widenings(demand: Demand) -> Iterator[tuple[frozenset[int], Kinds]]:
         for need in option.outcomes:
             yield from ((frozenset([index]), outcome.picks) for outcome in need)
     yield from ((choice.options, choice.kinds or frozenset()) for choice in narrowest(demand))
+
+
+@lru_cache(maxsize=4096)
+def _of_models(demand: Demand, options: frozenset[int], kinds: Kinds | None, models: frozenset[str]) -> Choice | None:
+    def is_wanted(charge: Charge) -> bool:
+        return all(any(is_model(model, use.model or "") for model in models) for use in charge.gpus)
+
+    kept, picks = set[int](), set[DeviceKindChoice]()
+    for index in options:
+        needs = allowed(demand.options[index], kinds) or [[]]
+        outcomes = [[each for each in need if is_wanted(each.charge)] for need in needs]
+        if all(outcomes):
+            kept.add(index)
+            picks.update(kind for need in outcomes for each in need for kind in each.picks)
+    choice = choose(demand, frozenset(kept), frozenset(picks))
+    # A claim that cannot be narrowed may leave it others all the same.
+    charges = (charge for parts in choice.reservation.values() for part in parts for charge in part)
+    return choice if kept and all(map(is_wanted, charges)) else None
+
+
+def of_models(demand: Demand, choice: Choice, models: frozenset[str]) -> Choice | None:
+    """The part of a choice that gives only GPUs of these models, if it can be held to that."""
+    return _of_models(demand, choice.options, choice.kinds, models) if demand.uses_gpus and models else choice
 
 
 def _size(outcome: PossibleAllocation) -> tuple[bool, int]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from gpuquota._api.quantity import Amount
-from gpuquota._engine.fitting.choices import choose, narrowest, unrestricted, widenings
+from gpuquota._engine.fitting.choices import choose, narrowest, of_models, unrestricted, widenings
 from gpuquota._engine.fitting.request import Choice, PodRequest
 from gpuquota._engine.model.ids import Holder
 from gpuquota._engine.model.ledger import Ledger
@@ -159,6 +159,16 @@ def fit(requests: Sequence[PodRequest], ledger: Ledger, room: Room, known: Way |
     for members, choice in sorted(assignment, key=lambda each: each[0][0]):
         choices |= dict.fromkeys(members, trial.widen(members, choice))
     return [choices[index] for index in range(len(requests))]
+
+
+def held_to_models(
+    requests: Sequence[PodRequest], choices: list[Choice], models: frozenset[str]
+) -> list[Choice] | None:
+    """None unless every member can be held to them."""
+    if not models:
+        return choices
+    narrowed = [of_models(request.demand, choice, models) for request, choice in zip(requests, choices, strict=True)]
+    return list(filter(None, narrowed)) if all(narrowed) else None
 
 
 def ways_to_serve(requests: Sequence[PodRequest], ledger: Ledger) -> list[Way]:

@@ -10,16 +10,27 @@ from gpuquota._api.quota import QuotaSpec
 from gpuquota._charges.charge import ChargeRange
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.limits import Costs, Limit, costs_of
+from gpuquota._engine.model.parties import Party, parties_of
 from gpuquota._engine.model.quotas import Quota, covers
 
 _MAX_REMEMBERED_COSTS = 16
 
 
+def _teams_among(quotas: Iterable[Quota]) -> tuple[Quota, ...]:
+    """Those with a guarantee, the narrowest first. Scopes cannot always be compared, so the amount decides."""
+    teams = (quota for quota in quotas if quota.guarantees)
+    return tuple(sorted(teams, key=lambda quota: (quota.guaranteed_gpus, quota.spans_namespaces)))
+
+
 class Coverage:
     """The quotas over a pod, and their limits. Pods that are covered alike share one."""
 
-    def __init__(self, quotas: tuple[Quota, ...], gpu_limits: tuple[Limit, ...]) -> None:
-        self.quotas, self.gpu_limits = quotas, gpu_limits
+    def __init__(
+        self, quotas: tuple[Quota, ...], gpu_limits: tuple[Limit, ...], parties: tuple[Party, ...] = ()
+    ) -> None:
+        self.quotas, self.gpu_limits, self.parties = quotas, gpu_limits, parties
+        self.teams = _teams_among(quotas)
+        self.team = self.teams[0] if self.teams else None
         self.enforcing = tuple(quota for quota in quotas if quota.enforcing)
         self.compute_limits = tuple(limit for quota in quotas for limit in quota.compute_limits)
         self.enforced_limits = self.caps_of(self.enforcing)
@@ -130,7 +141,11 @@ class Quotas:
         self.by_key[quota.key], self._versions[quota] = quota, quota.revision
         self.scopes.add(quota)
         self.naming_budget.set_keys(quota, filter(None, [quota.budget_key]))
-        if spec.per_label or (spec.selector and spec.selector_target == "Pods"):
+        if (
+            spec.per_label
+            or (spec.fair_share and spec.fair_share.by_label)
+            or (spec.selector and spec.selector_target == "Pods")
+        ):
             self._reading_pods.add(quota)
         if spec.selector and spec.selector_target == "Namespaces":
             self.reading_namespaces.add(quota)
@@ -157,5 +172,10 @@ class Quotas:
             return UNCOVERED
         quotas.sort(key=lambda quota: quota.key)
         limits = tuple(limit for quota in quotas for limit in quota.gpu_limits_for(namespace, labels))
+        parties: tuple[Party, ...] = ()
+        if any(quota.spec.fair_share for quota in quotas):
+            enforcing = [quota for quota in quotas if quota.enforcing]
+            parties = tuple(parties_of(namespace, labels, enforcing, _teams_among(quotas)))
+            limits += tuple(each.limit for each in parties)
         key = limits, tuple(map(self._versions.get, quotas))
-        return self._coverages.get(key) or self._coverages.setdefault(key, Coverage(tuple(quotas), limits))
+        return self._coverages.get(key) or self._coverages.setdefault(key, Coverage(tuple(quotas), limits, parties))

@@ -46,6 +46,18 @@ class BudgetId(_Id, frozen=True):
     key: str
 
 
+class QuotaId(_Id, frozen=True):
+    """A GPUQuota."""
+
+    key: str
+
+
+class FairShareId(_Id, frozen=True):
+    """The past use of the parties under a GPUQuota."""
+
+    key: str
+
+
 class OwnerId(_Id, frozen=True):
     """An object that makes or groups pods."""
 

@@ -69,6 +69,8 @@ class Part(Enum):
     MODEL = auto()
     NAMESPACE = auto()
     LABEL = auto()
+    # One party under `fairShare`.
+    PARTY = auto()
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -79,15 +81,20 @@ class Limit:
     name: str
     measure: Measure
     part: Part = Part.ALL
+    # For Part.MODEL.
+    model: str | None = None
 
     # Set by its Quota. The cap is None for an amount that is only reported.
     cap: Amount | None = None
+    guarantee: int | None = None
     backfill_seconds: int = 0
 
     # Set by the Ledger.
     used: Amount = 0
     # The part of `used` whose holders are terminating.
     leaving: Amount = 0
+    # For a model, the part of the rest whose holders may yet get another model.
+    uncertain: Amount = 0
     # Holders of an unknown amount. While there is one, nobody can tell how much room is left.
     unknown: set[Holder] = field(default_factory=set)
 
@@ -127,6 +134,11 @@ def exceeds(cost: Amount | None, other: Amount | None) -> bool:
 
 def costs_of(charges: ChargeRange, limits: Iterable[Limit]) -> Costs:
     return {limit: cost for limit in limits if (cost := limit.cost(charges)) != 0}
+
+
+def spans_models(charges: ChargeRange) -> bool:
+    """Whether it is still open which model its holder gets."""
+    return any(len(part) > 1 and len({use.model for charge in part for use in charge.gpus}) > 1 for part in charges)
 
 
 def larger_costs(first: Costs, second: Costs) -> Costs:

@@ -29,19 +29,23 @@ def budget_key(source: GPUQuota) -> str:
 class Quota:
     """A GPUQuota with its limits. An edit changes both in place, so that usage and the queue carry on."""
 
-    def __init__(self, source: GPUQuota, budget: CostBudget | None) -> None:
+    def __init__(self, source: GPUQuota, budget: CostBudget | None, now: float) -> None:
         self.key = source.key
         self.revision = 0
         # A limit lasts for as long as anything refers to it.
         self._limits: WeakValueDictionary[tuple[str, Measure], Limit] = WeakValueDictionary()
         self._price_check: Measure | None = None
         self._budget_terms: object = None
-        self.update(source, budget)
+        self.past_use: dict[str, float] = {}
+        self.update(source, budget, now)
 
-    def update(self, source: GPUQuota, budget: CostBudget | None) -> None:
-        spec = source.spec
+    def update(self, source: GPUQuota, budget: CostBudget | None, now: float) -> None:
+        """`spec` is the source's, with the override that is in force."""
+        self.override = source.spec.override_at(now)
+        spec = source.spec.with_override(self.override)
         hard = {name: in_base_units(name.partition(".")[2], each) for name, each in spec.hard.by_name().items()}
-        self.source, self.spec, self.budget_key = source, spec, budget_key(source)
+        self.spec, self.budget_key = spec, budget_key(source)
+        self.show(source)
         self.enforcing = spec.enforcement != "Audit"
         self.revision += 1
 
@@ -53,14 +57,11 @@ class Quota:
         fractions = spec.counting == "Fractions"
         self.gpus = self._limit("gpuCount", gpu_measure(fractions=fractions), spec.gpu_count)
         self.vram = self._limit("vramBytes", VRAM, spec.vram_bytes or None)
-        # Of two caps on one model, the lower is set last and stands.
-        by_model = {
-            each.model: self._limit(
-                f"models[{each.model}]", gpu_measure(fractions=fractions, model=each.model), each.gpu_count, Part.MODEL
-            )
-            for each in sorted(spec.models, key=lambda each: -each.gpu_count)
-        }
-        self._gpu_limits = (self.gpus, self.vram, *dict.fromkeys(by_model[each.model] for each in spec.models))
+        self._gpu_limits = (self.gpus, self.vram, *self._model_limits(fractions=fractions))
+        self.gpus.guarantee = spec.guaranteed_gpu_count if self.enforcing else None
+        self.guarantees = tuple(each for each in self._gpu_limits if each.guarantee is not None)
+        of_models = sum(each.guarantee or 0 for each in self.guarantees) if self.guarantees else None
+        self.guaranteed_gpus = of_models if self.gpus.guarantee is None else self.gpus.guarantee
         self._checks = (self._limit("costBudgetRef", self._price_check, 0),) if self._price_check else ()
         self.compute_limits = tuple(self._limit(name, COMPUTE_MEASURES[name], cap) for name, cap in hard.items())
         for limit in self.all_limits():
@@ -68,9 +69,23 @@ class Quota:
                 each = spec.per_label if limit.part is Part.LABEL else spec.per_namespace
                 limit.cap, limit.backfill_seconds = each.gpu_count if each else None, spec.backfill_seconds
 
-    def show(self, source: GPUQuota) -> None:
-        """Take in a version that differs only in its status or metadata."""
-        self.source = source
+    def show(self, source: GPUQuota) -> list[Limit]:
+        """Take in a version's status and metadata. Returns the parties whose past use has changed."""
+        self.source, earlier, stored = source, self.past_use, source.status.fair_share
+        self.past_use = {each.name: each.gpu_hours for each in stored.parties} if stored else {}
+        if earlier == self.past_use:
+            return []
+        return [each for each in self.all_limits() if earlier.get(each.name) != self.past_use.get(each.name)]
+
+    def next_override_change(self, now: float) -> float | None:
+        return min((at for each in self.source.spec.overrides for at in each.moments if at > now), default=None)
+
+    @property
+    def spans_namespaces(self) -> bool:
+        """Whether its scope says so. A selector of pods by their labels is more likely a part of one team."""
+        selector = self.spec.selector
+        names_labels = selector and (selector.match_labels or selector.match_expressions)
+        return selector is not None and (self.spec.selector_target == "Namespaces" or not names_labels)
 
     @property
     def scope(self) -> object:
@@ -83,7 +98,9 @@ class Quota:
         spec = self.spec
         limits = self._gpu_limits, self._checks, self.compute_limits, self.vram.cap is None
         parts = spec.per_namespace is None, spec.per_label and spec.per_label.key
-        sharing = spec.guaranteed_gpu_count, spec.preemption, spec.capacity, spec.indexed_jobs
+        guarantees = [(each, each.guarantee) for each in self.guarantees]
+        parties = spec.fair_share and (spec.fair_share.by_label,), spec.weight is None
+        sharing = guarantees, parties, spec.preemption, spec.capacity, spec.indexed_jobs
         return self.scope, self.enforcing, limits, parts, sharing, self.budget_key, self._budget_terms
 
     @property
@@ -103,9 +120,23 @@ class Quota:
             value = f"{by.key}={labels[by.key]}" if by.key in labels else f"no {by.key}"
             yield self._limit(f"perLabel[{value}]", self.gpus.measure, by.gpu_count, Part.LABEL)
 
+    def party(self, name: str) -> Limit:
+        return self._limit(name, self.gpus.measure, None, Part.PARTY)
+
     def admits_priority(self, priority: int) -> bool:
         floor = self.spec.min_priority
         return floor is None or floor == "batch" or priority >= TIER_PRIORITIES[floor]
+
+    def _model_limits(self, *, fractions: bool) -> Iterator[Limit]:
+        """Of two entries for one model, the lower cap and the higher guarantee stand."""
+        spec = self.spec
+        for model in dict.fromkeys(each.model for each in spec.models):
+            entries = [each for each in spec.models if each.model == model]
+            cap = min((each.gpu_count for each in entries if each.gpu_count is not None), default=spec.gpu_count)
+            limit = self._limit(f"models[{model}]", gpu_measure(fractions=fractions, model=model), cap, Part.MODEL)
+            guarantees = (each.guaranteed_gpu_count for each in entries if self.enforcing)
+            limit.model, limit.guarantee = model, max((each for each in guarantees if each is not None), default=None)
+            yield limit
 
     def _limit(self, name: str, measure: Measure, cap: Amount | None, part: Part = Part.ALL) -> Limit:
         limit = self._limits.get((name, measure))

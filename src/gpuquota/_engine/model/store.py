@@ -31,10 +31,11 @@ from gpuquota._devices.fleet import Fleet
 from gpuquota._devices.inventory import Inventory
 from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.coverage import Coverage, Quotas, ScopeIndex
-from gpuquota._engine.model.ids import GangId
+from gpuquota._engine.model.ids import GangId, QuotaId
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.membership import Membership
 from gpuquota._engine.model.quotas import Quota, budget_key
+from gpuquota._engine.model.timers import Timers
 
 _Stored = TypeVar("_Stored")
 
@@ -49,8 +50,10 @@ def _put(store: dict[str, _Stored], key: str, value: _Stored, present: bool) -> 
 class Store:
     """The objects, with their indexes. Storing one works nothing out: it only marks what the object may affect."""
 
-    def __init__(self, config: Config, changes: Changes) -> None:
-        self.config, self._changes = config, changes
+    def __init__(self, config: Config, timers: Timers, changes: Changes) -> None:
+        self.config, self._timers, self._changes = config, timers, changes
+        # When the present pass began. It says which overrides are in force.
+        self.now = 0.0
         self.fleet = Fleet(config)
         self.inventory = Inventory(config)
         self.estimator = Estimator(self.fleet, self.inventory, config)
@@ -76,6 +79,8 @@ class Store:
         self._unbound_with_volume_claim: Index[str, str] = Index()
         self._claims_in_namespace: Index[str, str] = Index()
         self._claims_in_pool: Index[tuple[str, str], str] = Index()
+        # Grows whenever which quota is inside which, or what it is guaranteed, may have changed.
+        self.scopes_version = 0
         self._namespaces_under: dict[Quota, set[str]] | None = None
 
     def put(self, item: Object, *, present: bool) -> None:
@@ -123,6 +128,14 @@ class Store:
                 changes.hardware = True
             case _:
                 raise TypeError(f"the engine has no use for a {type(item).__name__}")
+
+    def follow_overrides(self, key: str) -> None:
+        """Begin or end a quota's override if it is time, and come back for the next."""
+        if quota := self.quotas.by_key.get(key):
+            if quota.source.spec.override_at(self.now) != quota.override:
+                self._edit_quota(quota, quota.source)
+            if (moment := quota.next_override_change(self.now)) is not None:
+                self._timers.wake_at(QuotaId(key), moment)
 
     def mark_in_scope(self, quotas: Iterable[Quota]) -> Iterator[None]:
         """Mark what these quotas cover now, in one sweep however many they are."""
@@ -268,7 +281,7 @@ class Store:
             return
         _put(self.namespaces, name, labels, present)
         self.quotas.forget_namespace(name)
-        self._namespaces_under = None
+        self._namespaces_under, self.scopes_version = None, self.scopes_version + 1
         self._changes.mark_pods(self.pods_in_namespace[name])
         self._changes.mark_claims(self._claims_in_namespace[name])
         self._changes.every_quota_status = True
@@ -285,19 +298,21 @@ class Store:
         quota = self.quotas.by_key.get(source.key)
         self._changes.statuses.quotas.add(source.key)
         if quota is None and present:
-            self._account_anew(Quota(source, self.budgets.get(budget_key(source))), rescoped=True)
+            self._account_anew(quota := Quota(source, self.budgets.get(budget_key(source)), self.now), rescoped=True)
+            self.follow_overrides(quota.key)
         elif quota and not present:
             self._account_anew(quota, rescoped=False)
             self.quotas.remove(quota)
-        elif quota and quota.spec == source.spec:
-            quota.show(source)
+        elif quota and quota.source.spec == source.spec:
+            self._changes.mark_limits(quota.show(source))
         elif quota:
             self._edit_quota(quota, source)
+            self.follow_overrides(quota.key)
 
     def _edit_quota(self, quota: Quota, source: GPUQuota) -> None:
         """Running pods are charged anew only if they must be, and a new cap is no reason."""
-        scope, accounting, had_guarantee = quota.scope, quota.accounting, quota.spec.guaranteed_gpu_count is not None
-        quota.update(source, self.budgets.get(budget_key(source)))
+        scope, accounting, had_guarantee = quota.scope, quota.accounting, bool(quota.guarantees)
+        quota.update(source, self.budgets.get(budget_key(source)), self.now)
         self.quotas.note_edit(quota)
         self._changes.edited.add(quota.key)
         self._changes.statuses.quotas.add(quota.key)
@@ -309,12 +324,12 @@ class Store:
     def _account_anew(self, quota: Quota, *, rescoped: bool) -> None:
         changes = self._changes
         self.quotas.add(quota)
-        self._namespaces_under = None
+        self._namespaces_under, self.scopes_version = None, self.scopes_version + 1
         changes.recharged.add(quota.key)
         if rescoped:
             changes.rescoped.add(quota.key)
         # Any quota may be a team's pool.
-        changes.every_quota_status |= quota.spec.guaranteed_gpu_count is not None
+        changes.every_quota_status |= bool(quota.guarantees)
 
 
 def _without_heartbeat(node: Node) -> object:

@@ -4,7 +4,7 @@ from gpuquota._engine.model.store import Store
 from gpuquota._engine.nodes.footprints import Footprint, memory_of, of_allocation, of_pod
 from gpuquota._engine.nodes.needs import NodeNeeds
 from gpuquota._engine.nodes.usage import Nodes, NodeUsage, Occupant
-from gpuquota._engine.sharing import owner_of
+from gpuquota._engine.sharing.guarantees import charged_guarantees, owner_of
 from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.claims import Claims
 from gpuquota._engine.usage.pending import Pending
@@ -18,7 +18,7 @@ class Occupancy:
 
     def record_pod(self, account: Account, *, stalled: bool) -> None:
         """A released pod counts on the node that is meant for it, until the scheduler binds it or gives up."""
-        pod, occupant = account.pod, None
+        pod, coverage, occupant = account.pod, account.coverage, None
         name = pod.spec.node_name or pod.status.nominated_node_name
         if self._nodes.counting and (name := name or (not stalled and self._pending.node(pod)) or ""):
             has_devices = bool(account.own or account.claims)
@@ -26,8 +26,9 @@ class Occupancy:
                 name,
                 self._footprint(account, self._nodes.by_name.get(name)),
                 self._pending.is_leaving(pod),
-                owner_of(account.coverage, pod) if has_devices else None,
+                owner_of(coverage, pod) if has_devices else None,
                 pod.spec.priority,
+                charged_guarantees(coverage, coverage.gpu_costs(account.own)) if has_devices and coverage.teams else (),
             )
         self._nodes.occupy(PodId(pod.metadata.uid), occupant)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from gpuquota._api.core import CORDON, NOT_READY, Node, Taint
 from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.ids import ClaimId, Holder
+from gpuquota._engine.model.limits import Limit
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
 from gpuquota._engine.nodes.footprints import COMPUTE, Footprint, GpuMemory, Resource, capacity_of
@@ -24,6 +25,8 @@ class Occupant(NamedTuple):
     owner: Quota | str | None = None
     # A pod's `spec.priority`, by which the scheduler preempts.
     priority: int | None = None
+    # Those that a GPU pod is charged to.
+    guarantees: tuple[Limit, ...] = ()
 
 
 @dataclass(eq=False, slots=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from gpuquota._api.meta import Object
 from gpuquota._engine.fitting.fit import Way
@@ -10,7 +10,7 @@ from gpuquota._engine.fitting.request import PodRequest, arrival_of
 from gpuquota._engine.model.ids import EntryId, PodId, ResizeId
 from gpuquota._engine.model.limits import Amounts, Limit
 from gpuquota._engine.nodes.placement import Alike
-from gpuquota._engine.sharing import RankGroup
+from gpuquota._engine.sharing.order import RankGroup
 
 # The oldest is the lowest, and no two objects have the same.
 Age: TypeAlias = tuple[float, int, str, str]
@@ -23,6 +23,16 @@ def age_of(item: Object) -> Age:
 def age_in_queue(request: PodRequest) -> Age:
     pod = request.pod
     return *(request.queued_since or arrival_of(pod)), pod.key, pod.metadata.uid
+
+
+class Ways(NamedTuple):
+    """Some ways to serve an entry, as in its class."""
+
+    ways: list[Way]
+    needs: list[Amounts]
+    least: Amounts | None
+    # If any are named, it may take only GPUs of these models.
+    models: frozenset[str] = frozenset()
 
 
 @dataclass(eq=False, slots=True)

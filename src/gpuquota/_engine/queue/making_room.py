@@ -11,7 +11,8 @@ from gpuquota._engine.nodes.usage import Nodes
 from gpuquota._engine.queue.entry import QueueEntry
 from gpuquota._engine.queue.placing import Placing, Steered
 from gpuquota._engine.queue.queue import Queue, first_lacked
-from gpuquota._engine.sharing import Sharing
+from gpuquota._engine.sharing.guarantees import models_of
+from gpuquota._engine.sharing.policy import Sharing
 
 
 class MakingRoom:
@@ -47,25 +48,29 @@ class MakingRoom:
         return coming[0] if waits else None, ()
 
     def choose_victims(self, entry: QueueEntry, shortfalls: list[Shortfall]) -> Generator[None, None, list[Victim]]:
-        """Those that free a node. Under Elastic, failing that, any that free the quota."""
+        """Those that free a node, of a model that its team owns if any do.
+
+        Under Elastic, failing that, any that free the quota.
+        """
         alike, first = entry.alike, entry.requests[0]
         if not (alike.fixed or all(each.lacks for each in shortfalls)):
             return []
         pools = None if alike.fixed else frozenset(first.coverage.enforcing)
-        plans: list[tuple[bool, int, list[Victim]]] = []
+        plans: list[tuple[tuple[bool, bool, int], list[Victim]]] = []
         for shortfall in shortfalls:
             hopeful = all(self._victims.could_serve(alike.group, limit) for limit in shortfall.lacks)
             if not hopeful or (steered := self._steer_later(entry, shortfall)) is None:
                 continue
-            evictor = Evictor(alike.group, shortfall.reclaims, self._store.gang_of(first.pod), pools)
+            evictor = Evictor(alike.group, shortfall.rights, self._store.gang_of(first.pod), pools)
             for by_node in (True,) if alike.fixed else (True, False):
                 search = self._preemption.search(evictor)
                 trial = self._placing.trial(entry, patient=True, strict=True, kept=False)
                 cleared = not by_node or (yield from clear_nodes(steered.gang, trial, self._nodes, search))
                 if cleared and (yield from search.make_up_for(shortfall.lacks)):
-                    plans.append((not by_node, sum(len(each.pods) for each in search.chosen), list(search.chosen)))
+                    pods = sum(len(each.pods) for each in search.chosen)
+                    plans.append(((not by_node, not models_of(shortfall.rights), pods), list(search.chosen)))
                     break
-        return min(plans, key=lambda each: each[:2])[2] if plans else []
+        return min(plans, key=lambda each: each[0])[1] if plans else []
 
     def _steer_later(self, entry: QueueEntry, shortfall: Shortfall) -> Steered | None:
         return self._placing.steer(entry, self._queue.later_choices(entry, shortfall))

@@ -11,7 +11,7 @@ from gpuquota._engine.nodes.usage import NodeUsage
 from gpuquota._engine.queue.entry import QueueEntry
 from gpuquota._engine.queue.lines import Rank
 from gpuquota._engine.queue.replacement_holds import ReplacementHolds
-from gpuquota._engine.sharing import Sharing
+from gpuquota._engine.sharing.policy import Sharing
 
 # An id stands for pods that are released already, and so are ahead of the whole queue.
 Nominee: TypeAlias = QueueEntry | PodId | GangId

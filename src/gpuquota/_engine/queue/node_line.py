@@ -13,15 +13,15 @@ from gpuquota._api.quantity import Amount
 from gpuquota._engine.eviction.node_preemption import plan_on
 from gpuquota._engine.eviction.preemption import Evictor, Preemption
 from gpuquota._engine.eviction.victims import FLEET, Victims
-from gpuquota._engine.model.index import Index
-from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.model.limits import Limit
 from gpuquota._engine.nodes.footprints import Resource
 from gpuquota._engine.nodes.placement import Placement, Trial, emptiest
 from gpuquota._engine.nodes.usage import Nodes, NodeUsage
 from gpuquota._engine.queue.entry import Age, EquivalenceClass, QueueEntry
 from gpuquota._engine.queue.lines import Rank
 from gpuquota._engine.queue.node_holds import NodeHolds
-from gpuquota._engine.sharing import Sharing, borrowed
+from gpuquota._engine.sharing.guarantees import borrowed
+from gpuquota._engine.sharing.policy import Sharing
 
 # Past this many changed nodes, it is quicker to try an entry than to ask each node about it.
 _FEW_NODES = 16
@@ -66,16 +66,15 @@ class NodeLine:
         self._overdue: set[QueueEntry] = set()
         self._yielding: set[QueueEntry] = set()
         self._wanting_victims: dict[EquivalenceClass, dict[QueueEntry, None]] = {}
-        # Classes by the rank of their first entry. A team's are filed anew when its use changes.
+        # Classes by the rank of their first entry. They are filed anew when that changes.
         self._order: dict[_Needing | _Overdue, list[tuple[Rank, int, EquivalenceClass]]] = {}
         self._filed: dict[EquivalenceClass, tuple[Rank, int, list[_Needing | _Overdue]]] = {}
-        self._of_team: Index[Quota | None, EquivalenceClass] = Index()
         self._serials = count()
-        self._borrowed: dict[Quota, Amount] = {}
+        self._borrowed: dict[Limit, Amount] = {}
         # Nodes whose room is being offered to one class after another, and the classes that have had their turn.
         self._offered: set[str] = set()
         self._asked: set[EquivalenceClass] = set()
-        self._more_borrowed: list[tuple[Quota, Amount]] = []
+        self._more_borrowed: list[tuple[Limit, Amount]] = []
         self._holders_outdated = False
 
     def __contains__(self, entry: QueueEntry) -> bool:
@@ -112,14 +111,16 @@ class NodeLine:
             self._asked.discard(alike)
         self._file(alike)
 
-    def reorder(self, team: Quota) -> None:
-        for alike in list(self._of_team[team]):
+    def reorder(self, alike: EquivalenceClass) -> None:
+        if alike in self._filed:
             self._file(alike)
-        before = self._borrowed.pop(team, 0)
-        if (now := borrowed(team)) > 0:
-            self._borrowed[team] = now
+
+    def note_borrowing(self, guarantee: Limit) -> None:
+        before = self._borrowed.pop(guarantee, 0)
+        if (now := borrowed(guarantee)) > 0:
+            self._borrowed[guarantee] = now
         if now > max(before, 0) and self._wanting_victims:
-            self._more_borrowed.append((team, before))
+            self._more_borrowed.append((guarantee, before))
 
     def review(self, changed: set[str]) -> Iterator[QueueEntry]:
         """Those to wake after these nodes' changes, and after whatever has changed in the queue."""
@@ -150,7 +151,6 @@ class NodeLine:
                     del self._order[key]
         if not (row := self._passing.get(alike)):
             self._passing.pop(alike, None)
-            self._of_team.set_keys(alike, ())
             return
         (age, first), needs = row[0], alike.members[0].needs
         keys: list[_Needing | _Overdue] = [_Needing(*each) for each in {each.footprint[0] for each in needs.variants}]
@@ -159,7 +159,6 @@ class NodeLine:
             self._holders_outdated = True
         rank, serial = (self._sharing.rank(alike.group), age), next(self._serials)
         self._filed[alike] = rank, serial, keys
-        self._of_team.set_keys(alike, [alike.group.team])
         for key in keys:
             insort(self._order.setdefault(key, []), (rank, serial, alike))
 
@@ -232,9 +231,10 @@ class NodeLine:
     def _with_new_victims(self, changed: set[str]) -> Iterator[QueueEntry]:
         for alike, entries in self._wanting_victims.items():
             group, names = alike.group, set(changed)
-            for team, before in self._more_borrowed:
+            for guarantee, before in self._more_borrowed:
                 # A team that could already spare all that this class needs offers it nothing new.
-                names.update(self._nodes.of_owner(team) if before < group.gpus else ())
+                for victims in self._victims.holding(guarantee) if before < group.gpus else ():
+                    names.update(*map(self._nodes.of_owner, victims.teams[:1]))
             nodes = [self._nodes.by_name[name] for name in names if name in self._nodes.by_name]
             evicts = self._sharing.may_evict(group)
             if not (evicts or alike.scheduler_priority is not None):
@@ -249,6 +249,6 @@ class NodeLine:
             return True
         if not (evicts and (node.leaving or self._victims.could_serve(group, FLEET))):
             return False
-        search = self._preemption.search(Evictor(group, self._sharing.is_guaranteed(group), None))
+        search = self._preemption.search(Evictor(group, self._sharing.order.entitlements(group), None))
         trial = Trial(self._nodes, self._holds.set_aside(entry, patient=True, kept=False))
         return any(plan_on(node, each, trial, search) for each in alike.members)

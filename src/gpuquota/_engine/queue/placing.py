@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpuquota._engine.fitting.choices import choose, unrestricted
+from gpuquota._engine.fitting.fit import held_to_models
 from gpuquota._engine.fitting.request import Choice, PodRequest
-from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.model.limits import Limit
 from gpuquota._engine.model.wait_reasons import Reason, WaitReason
 from gpuquota._engine.nodes.diagnosis import no_room, no_usable_node
 from gpuquota._engine.nodes.footprints import Resource, is_dra
@@ -14,7 +15,8 @@ from gpuquota._engine.nodes.placement import Alike, Placement, Trial, as_if_empt
 from gpuquota._engine.nodes.usage import Nodes, NodeUsage
 from gpuquota._engine.queue.entry import EquivalenceClass, QueueEntry
 from gpuquota._engine.queue.node_holds import NodeHolds
-from gpuquota._engine.sharing import Sharing, is_shielded_by_guarantee, owner_of
+from gpuquota._engine.sharing.guarantees import against, borrowed, models_of, owner_of
+from gpuquota._engine.sharing.policy import Sharing
 
 
 class Steered(NamedTuple):
@@ -62,6 +64,17 @@ class Placing:
                 gang.append(Alike(indexes, needs, choice))
         return Steered(steered, gang, restricted)
 
+    def on_own_models(self, entry: QueueEntry, choices: list[Choice]) -> tuple[Steered, list[Placement]] | None:
+        """An entry that could take other models takes those that are guaranteed to it, if nodes have room there."""
+        group = entry.alike.group
+        if not (group.takes_other_models and entry.holds_others_back):
+            return None
+        models = models_of(self._sharing.order.entitlements(group))
+        owned = held_to_models(entry.requests, choices, models) if models else None
+        steered = self.steer(entry, owned) if owned else None
+        placements = self.place(entry, steered.gang) if steered else None
+        return (steered, placements) if steered and placements else None
+
     def yields(self, entry: QueueEntry) -> bool:
         """Under Elastic, a borrower that was released now could take the room that is being cleared for another."""
         if not (self._holds.nominated_nodes() and entry.holds_others_back) or self._sharing.is_guaranteed(
@@ -96,7 +109,7 @@ class Placing:
 
     def place_by_the_schedulers_preemption(self, entry: QueueEntry, gang: Sequence[Alike]) -> list[Placement] | None:
         """The scheduler preempts for no DRA device. Nor do we count on a pod that would only reclaim its room."""
-        priority, team = entry.alike.scheduler_priority, entry.alike.group.team
+        priority, teams = entry.alike.scheduler_priority, entry.alike.group.teams
         if priority is None or not self.outranks_some(entry.alike):
             return None
         if any(is_dra(resource) for each in gang for variant in each.variants for resource, _ in variant.footprint):
@@ -106,15 +119,14 @@ class Placing:
         def without_lower(node: NodeUsage) -> Mapping[Resource, int] | None:
             if (aside := now(node)) is None or not node.has_pods_below(priority):
                 return aside
-            rest, lost = Counter(aside), Counter[Quota]()
+            rest, lost = Counter(aside), Counter[Limit]()
             for each in node.occupants.values():
                 if each.priority is None or each.priority >= priority or each.leaving:
                     continue
-                if isinstance(each.owner, Quota):
-                    lost[each.owner] += each.footprint[0][1]
-                    if is_shielded_by_guarantee(each.owner, team, losing=lost[each.owner]):
-                        continue
-                rest.subtract(dict(each.footprint))
+                shields = against(each.guarantees, teams)
+                lost.update(dict.fromkeys(shields, each.footprint[0][1] if shields else 0))
+                if all(lost[limit] <= borrowed(limit) for limit in shields):
+                    rest.subtract(dict(each.footprint))
             return rest
 
         return Trial(self._nodes, without_lower, also=None).place(gang, None)

@@ -18,13 +18,12 @@ from functools import partial
 from gpuquota._api.quantity import Amount
 from gpuquota._engine.eviction.preemption import Shortfall
 from gpuquota._engine.eviction.victims import Victims
-from gpuquota._engine.fitting.fit import Room, fit
+from gpuquota._engine.fitting.fit import Room, fit, held_to_models
 from gpuquota._engine.fitting.request import Choice
 from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.limits import Amounts, Limit
-from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.nodes.placement import Placement
 from gpuquota._engine.nodes.usage import Nodes
@@ -34,7 +33,9 @@ from gpuquota._engine.queue.node_line import NodeLine, NodeWait
 from gpuquota._engine.queue.placing import Placing
 from gpuquota._engine.queue.replacement_holds import ReplacementHolds
 from gpuquota._engine.queue.room import Rooms
-from gpuquota._engine.sharing import Sharing
+from gpuquota._engine.sharing.guarantees import bound_to_models
+from gpuquota._engine.sharing.order import RankGroup
+from gpuquota._engine.sharing.policy import Sharing
 
 # Where an entry stands, and with what amount.
 _Places = dict[tuple[Limit, Rows], Amount]
@@ -84,8 +85,7 @@ class Queue:
         self._places: dict[QueueEntry, _Places] = {}
         self._with_room_coming: set[QueueEntry] = set()
         self._of_class: dict[EquivalenceClass, list[tuple[Age, QueueEntry]]] = {}
-        self._of_team: Index[tuple[Quota, Limit], EquivalenceClass] = Index()
-        self._limits_of_team: dict[Quota, set[Limit]] = {}
+        self._of_group: Index[RankGroup, EquivalenceClass] = Index()
         # Limits whose lines must be checked: because there may be more room, because there may be less, or because
         # the one that was woken for it has moved on.
         self._loosened: set[Limit] = set()
@@ -129,9 +129,10 @@ class Queue:
         for limit in changed:
             self._loosened.add(limit)
             self._tightened.add(limit)
-            if team := self._sharing.team_ranked_by(limit):
-                self._reorder(team)
-                self._loosened.update(self._victims.borrowed_from(team))
+            self._reorder(self._sharing.order.follow(limit))
+            if limit.guarantee is not None:
+                self._node_line.note_borrowing(limit)
+                self._loosened.update(self._victims.borrowed_from(limit))
         if self._loosened:
             self._victims.forget_summaries()
         for limit in self._loosened | self._tightened | self._vacated:
@@ -170,11 +171,12 @@ class Queue:
 
     def choices(self, entry: QueueEntry, room: Room) -> list[Choice] | None:
         """How an entry would start now, if it can."""
-        alike = entry.alike
-        for way, needs in zip(alike.ways, alike.needs, strict=True):
+        ways, all_needs, least, models = self.rooms.ways(entry)
+        for way, needs in zip(ways, all_needs, strict=True):
             if first_lacked(needs, room) is None:
-                return fit(entry.requests, self._ledger, room, way)
-        if alike.least is not None and first_lacked(alike.least, room) is None:
+                choices = fit(entry.requests, self._ledger, room, way)
+                return choices and (held_to_models(entry.requests, choices, models) or choices)
+        if least is not None and first_lacked(least, room) is None:
             return fit(entry.requests, self._ledger, room)
         return None
 
@@ -187,12 +189,12 @@ class Queue:
         room = _Remembered(lambda limit: max(shortfall.needs.get(limit, 0), self.rooms.once_pods_leave(entry, limit)))
         choices = fit(entry.requests, self._ledger, room.__getitem__, shortfall.way)
         assert choices
-        return choices
+        return held_to_models(entry.requests, choices, bound_to_models(shortfall.rights)) or choices
 
     def hold_for_release(self, entry: QueueEntry, room: Room, placements: Sequence[Placement]) -> None:
         """Keep the room of an entry that fits, but that a standby cannot release, or that has no pods yet."""
-        ways = entry.alike.needs
-        needs = next((each for each in ways if first_lacked(each, room) is None), entry.alike.least or {})
+        ways = self.rooms.ways(entry)
+        needs = next((each for each in ways.needs if first_lacked(each, room) is None), ways.least or {})
         self._with_room_coming.discard(entry)
         self._move(entry, {(limit, self._lines[limit].holding): amount for limit, amount in needs.items()})
         self._node_line.stand(entry, NodeWait(nominated=placements))
@@ -216,13 +218,13 @@ class Queue:
 
         It is `restricted` if more room in its quotas would let it use other nodes.
         """
-        alike, lines = entry.alike, self._lines
+        alike, lines, ways = entry.alike, self._lines, self.rooms.ways(entry)
         places: _Places = {}
-        for needs in alike.needs if alike.least is None else (*alike.needs, alike.least):
+        for needs in ways.needs if ways.least is None else (*ways.needs, ways.least):
             if limit := first_lacked(needs, room):
                 place = limit, lines[limit].stopped
                 places[place] = min(needs[limit], places.get(place, needs[limit]))
-        has_other_ways = alike.least is not None and first_lacked(alike.least, room) is None
+        has_other_ways = ways.least is not None and first_lacked(ways.least, room) is None
         if (
             has_other_ways
             or (awaited and len(alike.needs) > 1)
@@ -233,7 +235,7 @@ class Queue:
         if awaited:
             places |= {(limit, lines[limit].awaiting): amount for limit, amount in awaited.items()}
         elif entry.holds_others_back and (alike.fixed or not wait.passes):
-            places |= self._holds_of(entry, room, now)
+            places |= self._holds_of(entry, ways.needs[0], room, now)
         self._move(entry, places)
         if wait.passes != (entry in self._node_line):
             self._changes.statuses.pods.update(each.uid for each in entry.members)
@@ -245,10 +247,10 @@ class Queue:
             self._with_room_coming.add(entry)
             self._wake_evictor(alike)
 
-    def _holds_of(self, entry: QueueEntry, room: Room, now: float) -> _Places:
+    def _holds_of(self, entry: QueueEntry, needs: Amounts, room: Room, now: float) -> _Places:
         places: _Places = {}
         passed: list[tuple[Limit, Rows]] = []
-        for limit, amount in entry.alike.needs[0].items():
+        for limit, amount in needs.items():
             line, lacks = self._lines[limit], amount > room(limit)
             if entry.is_overdue(limit.backfill_seconds, now):
                 places[limit, line.blocking if lacks else line.holding] = amount
@@ -277,9 +279,7 @@ class Queue:
                 line = self._lines[limit]
                 takes = rows is not line.stopped and rows is not line.watching
                 # Behind another that blocks the limit, it changes nothing for anyone.
-                if takes and (
-                    rows is line.awaiting or not line.blocking.any_ahead(self.rooms.rank(entry), self._sharing.rank)
-                ):
+                if takes and (rows is line.awaiting or not line.blocking.any_ahead(self.rooms.rank(entry))):
                     self._tightened.add(limit)
 
     def _review(self, limit: Limit, line: Line) -> None:
@@ -288,20 +288,24 @@ class Queue:
             self._wake_those_left_short(limit, line.holding, self.rooms.now)
         if tightened and line.awaiting.by_group:
             self._wake_those_left_short(limit, line.awaiting, self.rooms.once_pods_leave)
-        if limit.free and line.stopped.by_group and (loosened or limit in self._vacated):
+        if (
+            line.stopped.by_group
+            and limit.free
+            and limit.free >= line.stopped.least
+            and (loosened or limit in self._vacated)
+        ):
             self._wake_first_to_pass(limit, line)
         for row in line.watching.by_group.values() if loosened or tightened else ():
             self._wake_all(row)
-        if loosened:
-            for group in line.classes.keys():  # noqa: SIM118
-                if self._sharing.may_evict(group):
-                    # The node line knows better when there may be victims for those that found none on the nodes.
-                    own = group.team and limit.quota == group.team.key
-                    for alike in line.classes[group]:
-                        if own or not self._node_line.wants_victims(alike):
-                            self._wake_evictor(alike)
-                else:
-                    self._wake_all(line.awaiting.by_group.get(group, ()))
+        for group in line.evicting if loosened else ():
+            # The node line knows better when there may be victims for those that found none on the nodes.
+            own = any(limit.quota == team.key for team in group.teams)
+            for alike in line.classes[group]:
+                if own or not self._node_line.wants_victims(alike):
+                    self._wake_evictor(alike)
+        for group, row in line.awaiting.by_group.items() if loosened else ():
+            if group not in line.evicting:
+                self._wake_all(row)
 
     def _wake_all(self, row: Iterable[tuple[Age, Amount, QueueEntry]]) -> None:
         for _, _, entry in row:
@@ -309,19 +313,20 @@ class Queue:
 
     def _wake_those_left_short(self, limit: Limit, rows: Rows, room: Callable[[QueueEntry, Limit], Amount]) -> None:
         """If the last who holds some of a limit still has room for that, so have all before it."""
-        for _, amount, entry in rows.last_first(self._sharing.rank):
+        for _, amount, entry in rows.last_first():
             if amount <= room(entry, limit):
                 return
             self._awake.add(entry)
 
     def _wake_first_to_pass(self, limit: Limit, line: Line) -> None:
         """Once that one has moved on, the line is reviewed again for the next."""
-        rank_of, free, found = self._sharing.rank, limit.free, None
-        blocker = line.blocking.first(rank_of)
+        free, found, blocker = limit.free, None, line.blocking.first()
         last: Rank | None = blocker[0] if blocker else None
-        for group, row in line.stopped.by_group.items():
+        for head, row in line.stopped.in_order():
+            if last and head > last:
+                break
             # Those behind have no more room than this one, unless some is kept for their own workload.
-            group_rank, rooms = rank_of(group), dict[str | None, Amount]()
+            group_rank, rooms = head[0], dict[str | None, Amount]()
             for age, amount, entry in row:
                 if last and (group_rank, age) > last:
                     break
@@ -343,36 +348,46 @@ class Queue:
             self._awake.add(entry)
 
     def _count(self, entry: QueueEntry, change: int) -> None:
-        group = entry.alike.group
-        if group.evicted_others and group.team:
-            self._sharing.count_waiting(group, change)
-            self._reorder(group.team)
+        if entry.alike.group.evicted_others:
+            self._reorder(self._sharing.order.count_evictor(entry.alike.group, change))
 
-    def _reorder(self, team: Quota) -> None:
-        self._awake.reorder(team)
-        self._node_line.reorder(team)
-        for limits in (self._loosened, self._tightened):
-            limits.update(self._limits_of_team.get(team, ()))
+    def _reorder(self, groups: Iterable[RankGroup]) -> None:
+        for group in groups:
+            self._awake.reorder(group)
+            may_evict = self._sharing.may_evict(group)
+            for alike in self._of_group[group]:
+                self._node_line.reorder(alike)
+                for limit in alike.limits:
+                    self._lines[limit].refile(group, may_evict=may_evict)
+                self._loosened.update(alike.limits)
+                self._tightened.update(alike.limits)
+                # Which ways are open to these depends on their guarantees.
+                for _, entry in self._of_class[alike] if group.evicted_others and group.takes_other_models else ():
+                    self._awake.add(entry)
 
     def _add_class(self, alike: EquivalenceClass) -> None:
+        group = alike.group
+        if not self._of_group[group]:
+            self._reorder(self._sharing.order.add(group))
+            self._awake.reorder(group)
         self._of_class[alike] = []
+        self._of_group.set_keys(alike, [group])
         for limit in alike.limits:
-            line = self._lines.get(limit) or self._lines.setdefault(limit, Line())
-            line.classes.set_keys(alike, [alike.group])
-        if team := alike.group.team:
-            self._of_team.set_keys(alike, [(team, limit) for limit in alike.limits])
-            self._limits_of_team.setdefault(team, set()).update(alike.limits)
+            line = self._lines.get(limit) or self._lines.setdefault(limit, Line(self._sharing.rank))
+            line.classes.set_keys(alike, [group])
+            line.refile(group, may_evict=self._sharing.may_evict(group))
 
     def _remove_class(self, alike: EquivalenceClass) -> None:
+        group = alike.group
         del self._of_class[alike]
         self._hopeless.pop(alike, None)
-        self._of_team.set_keys(alike, ())
-        team = alike.group.team
+        self._of_group.set_keys(alike, ())
         for limit in alike.limits:
-            self._lines[limit].classes.set_keys(alike, ())
-            if not self._lines[limit].classes:
+            line = self._lines[limit]
+            line.classes.set_keys(alike, ())
+            if not line.classes[group]:
+                line.evicting.pop(group, None)
+            if not line.classes:
                 del self._lines[limit]
-            if team and not self._of_team[team, limit]:
-                self._limits_of_team[team].discard(limit)
-        if team and not self._limits_of_team.get(team):
-            self._limits_of_team.pop(team, None)
+        if not self._of_group[group]:
+            self._reorder(self._sharing.order.remove(group))

@@ -13,7 +13,8 @@ from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.nodes.footprints import Footprint
 from gpuquota._engine.queue.entry import QueueEntry
-from gpuquota._engine.sharing import Sharing, headroom
+from gpuquota._engine.sharing.guarantees import against, headroom
+from gpuquota._engine.sharing.policy import Sharing
 
 
 def workload_key(pod: Pod) -> str | None:
@@ -32,6 +33,7 @@ class ReplacementHold:
     priority: int
     amounts: Amounts
     team: Quota | None
+    guarantees: tuple[Limit, ...]
     node: str | None
     footprint: Footprint
     # However long its replacement waits for a node to come back, it ends by then.
@@ -66,12 +68,13 @@ class ReplacementHolds:
 
     def kept_from(self, entry: QueueEntry, holds: Iterable[ReplacementHold]) -> Iterator[ReplacementHold]:
         """What another team would only borrow is not kept from a guaranteed pod, which would then evict for it."""
-        group, rooms = entry.alike.group, dict[Quota, Amount]()
+        group, rooms = entry.alike.group, dict[Limit, Amount]()
         guaranteed = self._sharing.is_guaranteed(group)
         for hold in holds:
-            if guaranteed and (team := hold.team) and team is not group.team:
-                rooms[team] = rooms.get(team, headroom(team)) - hold.amounts.get(team.gpus, 0)
-                if rooms[team] < 0:
+            if guaranteed and hold.team and hold.team is not group.team:
+                shields = against(hold.guarantees, group.teams)
+                rooms |= {limit: rooms.get(limit, headroom(limit)) - hold.amounts[limit] for limit in shields}
+                if all(rooms[limit] < 0 for limit in shields):
                     continue
             if hold.priority >= group.priority and hold.workload != entry.workload:
                 yield hold

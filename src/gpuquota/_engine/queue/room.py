@@ -1,6 +1,6 @@
 """How much of a limit an entry may take, given who is ahead of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -8,10 +8,11 @@ from gpuquota._api.quantity import Amount
 from gpuquota._engine.eviction.preemption import Shortfall
 from gpuquota._engine.model.limits import Limit
 from gpuquota._engine.model.wait_reasons import Reason
-from gpuquota._engine.queue.entry import QueueEntry
+from gpuquota._engine.queue.entry import QueueEntry, Ways
 from gpuquota._engine.queue.lines import Line, Rank
 from gpuquota._engine.queue.replacement_holds import ReplacementHolds
-from gpuquota._engine.sharing import Sharing, headroom
+from gpuquota._engine.sharing.guarantees import Entitlement, bound_to_models, entitlements, headroom
+from gpuquota._engine.sharing.policy import Sharing
 
 
 class Rooms:
@@ -23,22 +24,32 @@ class Rooms:
     def rank(self, entry: QueueEntry) -> Rank:
         return self._sharing.rank(entry.alike.group), entry.age
 
+    def ways(self, entry: QueueEntry) -> Ways:
+        """An entry that has evicted others on the strength of a model's guarantee keeps to that model."""
+        alike, group = entry.alike, entry.alike.group
+        if group.evicted_others and group.takes_other_models:
+            rights = self._sharing.order.entitlements(group)
+            if models := bound_to_models(rights):
+                kept = [i for i, needs in enumerate(alike.needs) if set(rights) & {*entitlements(group.teams, needs)}]
+                return Ways([alike.ways[i] for i in kept], [alike.needs[i] for i in kept], None, models)
+        return Ways(alike.ways, alike.needs, alike.least)
+
     def now(self, entry: QueueEntry, limit: Limit) -> Amount:
         room, line, group = limit.free, self._lines.get(limit), entry.alike.group
         if not room:
             return 0
         if line and (line.blocking.by_group or line.holding.by_group or line.awaiting.by_group):
-            rank, rank_of = self.rank(entry), self._sharing.rank
-            if line.blocking.any_ahead(rank, rank_of):
+            rank = self.rank(entry)
+            if line.blocking.any_ahead(rank):
                 return 0
-            room -= line.holding.total_ahead(rank, rank_of) + line.awaiting.total_ahead(rank, rank_of)
+            room -= line.holding.total_ahead(rank) + line.awaiting.total_ahead(rank)
         room -= self._kept(entry, limit)
         # A replacement goes ahead of others only with the room that its predecessor had.
         if group.replacement and line and (hold := self._holds.assigned_to(entry.id)) and _has_rivals(entry, line):
             room = min(room, hold.amounts.get(limit, 0))
         # What it has reclaimed it takes within its guarantee, or its victims could reclaim that back.
-        if group.evicted_others and group.team and limit is group.team.gpus and self._sharing.is_guaranteed(group):
-            room = min(room, headroom(group.team))
+        if group.evicted_others and (rights := self._sharing.order.entitlements(group)) and _all_rest_on(rights, limit):
+            room = min(room, headroom(limit))
         return max(room, 0)
 
     def once_pods_leave(self, entry: QueueEntry, limit: Limit) -> Amount:
@@ -46,21 +57,20 @@ class Rooms:
 
     def shortfalls(self, entry: QueueEntry) -> Iterator[Shortfall]:
         """For each way to serve the entry that evictions could open."""
-        group = entry.alike.group
+        group, rights, ways = entry.alike.group, self._rights(entry), self.ways(entry)
         rooms = {limit: self._without_evicting(entry, limit) for limit in entry.alike.limits}
-        guarantee = self._guarantee_left(entry) if self._sharing.is_guaranteed(group) else None
-        for way, needs in zip(entry.alike.ways, entry.alike.needs, strict=True):
+        for way, needs in zip(ways.ways, ways.needs, strict=True):
             known = {limit: room for limit in needs if (room := rooms[limit]) is not None}
-            reclaims = bool(group.team and guarantee is not None and needs.get(group.team.gpus, 0) <= guarantee)
-            if len(known) == len(needs) and (reclaims or group.preempts_under):
+            own = tuple(each for each in entitlements(group.teams, needs) if each in rights) if rights else ()
+            if len(known) == len(needs) and (own or group.preempts_under):
                 lacks = {limit: needs[limit] - room for limit, room in known.items() if needs[limit] > room}
-                yield Shortfall(way, needs, lacks, reclaims)
+                yield Shortfall(way, needs, lacks, own)
 
     def kept_for(self, entry: QueueEntry, limit: Limit) -> tuple[Reason, str]:
         """Whose the free room is that this entry may not take."""
-        line = self._lines.get(limit) or Line()
-        for rows in (line.blocking, line.awaiting, line.holding):
-            if (first := rows.first(self._sharing.rank)) and first[0] < self.rank(entry):
+        line = self._lines.get(limit)
+        for rows in (line.blocking, line.awaiting, line.holding) if line else ():
+            if (first := rows.first()) and first[0] < self.rank(entry):
                 return Reason.HELD_BACK, f"{first[1].name}, which is ahead in the queue and must start first"
         if hold := next(self._holds.kept_from(entry, self._holds.on(limit)), None):
             return Reason.ROOM_KEPT, f"the replacement of {hold.workload}, for a few seconds"
@@ -78,25 +88,32 @@ class Rooms:
         group, rank_of = entry.alike.group, self._sharing.rank
         if line := self._lines.get(limit):
             rank = self.rank(entry)
-            if line.blocking.any_ahead((rank_of(replace(group, evicted_others=True)), entry.age), rank_of):
+            if line.blocking.any_ahead((rank_of(replace(group, evicted_others=True)), entry.age)):
                 return None
-            free -= line.awaiting.total_ahead(rank, rank_of)
+            free -= line.awaiting.total_ahead(rank)
             # Those ahead keep the room that is free now, and have no claim on what this entry frees.
-            held = free if line.blocking.any_ahead(rank, rank_of) else line.holding.total_ahead(rank, rank_of)
+            held = free if line.blocking.any_ahead(rank) else line.holding.total_ahead(rank)
         room = free - max(min(held, free), 0) + limit.leaving
-        if group.team and limit is group.team.gpus and not group.preempts_under:
-            return min(room, self._guarantee_left(entry))
+        if limit.guarantee is not None and not group.preempts_under and _all_rest_on(self._rights(entry), limit):
+            return min(room, self._guarantee_left(entry, limit))
         return room
 
     def _kept(self, entry: QueueEntry, limit: Limit) -> Amount:
         holds = self._holds.on(limit)
         return sum(hold.amounts[limit] for hold in self._holds.kept_from(entry, holds)) if holds else 0
 
-    def _guarantee_left(self, entry: QueueEntry) -> Amount:
-        team = entry.alike.group.team
-        assert team
-        line = self._lines.get(team.gpus)
-        return headroom(team) - (line.awaiting.total_ahead(self.rank(entry), self._sharing.rank) if line else 0)
+    def _rights(self, entry: QueueEntry) -> list[Entitlement]:
+        """The guarantees that have room for it, beside those ahead who only wait for terminating pods."""
+        rights = self._sharing.order.entitlements(entry.alike.group)
+        return [e for e in rights if all(need <= self._guarantee_left(entry, limit) for limit, need in e.needs)]
+
+    def _guarantee_left(self, entry: QueueEntry, limit: Limit) -> Amount:
+        line = self._lines.get(limit)
+        return headroom(limit) - (line.awaiting.total_ahead(self.rank(entry)) if line else 0)
+
+
+def _all_rest_on(rights: Iterable[Entitlement], limit: Limit) -> bool:
+    return all(limit in dict(each.needs) for each in rights)
 
 
 def _has_rivals(entry: QueueEntry, line: Line) -> bool:

@@ -21,7 +21,8 @@ from gpuquota._engine.queue.placing import Placing
 from gpuquota._engine.queue.queue import Queue, first_lacked
 from gpuquota._engine.queue.replacement_holds import ReplacementHold, ReplacementHolds
 from gpuquota._engine.queue.shortages import Shortages
-from gpuquota._engine.sharing import Sharing, team_of
+from gpuquota._engine.sharing.guarantees import entitlements
+from gpuquota._engine.sharing.policy import Sharing
 from gpuquota._engine.usage.accounts import Accounts
 
 _MAX_UNUSED_CLASSES = 1000
@@ -133,15 +134,16 @@ class WaitingPods:
             yield
 
     def _diagnose(self, entry: QueueEntry) -> WaitReason | None:
-        alike, room, subject = entry.alike, self._queue.room_for(entry), subject_of(entry.requests)
-        lacked = [first_lacked(needs, room) for needs in alike.needs]
-        may_fit = None in lacked or (alike.least is not None and first_lacked(alike.least, room) is None)
+        room, subject = self._queue.room_for(entry), subject_of(entry.requests)
+        ways, all_needs, least, _ = self._queue.rooms.ways(entry)
+        lacked = [first_lacked(needs, room) for needs in all_needs]
+        may_fit = None in lacked or (least is not None and first_lacked(least, room) is None)
         choices = self._queue.choices(entry, room) if may_fit else None
         if (no_node := self._placing.reason(entry, choices)) or choices:
             return no_node
-        if short := short_of_room(alike.ways, subject, self._accounts.describe_unknown):
+        if short := short_of_room(ways, subject, self._accounts.describe_unknown):
             return short
-        way, limit = min(zip(alike.ways, lacked, strict=True), key=lambda each: len(over(each[0].costs, free_room)))
+        way, limit = min(zip(ways, lacked, strict=True), key=lambda each: len(over(each[0].costs, free_room)))
         assert limit
         return kept_for_another(*self._queue.rooms.kept_for(entry, limit), limit, way, subject)
 
@@ -177,12 +179,16 @@ class WaitingPods:
 
         with_gpus = [each.coverage for each in shapes if each.demand.uses_gpus]
         group = self._sharing.rank_group([each.pod for each in shapes], with_gpus)
-        team = team_of(shapes[0].coverage) if shapes[0].resizing else group.team
+        teams = shapes[0].coverage.teams if shapes[0].resizing else group.teams
+        rights = [list(entitlements(teams, each)) for each in needs]
+        owned = [any(right.models for right in each) for each in rights]
         can_start = entry.holds_others_back and entry.pod_count > 0
         group = replace(
             group,
-            team=team,
-            gpus=min(each.get(team.gpus, 0) for each in needs) if team else 0,
+            teams=teams,
+            gpus=min(each.get(teams[0].gpus, 0) for each in needs) if teams else 0,
+            entitlements=tuple(dict.fromkeys(right for each in rights for right in each)),
+            takes_other_models=any(owned) and (least is not None or any(each != rights[0] for each in rights)),
             finishing=entry.finishing,
             evicted_others=any(each.evicted_others for each in shapes),
             replacement=replacement,
@@ -253,7 +259,10 @@ class WaitingPods:
 
 
 def _cheapest(ways: list[Way], limits: Sequence[Limit]) -> tuple[list[Way], list[Amounts]]:
-    """In an order that is not the nodes', and without any way that needs more of everything than another."""
+    """In an order that is not the nodes', and without any way that needs more of everything than another.
+
+    A way that takes a guaranteed model is kept all the same, since it comes with a right that the other lacks.
+    """
 
     def expense(way: Way) -> tuple[float, list[float]]:
         shares = [float((way.costs.get(limit) or 0) / (limit.cap or 1)) for limit in limits]
@@ -263,7 +272,9 @@ def _cheapest(ways: list[Way], limits: Sequence[Limit]) -> tuple[list[Way], list
     needs: list[Amounts] = []
     for way in sorted(ways, key=expense) if len(ways) > 1 else ways:
         amounts = {limit: cost for limit in limits if (cost := way.costs.get(limit))}
-        if not any(all(amount <= amounts.get(limit, 0) for limit, amount in other.items()) for other in needs):
+        owned = {limit for limit in amounts if limit.model and limit.guarantee}
+        rivals = (other for other in needs if owned <= other.keys())
+        if not any(all(amount <= amounts.get(limit, 0) for limit, amount in other.items()) for other in rivals):
             kept.append(way)
             needs.append(amounts)
     return kept, needs

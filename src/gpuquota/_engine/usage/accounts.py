@@ -14,8 +14,9 @@ from gpuquota._engine.fitting.choices import widest
 from gpuquota._engine.model.coverage import Coverage
 from gpuquota._engine.model.ids import ClaimId, ComputeId, Holder, PodId
 from gpuquota._engine.model.ledger import Ledger
-from gpuquota._engine.model.limits import Amounts, costs_of, known_sum
+from gpuquota._engine.model.limits import Amounts, Limit, costs_of, known_sum, spans_models
 from gpuquota._engine.model.store import Store
+from gpuquota._engine.sharing.guarantees import charged_guarantees
 from gpuquota._engine.usage.bound_pods import BoundPods
 from gpuquota._engine.usage.claims import Claims, Use
 from gpuquota._engine.usage.pending import Pending
@@ -51,7 +52,9 @@ class Accounts:
         uid, before, leaving = pod.metadata.uid, self.open.get(pod.metadata.uid), self._pending.is_leaving(pod)
         account = self.open[uid] = self.account_for(pod, coverage) if wants_devices else Account(pod, coverage)
         if account.own or (before and before.own):
-            self._ledger.hold(PodId(uid), coverage.gpu_costs(account.own), leaving=leaving)
+            self._ledger.hold(
+                PodId(uid), coverage.gpu_costs(account.own), leaving=leaving, spans_models=spans_models(account.own)
+            )
         reserving = self._store.claims_reserved_for[uid]
         if account.claims or reserving or self._claims.is_user(uid):
             bound = bool(pod.spec.node_name)
@@ -101,6 +104,17 @@ class Accounts:
 
     def holds_gpus(self, account: Account) -> bool:
         return any(charge.gpus for charges in self._ranges(account) for part in charges for charge in part)
+
+    def products(self, account: Account) -> frozenset[str]:
+        """The names of the cards that it holds, or may get."""
+        charges = (charge for charges in self._ranges(account) for part in charges for charge in part)
+        return frozenset(use.model for charge in charges for use in charge.gpus if use.model)
+
+    def guarantees(self, account: Account) -> tuple[Limit, ...]:
+        """Those that it is charged to."""
+        coverage = account.coverage
+        costs = [coverage.gpu_costs(charges) for charges in self._ranges(account)] if coverage.teams else []
+        return charged_guarantees(coverage, {limit: None for each in costs for limit in each})
 
     def with_gang(self, account: Account) -> list[Account]:
         """The pod, and the other members of its gang that hold quota and stop with it."""

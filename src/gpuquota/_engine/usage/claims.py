@@ -12,7 +12,7 @@ from gpuquota._engine.model.coverage import Coverage
 from gpuquota._engine.model.ids import ClaimId
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.ledger import Ledger
-from gpuquota._engine.model.limits import Costs, Limit, costs_of, larger_costs
+from gpuquota._engine.model.limits import Costs, Limit, costs_of, larger_costs, spans_models
 from gpuquota._engine.model.store import Store
 
 
@@ -89,7 +89,9 @@ class Claims:
         costs: Costs = {}
         for charges in ranges:
             costs = larger_costs(costs, costs_of(charges, limits))
-        return self._ledger.hold(ClaimId(key), costs, leaving=self.is_leaving(key))
+        return self._ledger.hold(
+            ClaimId(key), costs, leaving=self.is_leaving(key), spans_models=any(map(spans_models, ranges))
+        )
 
     def is_leaving(self, key: str) -> bool:
         """Its last pod is leaving or has left, and Kubernetes deallocates it a moment after that."""

@@ -2,6 +2,8 @@ from collections import defaultdict
 from collections.abc import Sequence, Set
 
 from gpuquota._api.core import Pod
+from gpuquota._api.dra import AllocatedDevice
+from gpuquota._devices.health import reported_gpu
 from gpuquota._devices.plugins import is_gpu_resource
 from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.coverage import UNCOVERED, Coverage
@@ -17,6 +19,8 @@ class PodCounts:
         self._changes = changes
         self._coverages: dict[str, Coverage] = {}
         self._members: dict[str, set[str]] = defaultdict(set)
+        # Grows whenever some quota gains or loses a member.
+        self.version = 0
         self.waiting: Index[str, str] = Index()
         # Released pods that no node can take.
         self.stalled: Index[str, str] = Index()
@@ -42,6 +46,7 @@ class PodCounts:
         if coverage is not UNCOVERED:
             self._coverages[uid] = coverage
         if before is not coverage:
+            self.version += 1
             for quota in before.quotas:
                 self._members[quota.key].discard(uid)
                 if not self._members[quota.key]:
@@ -73,9 +78,18 @@ def unhealthy_gpus(pod: Pod, store: Store) -> frozenset[str]:
             for device in resource.resources:
                 if device.health != "Unhealthy":
                     continue
-                if device.resource_id.partition("/")[0] in store.inventory.gpu_drivers:
-                    found.add(device.resource_id)
+                results = _allocated(pod, resource.name, store)
+                if gpu := reported_gpu(device.resource_id, results, store.inventory.gpu_drivers):
+                    found.add(gpu)
                 elif is_gpu_resource(resource.name, store.config):
                     # Replicas of one time-sliced card differ only after the two colons.
                     found.add(f"{pod.spec.node_name}/{device.resource_id.partition('::')[0]}")
     return frozenset(found)
+
+
+def _allocated(pod: Pod, status_name: str, store: Store) -> list[AllocatedDevice]:
+    """The devices behind a status named `claim:<entry>` or `claim:<entry>/<request>`."""
+    name = status_name.removeprefix("claim:").partition("/")[0]
+    named = [store.claim_key(pod, entry) for entry in pod.spec.resource_claims if entry.name == name]
+    claims = filter(None, (store.claims.get(key or "") for key in named or store.claims_reserved_for[pod.metadata.uid]))
+    return [each for claim in claims if claim.status.allocation for each in claim.status.allocation.devices.results]

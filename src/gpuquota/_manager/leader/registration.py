@@ -18,7 +18,7 @@ from gpuquota._install.policies import fence_policy, guard_policy, reach_policy
 from gpuquota._kube.causes import FENCE
 from gpuquota._kube.client import Client, KubeError
 from gpuquota._kube.informer import Informer
-from gpuquota._kube.lease import Elector
+from gpuquota._kube.lease import DeposedError, Elector
 from gpuquota._kube.resources import CLUSTER_ROLES, VALIDATING_WEBHOOKS, path_of_manifest
 from gpuquota._kube.work import race
 from gpuquota._manager.leader.probe import probe
@@ -34,10 +34,6 @@ _RETRY_SECONDS = 1
 # The API server may quote the whole object.
 _MAX_ERROR_CHARACTERS = 1000
 _OURS = {"labelSelector": ",".join(map("=".join, OUR_LABELS.items()))}
-
-
-class DeposedError(Exception):
-    """This leader must stop: the fence no longer names it, or it is told to stand aside."""
 
 
 class Registration:

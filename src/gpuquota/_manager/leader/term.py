@@ -15,6 +15,7 @@ from gpuquota._install.admission import Webhooks
 from gpuquota._install.policies import EPOCH_PREFIX
 from gpuquota._kube.client import Client, KubeError
 from gpuquota._kube.lease import Elector
+from gpuquota._kube.retry import until_definite
 from gpuquota._kube.work import Tasks, race
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.leader.registration import Registration
@@ -28,7 +29,6 @@ from gpuquota._manager.writers.pod_conditions import PodConditions
 from gpuquota._manager.writers.quota_status import QuotaStatuses
 from gpuquota._manager.writers.releases import Releases
 from gpuquota._manager.writers.resizes import ResizeWriter
-from gpuquota._manager.writers.retry import until_definite
 from gpuquota._manager.writers.unreadable import UnreadableStatuses
 
 _log = structlog.get_logger()

@@ -1,161 +1,46 @@
-"""Carries out evictions through the Eviction API, so that PodDisruptionBudgets hold."""
+"""Evicts the pods that the engine chose, and reports refusals back to it."""
 
-import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import structlog
 
 from gpuquota._api.core import Pod
-from gpuquota._api.meta import KubeStruct, LabelSelector
-from gpuquota._api.names import EVICTED, EVICTED_OTHERS
+from gpuquota._cluster.evictor import Evictor
+from gpuquota._cluster.pauses import Pauses
 from gpuquota._engine import Eviction, EvictionRefused
+from gpuquota._kube.causes import Cause
 from gpuquota._kube.client import ApiError, Client, KubeError
-from gpuquota._kube.resources import DISRUPTION_BUDGETS, PODS
+from gpuquota._kube.lease import DeposedError
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.events import Recorder
-from gpuquota._manager.writers.pauses import Pauses
 
 _log = structlog.get_logger()
 
-_MAX_IN_FLIGHT = 8
 
-
-class _DisruptionSpec(KubeStruct, frozen=True):
-    """Which pods a PodDisruptionBudget protects."""
-
-    selector: LabelSelector | None = None
-    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
-
-
-class _DisruptionStatus(KubeStruct, frozen=True):
-    """How many evictions a PodDisruptionBudget allows now."""
-
-    disruptions_allowed: int = 0
-    current_healthy: int = 0
-    desired_healthy: int = 0
-
-
-class _DisruptionBudget(KubeStruct, frozen=True):
-    """A PodDisruptionBudget."""
-
-    spec: _DisruptionSpec = _DisruptionSpec()
-    status: _DisruptionStatus = _DisruptionStatus()
-
-    def is_spent_by(self, pod: Pod) -> bool:
-        """Whether evicting the pod takes one of the allowed disruptions, by the Eviction API's rule."""
-        selector, status = self.spec.selector, self.status
-        if not (selector and selector.matches(pod.metadata.labels)):
-            return False
-        if pod.status.phase != "Running" or pod.metadata.deletion_timestamp:
-            return False
-        is_healthy = status.current_healthy >= status.desired_healthy > 0
-        return pod.ready or not (is_healthy or self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow")
-
-
-@dataclass(slots=True)
-class _Progress:
-    """How far one eviction has come. It stops at the first refusal."""
-
-    blockers: list[Pod]
-    # By uid.
-    marked: set[str] = field(default_factory=set)
-    evicted: set[str] = field(default_factory=set)
+def _on_unmarked(pod: Pod, error: KubeError) -> None:
+    """A pod that cannot be written to is evicted all the same, or it could defeat a guarantee."""
+    if isinstance(error, ApiError) and error.cause is Cause.FENCED:
+        raise DeposedError from error
+    _log.info("cannot mark the pod that is evicted", name=pod.key, error=str(error))
 
 
 class Evictions:
-    """Evicts the pods that the engine chose, and reports refusals back to it."""
+    """The leader's evictions, with their Events and metrics."""
 
     def __init__(self, client: Client, driver: Driver, epoch: str, recorder: Recorder, metrics: Metrics) -> None:
-        self._pauses = Pauses(client, driver, epoch)
-        self._client, self._driver, self._recorder, self._metrics = client, driver, recorder, metrics
-        self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
+        self._evictor = Evictor(client, Pauses(client, driver.read, epoch, _on_unmarked), self._on_evicted)
+        self._driver, self._recorder, self._metrics = driver, recorder, metrics
         # Waiting pods that have been told of a refusal. It is tried again every few seconds.
         self._told: set[str] = set()
 
     async def carry_out(self, eviction: Eviction) -> None:
-        """All are tried as a dry run first, since evicting only some would help nobody."""
-        progress = _Progress(await self._blockers(eviction))
-        progress.marked.update(pod.metadata.uid for pod in eviction.pods if EVICTED in pod.metadata.annotations)
-        await asyncio.gather(*(self._take_turn(pod, eviction, progress) for pod in eviction.pods))
-        if progress.blockers:
-            staying = tuple(pod for pod in eviction.pods if pod.metadata.uid not in progress.evicted)
-            await asyncio.gather(*(self._pauses.undo(pod) for pod in staying if pod.metadata.uid in progress.marked))
-            self._report(replace(eviction, pods=staying), progress.blockers)
+        if refusal := await self._evictor.carry_out(eviction):
+            self._report(replace(eviction, pods=refusal.staying), refusal.blockers)
 
-    async def _blockers(self, eviction: Eviction) -> list[Pod]:
-        async def is_allowed(pod: Pod) -> bool:
-            async with self._slots:
-                return await self._evict(pod, eviction, dry_run=True)
-
-        pods = eviction.pods
-        allowed = await asyncio.gather(*map(is_allowed, pods))
-        if refused := [pod for pod, yes in zip(pods, allowed, strict=True) if not yes]:
-            return refused
-        if len(pods) > 1 and (refused := await self._beyond_disruption_budgets(pods)):
-            return refused
-        return list(pods) if eviction.cause and not await self._mark_as_evictor(eviction.cause) else []
-
-    async def _take_turn(self, pod: Pod, eviction: Eviction, progress: _Progress) -> None:
-        async with self._slots:
-            if progress.blockers:
-                return
-            if eviction.is_pause:
-                progress.marked.add(pod.metadata.uid)
-                await self._pauses.begin(pod, eviction)
-            if not await self._evict(pod, eviction, dry_run=False):
-                progress.blockers.append(pod)
-                return
-        progress.evicted.add(pod.metadata.uid)
+    def _on_evicted(self, pod: Pod, eviction: Eviction) -> None:
         self._metrics.evictions.labels(eviction.reason).inc()
         self._recorder.record(pod, eviction.reason, eviction.message, warning=True)
-
-    async def _mark_as_evictor(self, pod: Pod) -> bool:
-        """Any later leader then knows whose the freed room is. It also proves that the pod is still there."""
-        metadata = {"uid": pod.metadata.uid, "annotations": {EVICTED_OTHERS: pod.metadata.uid}}
-        try:
-            await self._client.patch(PODS.path_of(pod, "status"), {"metadata": metadata})
-        except KubeError as error:
-            _log.info("cannot mark the pod that needs room", name=pod.key, error=str(error))
-            return False
-        return True
-
-    async def _beyond_disruption_budgets(self, pods: Sequence[Pod]) -> list[Pod]:
-        """A dry run judges each pod alone, and cannot tell that together they would exhaust a budget."""
-        beyond = []
-        for namespace in {pod.metadata.namespace for pod in pods}:
-            try:
-                budgets = await self._client.list(DISRUPTION_BUDGETS.path(namespace), _DisruptionBudget)
-            except KubeError as error:
-                _log.warning("cannot read disruption budgets", error=str(error))
-                return list(pods)
-            for budget in budgets:
-                spending = [pod for pod in pods if pod.metadata.namespace == namespace and budget.is_spent_by(pod)]
-                beyond += spending[budget.status.disruptions_allowed :]
-        return beyond
-
-    async def _evict(self, pod: Pod, eviction: Eviction, *, dry_run: bool) -> bool:
-        meta, longest = pod.metadata, eviction.grace_seconds
-        # It would lengthen a shorter one too.
-        shortened = longest is not None and longest < pod.spec.termination_grace_period_seconds
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": meta.name, "namespace": meta.namespace},
-            "deleteOptions": {"preconditions": {"uid": meta.uid}}
-            | ({"gracePeriodSeconds": longest} if shortened else {}),
-        }
-        try:
-            await self._client.request(
-                "POST", PODS.path_of(pod, "eviction"), body, query={"dryRun": "All"} if dry_run else None
-            )
-        except KubeError as error:
-            if isinstance(error, ApiError) and error.code == 404:
-                return True
-            _log.info("eviction refused", name=pod.key, error=str(error))
-            return False
-        return True
 
     def _report(self, eviction: Eviction, refused: list[Pod]) -> None:
         _log.info("not evicting", protected=[pod.key for pod in refused], cause=eviction.message)

@@ -8,7 +8,7 @@ import structlog
 from msgspec.structs import replace
 
 from gpuquota._api.meta import Condition, Json, Object, find_condition
-from gpuquota._api.quota import GPUQuota, QuotaStatus
+from gpuquota._api.quota import GPUQuota, Override, QuotaStatus
 from gpuquota._cluster.feed import Feed
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.resources import QUOTAS
@@ -24,6 +24,7 @@ _INTERVAL_SECONDS = 1.0
 # A status costs the API server as much as a release, and in a rush its figures are stale at once.
 _BUSY_INTERVAL_SECONDS = 5.0
 _LONGEST_INTERVAL_SECONDS = 600.0
+_OVERRIDE_FIELDS = [each.encode_name for each in msgspec.structs.fields(Override)]
 
 
 def _announce(recorder: Recorder, subject: Object, new: tuple[Condition, ...], old: tuple[Condition, ...]) -> None:
@@ -95,6 +96,9 @@ class QuotaStatuses:
 
         status: Json = msgspec.to_builtins(replace(wanted, admission_denials=None, last_denial=None))
         status["used"] = dict.fromkeys(stored.used) | wanted.used
+        # A merge patch would leave whatever the new value lacks.
+        status["override"] = wanted.override and dict.fromkeys(_OVERRIDE_FIELDS) | status["override"]
+        status["fairShare"] = wanted.fair_share and {"parties": []} | status["fairShare"]
         metadata = {"uid": source.metadata.uid}
         if stored.admission_denials is None:
             status["admissionDenials"] = 0

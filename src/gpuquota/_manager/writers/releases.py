@@ -18,11 +18,11 @@ from gpuquota._engine import Release, ReleaseFailed
 from gpuquota._kube.client import ApiError, Client, KubeError, Patch
 from gpuquota._kube.patches import annotate, apply_pin, lift_gate, prefer_node, unchanged_since
 from gpuquota._kube.resources import PODS
+from gpuquota._kube.retry import until_definite
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.claim_swap import swap_claim
 from gpuquota._manager.writers.events import Recorder
-from gpuquota._manager.writers.retry import until_definite
 
 _Result = TypeVar("_Result")
 _log = structlog.get_logger()

@@ -1,18 +1,17 @@
 """Makes an eviction a pause: the pod is marked, and its Job is kept from counting it as a failure."""
 
+from collections.abc import Callable
+
 import msgspec
 import structlog
 
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import Json, KubeStruct
 from gpuquota._api.names import EVICTED
-from gpuquota._engine import Eviction
-from gpuquota._kube.causes import Cause
+from gpuquota._engine import Eviction, Reader
 from gpuquota._kube.client import ApiError, Client, KubeError, Patch
 from gpuquota._kube.resources import PODS
-from gpuquota._manager.driver import Driver
-from gpuquota._manager.leader.registration import DeposedError
-from gpuquota._manager.writers.retry import until_definite
+from gpuquota._kube.retry import until_definite
 
 _log = structlog.get_logger()
 
@@ -47,19 +46,19 @@ class _JobSpec(KubeStruct, frozen=True):
 class Pauses:
     """One write before the eviction, and one to take it back if the eviction is refused."""
 
-    def __init__(self, client: Client, driver: Driver, epoch: str) -> None:
-        self._client, self._driver, self._epoch = client, driver, epoch
+    def __init__(
+        self, client: Client, read: Callable[[], Reader], writer: str, on_failure: Callable[[Pod, KubeError], None]
+    ) -> None:
+        """If a pod cannot be marked, `on_failure` may raise to keep it from being evicted."""
+        self._client, self._read, self._writer, self._on_failure = client, read, writer, on_failure
 
     async def begin(self, pod: Pod, eviction: Eviction) -> None:
-        """A pod that cannot be written to is evicted all the same, or it could defeat a guarantee."""
-        marks = {"annotations": eviction.annotations(self._driver.read().now)}
+        marks = {"annotations": eviction.annotations(self._read().now)}
         untrack = {"$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]} if self._would_count(pod) else {}
         try:
             await self._write(pod, marks | untrack)
         except KubeError as error:
-            if isinstance(error, ApiError) and error.cause is Cause.FENCED:
-                raise DeposedError from error
-            _log.info("cannot mark the pod that is evicted", name=pod.key, error=str(error))
+            self._on_failure(pod, error)
 
     async def undo(self, pod: Pod) -> None:
         track = {"finalizers": [_JOB_TRACKING]} if self._would_count(pod) else {}
@@ -73,10 +72,10 @@ class Pauses:
         owner = pod.metadata.controller
         if owner is None or (owner.api_version, owner.kind) != ("batch/v1", "Job"):
             return False
-        job = self._driver.read().cluster.gangs.owner("Job", pod.metadata.namespace, owner.name)
+        job = self._read().cluster.gangs.owner("Job", pod.metadata.namespace, owner.name)
         rules = msgspec.json.decode(job.spec, type=_JobSpec).pod_failure_policy.rules if job else ()
         return not any(each.type == "DisruptionTarget" for rule in rules for each in rule.on_pod_conditions)
 
     async def _write(self, pod: Pod, metadata: Json) -> None:
         patch = {"metadata": {"uid": pod.metadata.uid} | metadata}
-        await self._client.patch(PODS.path_of(pod), patch, Patch.STRATEGIC, fieldManager=self._epoch)
+        await self._client.patch(PODS.path_of(pod), patch, Patch.STRATEGIC, fieldManager=self._writer)

@@ -9,7 +9,7 @@ import structlog
 
 from gpuquota._kube.causes import Cause
 from gpuquota._kube.client import ApiError, KubeError
-from gpuquota._manager.leader.registration import DeposedError
+from gpuquota._kube.lease import DeposedError
 
 _Result = TypeVar("_Result")
 _log = structlog.get_logger()

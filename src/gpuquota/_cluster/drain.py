@@ -1,0 +1,71 @@
+"""Evicts a quota down to its limits, with the caller's own rights."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from gpuquota._api.core import Pod
+from gpuquota._api.errors import UserError
+from gpuquota._api.names import NAME
+from gpuquota._cluster.evictor import Evictor
+from gpuquota._cluster.pauses import Pauses
+from gpuquota._engine import Eviction, Quota, Reader, excess
+from gpuquota._kube.client import ApiError, Client, KubeError
+from gpuquota._kube.events import post_event
+from gpuquota._kube.resources import PODS
+
+DRAINED = "Drained"
+
+
+def _stop(pod: Pod, error: KubeError) -> None:
+    if not (isinstance(error, ApiError) and error.code == 404):
+        raise UserError(f"cannot mark pod {pod.key}, so its eviction would cost its Job a retry: {error}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Whom a drain would evict."""
+
+    evictions: list[Eviction]
+    # Pods whose eviction the API server refuses.
+    protected: list[Pod]
+    # The limits that would be passed all the same, in words.
+    left_over: list[str]
+
+
+class Drain:
+    """One quota's drain, from the state that the reader shows."""
+
+    def __init__(self, client: Client, reader: Reader, quota: Quota) -> None:
+        self._client, self._reader, self._quota = client, reader, quota
+        self._evictor = Evictor(client, Pauses(client, lambda: reader, f"{NAME}-drain", _stop), lambda *_: None)
+
+    async def plan(self) -> Plan:
+        """Where a disruption budget protects a pod, the next in line goes in its place."""
+        message = f"Evicted by {await self._client.user()} with `gpuquota drain`: GPUQuota {self._quota.key} was over."
+        protected: dict[str, Pod] = {}
+        while True:
+            units = self._reader.pods_to_drain(self._quota, frozenset(protected))
+            pods = tuple(pod for unit in units for pod in unit)
+            if not (blockers := await self._evictor.blockers(Eviction(pods, DRAINED, message))):
+                break
+            protected |= {pod.metadata.uid: pod for pod in blockers}
+        freed = self._reader.freed_by(pods)
+        left = ((limit, over - freed.get(limit, 0)) for limit, over in excess(self._quota).items())
+        return Plan(
+            [Eviction(tuple(unit), DRAINED, message) for unit in units],
+            list(protected.values()),
+            [f"{limit.name} by {limit.show(over)}" for limit, over in left if over > 0],
+        )
+
+    async def carry_out(self, plan: Plan) -> AsyncIterator[tuple[Pod, bool]]:
+        """Yields each pod, and whether it was evicted."""
+        for eviction in plan.evictions:
+            refusal = await self._evictor.carry_out(eviction)
+            staying = {pod.metadata.uid for pod in refusal.staying} if refusal else set()
+            gone = [pod for pod in eviction.pods if pod.metadata.uid not in staying]
+            await asyncio.gather(
+                *(post_event(self._client, PODS, pod, DRAINED, eviction.message, warning=True) for pod in gone)
+            )
+            for pod in eviction.pods:
+                yield pod, pod.metadata.uid not in staying

@@ -1,0 +1,51 @@
+"""Which pods must go for a quota to be within its limits again."""
+
+from collections.abc import Iterator
+
+from gpuquota._api.core import Pod
+from gpuquota._engine.model.limits import Amounts
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.parts import Parts
+from gpuquota._engine.usage.accounts import Account
+
+
+def excess(quota: Quota) -> Amounts:
+    """By how much each limit will be passed once the terminating pods are gone."""
+    capped = (each for each in quota.limits if each.cap is not None)
+    return {each: over for each in capped if (over := each.used - each.leaving - (each.cap or 0)) > 0}
+
+
+def pods_to_drain(quota: Quota, parts: Parts, spared: frozenset[str]) -> list[list[Pod]]:
+    """Pods and whole gangs, the latest to start first, and none that turns out not to be needed."""
+    left, picked = excess(quota), []
+    for unit in _latest_first(quota, parts, spared):
+        frees = parts.accounts.freed_by(unit)
+        if any(amount > 0 and limit in frees for limit, amount in left.items()):
+            picked.append((unit, frees))
+            left = {limit: amount - frees.get(limit, 0) for limit, amount in left.items()}
+    needed = []
+    for unit, frees in reversed(picked):
+        if any(limit in frees and amount + frees[limit] > 0 for limit, amount in left.items()):
+            needed.append([each.pod for each in unit])
+        else:
+            left = {limit: amount + frees.get(limit, 0) for limit, amount in left.items()}
+    return needed[::-1]
+
+
+def _latest_first(quota: Quota, parts: Parts, spared: frozenset[str]) -> Iterator[list[Account]]:
+    def start(account: Account) -> tuple[bool, float, float, str]:
+        pod = account.pod
+        return not pod.spec.node_name, pod.bound_at, pod.metadata.created, pod.key
+
+    def is_staying(account: Account) -> bool:
+        return parts.pending.is_staying(account.pod) and not account.pod.is_mirror
+
+    seen: set[str] = set()
+    members = filter(None, map(parts.accounts.open.get, parts.counts.members(quota.key)))
+    for account in sorted(filter(is_staying, members), key=start, reverse=True):
+        if account.pod.metadata.uid not in seen:
+            unit = list(filter(is_staying, parts.accounts.with_gang(account)))
+            uids = {each.pod.metadata.uid for each in unit}
+            seen |= uids
+            if uids.isdisjoint(spared):
+                yield unit

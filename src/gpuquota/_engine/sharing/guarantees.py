@@ -1,0 +1,81 @@
+"""The arithmetic of guarantees. Each is an amount of one limit: a quota's GPUs, or those of one of its models."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gpuquota._api.core import Pod
+from gpuquota._api.quantity import Amount
+from gpuquota._engine.model.coverage import Coverage
+from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.model.quotas import Quota
+
+
+class Entitlement(NamedTuple):
+    """One way for work to be within the guarantees of a quota: these amounts of them must be unused."""
+
+    team: Quota
+    needs: tuple[tuple[Limit, Amount], ...]
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """Empty if it is the overall guarantee."""
+        return tuple(limit.model for limit, _ in self.needs if limit.model)
+
+
+def entitlements(teams: Iterable[Quota], needs: Mapping[Limit, Amount]) -> Iterator[Entitlement]:
+    """Those that would cover all the GPUs of work that needs this much."""
+    for team in teams:
+        if gpus := needs.get(team.gpus):
+            owned = tuple((limit, needs[limit]) for limit in team.guarantees if limit.model and limit in needs)
+            alone = [each for each in owned if each[1] >= gpus]
+            yield from (Entitlement(team, (each,)) for each in alone)
+            if not alone and sum(amount for _, amount in owned) >= gpus:
+                yield Entitlement(team, owned)
+            if team.gpus.guarantee is not None:
+                yield Entitlement(team, ((team.gpus, gpus),))
+
+
+def models_of(rights: Iterable[Entitlement]) -> frozenset[str]:
+    return frozenset(model for each in rights for model in each.models)
+
+
+def bound_to_models(rights: Sequence[Entitlement]) -> frozenset[str]:
+    """The models that work must keep to if it is to use these rights. Empty if it need not."""
+    return models_of(rights) if all(each.models for each in rights) else frozenset()
+
+
+def guarantee_of(quota: Quota) -> int | None:
+    """In all. None for a quota that is not a team."""
+    return quota.guaranteed_gpus
+
+
+def makes_victims(quota: Quota) -> bool:
+    return bool(quota.guarantees) or quota.spec.preemption == "LowerPriority"
+
+
+def owner_of(coverage: Coverage, pod: Pod) -> Quota | str:
+    """Whose pods are packed together, so that reclaiming a node takes from one team."""
+    return coverage.team or pod.metadata.namespace
+
+
+def charged_guarantees(coverage: Coverage, held: Mapping[Limit, object]) -> tuple[Limit, ...]:
+    return tuple(limit for team in coverage.teams for limit in team.guarantees if limit in held)
+
+
+def headroom(limit: Limit) -> Amount:
+    """How much of a guarantee is unused. Negative while its team borrows."""
+    return (limit.guarantee or 0) - limit.used
+
+
+def headroom_in_all(team: Quota) -> Amount:
+    return (team.guaranteed_gpus or 0) - team.gpus.used
+
+
+def borrowed(limit: Limit) -> Amount:
+    """How much is sure to be held above a guarantee once the terminating pods are gone."""
+    return -headroom(limit) - limit.leaving - limit.uncertain
+
+
+def against(guarantees: Iterable[Limit], teams: Sequence[Quota]) -> tuple[Limit, ...]:
+    """The guarantees that count against work under these teams. One that it shares is no shield from it."""
+    return tuple(limit for limit in guarantees if not any(team.key == limit.quota for team in teams))

@@ -1,0 +1,219 @@
+"""Who goes first."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+import msgspec
+
+from gpuquota._api.quantity import Amount
+from gpuquota._engine.model.index import Index
+from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.model.parties import Party
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.sharing.fair_share import WaitingParties
+from gpuquota._engine.sharing.guarantees import Entitlement, headroom, headroom_in_all
+
+
+class RankGroup(msgspec.Struct, frozen=True, cache_hash=True):
+    """All that the policy reads of a queue entry but its age. Usage can reorder groups, never the entries of one."""
+
+    # The quotas that guarantee it something, the narrowest first.
+    teams: tuple[Quota, ...]
+    parties: tuple[Party, ...]
+    priority: int
+    # The fewest GPUs that it would add to its team's.
+    gpus: Amount = 0
+    entitlements: tuple[Entitlement, ...] = ()
+    # Whether it could also run on models other than those that its entitlements name.
+    takes_other_models: bool = False
+    # The rest of a gang whose release was cut short.
+    finishing: bool = False
+    evicted_others: bool = False
+    # The members that a gang lacks, while its room is kept for them.
+    resuming: bool = False
+    # It replaces a server's pod, whose room is kept for it.
+    replacement: bool = False
+    # False under preemptionPolicy: Never, and for whatever runs already and only asks for more.
+    evicts: bool = True
+    # The quotas under which it evicts pods of lower priority.
+    preempts_under: frozenset[Quota] = frozenset()
+    # Its own `spec.priority`, if it has no PriorityClass.
+    classless: int | None = None
+
+    @property
+    def team(self) -> Quota | None:
+        return self.teams[0] if self.teams else None
+
+
+class Turn(IntEnum):
+    """The broad order. A borrower that went ahead of guaranteed work would only be evicted for it."""
+
+    FINISHING = 0
+    # The room that it freed, or that its gang was given, is its own.
+    GUARANTEED_WITH_ROOM = 1
+    GUARANTEED = 2
+    WITH_ROOM = 3
+    # It is within the guarantee of a model, but may take another, and so must not take what others have freed.
+    GUARANTEED_SOME_MODELS = 4
+    BORROWING = 5
+
+
+class GroupRank(NamedTuple):
+    """Lower goes first, and the first field that differs decides."""
+
+    turn: Turn
+    # A model's guarantee comes before an overall one, and a team's own before its department's.
+    guarantee: tuple[bool, Amount]
+    # How far its team is above its guarantee, or else the past use of its parties.
+    team: tuple[Amount | float, ...]
+    priority: int
+    is_new: bool
+    # The past use of its parties within its team.
+    user: tuple[float, ...]
+
+
+class _Standing(NamedTuple):
+    """What follows for a group from the ledger."""
+
+    rank: GroupRank
+    entitlements: tuple[Entitlement, ...]
+
+
+def _without_trailing_zeros(numbers: list[float]) -> tuple[float, ...]:
+    while numbers and not numbers[-1]:
+        numbers.pop()
+    return tuple(numbers)
+
+
+class Order:
+    """Keeps the standing of each group that waits. Methods that change some return those groups, to be sorted anew."""
+
+    def __init__(self) -> None:
+        self._standings: dict[RankGroup, _Standing] = {}
+        self._parties = WaitingParties()
+        self._of_party: Index[Party, RankGroup] = Index()
+        self._of_team: Index[Quota, RankGroup] = Index()
+        # Those whose rank moves with every change of a limit, and those for whom only some amounts of it matter.
+        self._following: Index[Limit, RankGroup] = Index()
+        self._needing: dict[Limit, Index[Amount, RankGroup]] = {}
+        self._last_headroom: dict[Limit, Amount] = {}
+        # By team, the waiting entries that have evicted others.
+        self._evictors: dict[Quota, Counter[RankGroup]] = {}
+
+    def rank(self, group: RankGroup) -> GroupRank:
+        return (self._standings.get(group) or self._work_out(group)).rank
+
+    def entitlements(self, group: RankGroup) -> tuple[Entitlement, ...]:
+        """Those that have room for it."""
+        return (self._standings.get(group) or self._work_out(group)).entitlements
+
+    def add(self, group: RankGroup) -> list[RankGroup]:
+        self._index(group, waits=True)
+        changed = [each for party in group.parties for each in self._parties.count(party, 1)]
+        self._standings[group] = self._work_out(group)
+        return self._update(each for each in self._groups_of(changed) if each != group)
+
+    def remove(self, group: RankGroup) -> list[RankGroup]:
+        self._index(group, waits=False)
+        del self._standings[group]
+        return self._update(self._groups_of([e for party in group.parties for e in self._parties.count(party, -1)]))
+
+    def count_evictor(self, group: RankGroup, change: int) -> list[RankGroup]:
+        for team in group.teams:
+            counts = self._evictors.pop(team, Counter())
+            counts[group] += change
+            if counts := +counts:
+                self._evictors[team] = counts
+        return self._update(each for team in group.teams for each in self._of_team[team])
+
+    def follow(self, limit: Limit) -> list[RankGroup]:
+        """After a change of a limit's use, of its guarantee, or of a party's past use or weight."""
+        if not (groups := list(self._following[limit])) and limit not in self._needing:
+            return []
+        parties = {each: None for group in groups for each in group.parties if limit in _limits_of(each)}
+        groups += self._groups_of([each for party in parties for each in self._parties.refile(party)])
+        if needing := self._needing.get(limit):
+            low, high = sorted((self._last_headroom[limit], headroom(limit)))
+            self._last_headroom[limit] = headroom(limit)
+            has_evictors = any(team.key == limit.quota for team in self._evictors)
+            for amount in needing.keys():  # noqa: SIM118
+                groups += needing[amount] if low < amount <= high or has_evictors else ()
+        return self._update(groups)
+
+    def _groups_of(self, parties: list[Party]) -> Iterator[RankGroup]:
+        return (group for party in dict.fromkeys(parties) for group in self._of_party[party])
+
+    def _update(self, groups: Iterable[RankGroup]) -> list[RankGroup]:
+        changed = []
+        for group in dict.fromkeys(groups):
+            if (standing := self._work_out(group)) != self._standings[group]:
+                self._standings[group] = standing
+                changed.append(group)
+        return changed
+
+    def _index(self, group: RankGroup, *, waits: bool) -> None:
+        followed = [limit for party in group.parties for limit in _limits_of(party)]
+        followed += [team.gpus for team in filter(None, [self._compared_team(group)])]
+        self._following.set_keys(group, dict.fromkeys(followed) if waits else ())
+        self._of_party.set_keys(group, group.parties if waits else ())
+        self._of_team.set_keys(group, group.teams if waits else ())
+        amounts: dict[Limit, set[Amount]] = {}
+        for limit, amount in (need for each in group.entitlements for need in each.needs):
+            amounts.setdefault(limit, set()).add(amount)
+        for limit, each in amounts.items():
+            if limit not in self._needing:
+                self._needing[limit], self._last_headroom[limit] = Index(), headroom(limit)
+            elif waits and self._last_headroom[limit] != headroom(limit):
+                # The ledger is ahead of us. If it moves back, this group must still be looked at again.
+                self._following.set_keys(group, {*self._following.keys_of(group), limit})
+            self._needing[limit].set_keys(group, each if waits else ())
+            if not self._needing[limit]:
+                del self._needing[limit], self._last_headroom[limit]
+
+    def _work_out(self, group: RankGroup) -> _Standing:
+        rights = tuple(each for each in group.entitlements if self._has_room(each, group))
+        has_room = group.evicted_others or group.resuming
+        firm = [each for each in rights if has_room or not (each.models and group.takes_other_models)]
+        if firm:
+            turn = Turn.GUARANTEED_WITH_ROOM if has_room else Turn.GUARANTEED
+        else:
+            turn = Turn.WITH_ROOM if has_room else Turn.GUARANTEED_SOME_MODELS if rights else Turn.BORROWING
+        levels = ((not e.models, 0 if e.team is group.team else e.needs[0][0].guarantee or 0) for e in firm or rights)
+        team = self._compared_team(group)
+        between, within = (
+            _without_trailing_zeros([self._parties.standing(e) for e in group.parties if e.within_team == inside])
+            for inside in (False, True)
+        )
+        rank = GroupRank(
+            Turn.FINISHING if group.finishing else turn,
+            min(levels, default=(True, 0)),
+            (-headroom_in_all(team) if team else 0, *between),
+            -group.priority,
+            not group.replacement,
+            within,
+        )
+        return _Standing(rank, rights)
+
+    @staticmethod
+    def _compared_team(group: RankGroup) -> Quota | None:
+        """The quota by whose guarantee it is compared with others. Inside one with `fairShare`, past use decides."""
+        for party in group.parties:
+            # A tenant may share by label in one namespace, and must gain nothing on other teams by that.
+            if not party.within_team or party.under.spans_namespaces:
+                return party.under if party.under.guarantees else None
+        return group.team
+
+    def _has_room(self, right: Entitlement, group: RankGroup) -> bool:
+        # Or else a victim's replacement would take the room back from the teammate that preempted it.
+        evictors = self._evictors.get(right.team) or dict[RankGroup, int]()
+        owed = sum(other.gpus * count for other, count in evictors.items() if other.priority > group.priority)
+        if owed and right.models and not group.evicted_others:
+            return False
+        return all(amount <= headroom(limit) - owed for limit, amount in right.needs)
+
+
+def _limits_of(party: Party) -> tuple[Limit, ...]:
+    """An edit of its weight marks the limits of the quota that gives it."""
+    return (party.limit, party.quota.gpus) if party.quota else (party.limit,)

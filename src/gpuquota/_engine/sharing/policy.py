@@ -1,0 +1,141 @@
+"""Who may evict whom, and what a waiting pod holds first."""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+import msgspec
+
+from gpuquota._api.core import Pod
+from gpuquota._api.quantity import Amount
+from gpuquota._devices.cards import is_model
+from gpuquota._engine.model.coverage import Coverage
+from gpuquota._engine.model.limits import Limit, Part
+from gpuquota._engine.model.priorities import effective_priority, is_tier
+from gpuquota._engine.model.quotas import Quota
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.sharing.guarantees import Entitlement, against, borrowed, models_of
+from gpuquota._engine.sharing.order import Order, RankGroup
+
+
+class VictimGroup(msgspec.Struct, frozen=True, cache_hash=True):
+    """All that the policy reads of a running pod to say who may evict it."""
+
+    teams: tuple[Quota, ...]
+    # Those that it is charged to.
+    guarantees: tuple[Limit, ...]
+    # The product names of its cards.
+    products: frozenset[str]
+    priority: int
+    preemptible_under: frozenset[Quota]
+    # Its own `spec.priority`, if its PriorityClass is not a tier.
+    untiered: int | None
+
+
+class Grounds(StrEnum):
+    """Why one pod may evict another. These are the reasons of the victims' Events."""
+
+    PREEMPTED = "Preempted"
+    RECLAIMED = "Reclaimed"
+
+
+class Case(NamedTuple):
+    """On what terms one pod may evict another."""
+
+    grounds: Grounds
+    # The victim's guarantees. Its pods may be taken only for as long as every one of them is exceeded.
+    shields: tuple[Limit, ...] = ()
+    # The quota whose guarantee is reclaimed.
+    team: Quota | None = None
+    # The victim is itself within some guarantee, and its replacement would evict another in turn.
+    is_last_resort: bool = False
+
+
+def _preempting(coverage: Coverage) -> frozenset[Quota]:
+    return frozenset(quota for quota in coverage.enforcing if quota.spec.preemption == "LowerPriority")
+
+
+class Sharing:
+    """The rules that need the config, the quotas, or the order of the queue."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.order = Order()
+        self.rank = self.order.rank
+
+    def rank_group(self, pods: Sequence[Pod], gpu_coverages: Sequence[Coverage]) -> RankGroup:
+        """For pods that start together, given the coverage of those with GPUs."""
+        config = self._store.config
+        highest = max(pods, key=lambda pod: effective_priority(pod, config))
+        return RankGroup(
+            next((each.teams for each in gpu_coverages if each.teams), ()),
+            next((each.parties for each in gpu_coverages if each.parties), ()),
+            effective_priority(highest, config),
+            evicts=all(pod.spec.preemption_policy != "Never" for pod in pods),
+            preempts_under=frozenset().union(*map(_preempting, gpu_coverages)),
+            classless=None if highest.spec.priority_class_name else highest.spec.priority,
+        )
+
+    def is_guaranteed(self, group: RankGroup) -> bool:
+        return bool(group.entitlements and self.order.entitlements(group))
+
+    def may_evict(self, group: RankGroup) -> bool:
+        return group.evicts and (bool(group.preempts_under) or self.is_guaranteed(group))
+
+    def narrowest_first(self, limits: Iterable[Limit]) -> list[Limit]:
+        """The order in which a waiting pod takes hold of its limits.
+
+        Two selectors cannot always be compared, and there the quota that allows fewer GPUs counts as the narrower.
+        """
+        by_key, limits = self._store.quotas.by_key, list(limits)
+        quotas = {limit: by_key[limit.quota] for limit in limits if limit.quota in by_key}
+        by_namespace = (each for each in quotas.values() if each in self._store.quotas.reading_namespaces)
+        around_namespace = [each.spec.gpu_count for each in by_namespace]
+
+        def breadth(limit: Limit) -> tuple[int, Amount, int, str, bool]:
+            spec, is_model = quotas[limit].spec, limit.part is Part.MODEL
+            size = (limit.cap or 0) if limit.part is Part.NAMESPACE else spec.gpu_count
+            if limit.part is Part.LABEL:
+                return 0, limit.cap or 0, 0, limit.quota, False
+            if spec.selector is None or limit.part is Part.NAMESPACE:
+                return 1, min([size, *around_namespace]), 0, limit.quota, not is_model
+            names_values = spec.selector.match_labels or any(
+                e.operator == "In" for e in spec.selector.match_expressions
+            )
+            return 1 if names_values else 2, size, 1 if spec.selector_target == "Pods" else 2, limit.quota, not is_model
+
+        # A request can outlive its quota until its pod is synced.
+        return sorted(quotas, key=breadth) + [limit for limit in limits if limit not in quotas]
+
+    def victim_group(
+        self, pod: Pod, coverage: Coverage, guarantees: tuple[Limit, ...], products: frozenset[str]
+    ) -> VictimGroup:
+        config, name, preempting = self._store.config, pod.spec.priority_class_name, _preempting(coverage)
+        untiered = pod.spec.priority if name and not is_tier(name, config) else None
+        return VictimGroup(coverage.teams, guarantees, products, effective_priority(pod, config), preempting, untiered)
+
+    def case(self, group: RankGroup, victim: VictimGroup, rights: Sequence[Entitlement]) -> Case | None:
+        """Whether an entry may evict a pod. `rights` are the guarantees that the entry would stay within."""
+        outranks = (
+            victim.priority < group.priority
+            and not group.preempts_under.isdisjoint(victim.preemptible_under)
+            # Kubernetes ranks a pod with no class below such a pod, and whoever made that class expects it.
+            and (group.classless is None or victim.untiered is None or victim.untiered <= group.classless)
+        )
+        shields = against(victim.guarantees, group.teams)
+        borrows = all(borrowed(each) > 0 for each in shields)
+        if outranks and borrows:
+            return Case(Grounds.PREEMPTED, shields)
+        own = [each for each in rights if each.team not in victim.teams]
+        if not (own and victim.teams):
+            return None
+        # Their department has room for both, so an outsider should give way.
+        is_covered = len(own) < len(rights)
+        if is_covered and all(team in group.teams for team in victim.teams):
+            return None
+        if any(is_model(model, product) for model in models_of(own) for product in victim.products):
+            # An overall guarantee promises no particular card.
+            shields = tuple(each for each in shields if each.model)
+        if any(borrowed(each) <= 0 for each in shields):
+            return None
+        return Case(Grounds.RECLAIMED, shields, own[0].team, is_covered or not borrows)

@@ -1,0 +1,86 @@
+"""Overrides, past use and the order of the queue, in words."""
+
+from collections.abc import Iterator
+
+from gpuquota._api.core import Pod
+from gpuquota._api.quota import Override
+from gpuquota._engine import Part, Party, Quota, Reader, Turn, weight_of
+from gpuquota._views.shapes import PartyView
+
+_TURNS = {
+    Turn.FINISHING: "the rest of its gang has started",
+    Turn.GUARANTEED_WITH_ROOM: "it is within a guarantee, and room was made for it",
+    Turn.GUARANTEED: "it is within a guarantee",
+    Turn.WITH_ROOM: "room was made for it",
+    Turn.GUARANTEED_SOME_MODELS: "it is within the guarantee of a model",
+}
+
+
+def overrides_of(quota: Quota, now: float) -> Iterator[str]:
+    if (current := quota.override) is not None:
+        yield f"Until {current.until:%Y-%m-%d %H:%M %Z}, {_figures(current, quota)}."
+    coming = (each for each in quota.source.spec.overrides if each.moments[0] > now)
+    if (first := min(coming, key=lambda each: each.moments, default=None)) is not None:
+        yield f"From {first.start:%Y-%m-%d %H:%M %Z} until {first.until:%Y-%m-%d %H:%M %Z}, {_figures(first, quota)}."
+
+
+def _figures(override: Override, quota: Quota) -> str:
+    spec = quota.source.spec
+    pairs = {
+        "gpuCount": (override.gpu_count, spec.gpu_count),
+        "guaranteedGPUCount": (override.guaranteed_gpu_count, spec.guaranteed_gpu_count or 0),
+    }
+    changes = (f"{name} to {new} (from {old})" for name, (new, old) in pairs.items() if new is not None)
+    return f"an override sets {' and '.join(changes)}"
+
+
+def parties_under(reader: Reader, quota: Quota, *, stored: bool) -> tuple[PartyView, ...]:
+    """If `stored`, what each holds is taken from the status, since the caller cannot see every pod."""
+    if not (quota.enforcing and quota.spec.fair_share):
+        return ()
+    status = quota.source.status.fair_share
+    held = {each.name: each.gpu_count if stored else 0 for each in status.parties} if status else {}
+    live = {each.name: float(each.used) for each in quota.all_limits() if each.part is Part.PARTY}
+    views = []
+    for name, gpus in (live | held if stored else held | live).items():
+        own = reader.cluster.quotas.by_key.get(name.removeprefix("GPUQuota "))
+        views.append(PartyView(name, quota.past_use.get(name, 0), gpus, (own and own.spec.weight) or 1))
+    return tuple(sorted(views, key=lambda each: (each.gpu_hours / each.weight, each.name)))
+
+
+def why_ahead(reader: Reader, ahead: Pod, behind: Pod) -> str | None:
+    first, second = (reader.rank(each.metadata.uid) for each in (ahead, behind))
+    if first is None or second is None:
+        return None
+    if first.turn != second.turn:
+        why = _TURNS[first.turn]
+    elif first.guarantee != second.guarantee:
+        why = "it is within a narrower guarantee"
+    elif first.team != second.team:
+        by_use = first.team[0] == second.team[0] and _less_use(reader, ahead, behind, within_team=False)
+        why = by_use or "its team is further below its guarantee, or borrows less"
+    elif first.priority != second.priority:
+        why = "it has a higher priority"
+    elif first.is_new != second.is_new:
+        why = "it replaces a server's pod"
+    elif first.user != second.user:
+        why = _less_use(reader, ahead, behind, within_team=True) or "fairShare lets others in this pod's team go first"
+    else:
+        why = "it has waited longer"
+    return f"{ahead.key} goes first because {why}."
+
+
+def _less_use(reader: Reader, ahead: Pod, behind: Pod, *, within_team: bool) -> str | None:
+    theirs = {each.under: each for each in reader.cluster.coverage(ahead.metadata).parties}
+    for ours in reader.cluster.coverage(behind.metadata).parties:
+        if ours.within_team == within_team and (other := theirs.get(ours.under)) and other != ours:
+            return f"under the fairShare of GPUQuota {ours.under.key}, {_use(other)}, while {_use(ours)}"
+    return None
+
+
+def _use(party: Party) -> str:
+    hours, weight = party.under.past_use.get(party.limit.name, 0), weight_of(party)
+    weighted = f", at weight {weight:g}" if weight != 1 else ""
+    return (
+        f"{party.limit.name} has used {hours:,.2f} GPU-hours and holds {party.limit.show(party.limit.used)}{weighted}"
+    )
