@@ -43,6 +43,7 @@ async def installed(tmp_path_factory, binaries):
     return folder / "bin/gpuquota"
 
 
+@pytest.mark.since(34)
 async def test_it_plays_to_the_end_and_leaves_nothing(installed, tmp_path):
     demo = await start(installed, tmp_path)
     story = (await demo.communicate())[0].decode()

@@ -32,6 +32,8 @@ from tests.builders import (
 )
 from tests.cluster.harness import TAINT_RULES, condition, eventually, in_parallel
 
+pytestmark = pytest.mark.since(34)
+
 FULL = "QuotaExceeded"
 NO_H100 = [{"model": "H100", "gpuCount": 0}]
 H100_OR_A100 = first_available(h100=ask(is_product("H100")), a100=ask(is_product("A100")))

@@ -16,6 +16,8 @@ from gpuquota._sandbox.fleet import A100, H100, L4, NVIDIA_DRIVER, dra_gpu, node
 from tests.builders import GI, ask, claim_pod, first_available, is_product, quota, shareable_gpu, template
 from tests.cluster.harness import condition, eventually, gated
 
+pytestmark = pytest.mark.since(34)
+
 OWN = f"device.attributes['{NVIDIA_DRIVER}']"
 MEMORY = f"device.capacity['{NVIDIA_DRIVER}'].memory"
 SELECTORS = [

@@ -136,6 +136,7 @@ def tally(plan):
     return pods
 
 
+@pytest.mark.since(34)
 async def test_plan_agrees_with_the_cluster_on_the_examples(bare):
     fleet = demo_fleet()
     documents = [

@@ -1,5 +1,7 @@
 """What the real scheduler and the Eviction API make of our view of nodes."""
 
+import pytest
+
 from gpuquota._api.names import NODE
 from gpuquota._kube.resources import DISRUPTION_BUDGETS, NODES, PODS
 from gpuquota._sandbox.fleet import H100, L4, nvidia_class, plugin_node
@@ -25,6 +27,7 @@ async def test_pods_are_packed_and_one_node_is_cleared_for_a_guarantee(bare):
     assert (await bare.pod("owed"))["spec"]["nodeName"] == "n2"
 
 
+@pytest.mark.since(34)
 async def test_claims_wait_for_a_node_with_devices(bare):
     await bare.create(nvidia_class(), *dra_node("n0", H100, H100), *dra_node("n1", H100, H100))
     await bare.enforce(quota(9, capacity="Fixed"))

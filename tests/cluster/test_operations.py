@@ -173,6 +173,7 @@ async def test_mistakes_get_one_line(plane, tmp_path):
         assert (result.code, result.err.count("\n"), complaint in result.err) == (1, 1, True), result.err
 
 
+@pytest.mark.since(34)
 async def test_a_cluster_without_dra_works_and_can_gain_it(binaries, tmp_path):
     plane = ControlPlane(binaries, tmp_path)
     with_dra = plane.api_server.command

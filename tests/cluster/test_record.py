@@ -5,11 +5,14 @@ import csv
 import signal
 import sys
 
+import pytest
+
 from gpuquota._kube import resources as kinds
 from gpuquota._sandbox.fleet import H100, nvidia_class
 from tests.builders import ON_L4, ask, claim_pod, cpu_pod, dra_node, gang, pod, quota, template
 
 
+@pytest.mark.since(34)
 async def test_record_keeps_what_it_saw_when_interrupted(cluster):
     await cluster.create(nvidia_class(), *dra_node("dra", H100, H100), template("two", ask(count=2)))
     await cluster.enforce(quota(9, perLabel={"key": "user", "gpuCount": 9}))

@@ -147,6 +147,7 @@ async def test_deleted_crds_are_reported_and_all_goes_on_when_they_are_back(clus
     await cluster.settles({"held"}, {"next": "QuotaExceeded"})
 
 
+@pytest.mark.since(34)
 async def test_a_deeply_nested_claim_stops_no_replica(cluster):
     config = [{"opaque": {"driver": "example.com", "parameters": {"x": msgspec.Raw(b"[" * 4000 + b"]" * 4000)}}}]
     await cluster.client.request("POST", cluster.path(CLAIMS), claim("deep", ask(), config=config))
