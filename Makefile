@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test test-fast bench chaos chart lint format constraints
+.PHONY: demo sandbox test test-fast test-node bench chaos chart lint format constraints
 
 demo: .venv/.installed
 	$(BIN)/gpuquota demo
@@ -15,6 +15,10 @@ test: .venv/.installed
 # Everything that needs no cluster and no browser.
 test-fast: .venv/.installed
 	$(BIN)/pytest tests/unit tests/engine tests/differential tests/stored tests/cli
+
+# Needs root; see docs/real-node.md. For example: make test-node PYTEST="-k resize"
+test-node: .venv/.installed-node
+	$(BIN)/python -m tests.node $(PYTEST)
 
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks.cluster
@@ -42,11 +46,15 @@ format: .venv/.installed
 
 # Needs uv.
 constraints:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o constraints.txt
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-header --no-annotate -o constraints.txt
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpuquota needs Python 3.11 or later; set PYTHON")'
 	$(PYTHON) -m venv .venv
 	@echo "Installing Python packages into .venv"
 	$(BIN)/pip install -c constraints.txt -e '.[dev]'
+	touch $@
+
+.venv/.installed-node: .venv/.installed
+	$(BIN)/pip install -c constraints.txt -e '.[test-node]'
 	touch $@
