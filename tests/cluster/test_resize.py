@@ -1,13 +1,14 @@
 import json
+from contextlib import aclosing
 
 import pytest
 
 from gpuquota._api.names import NAME, RESIZE_REVIEWED
 from gpuquota._kube.client import Patch
 from gpuquota._kube.resources import MUTATING_WEBHOOKS, PODS, QUOTAS, RESIZE_REQUESTS, Resource
-from gpuquota._sandbox.kubelet import RESIZE
+from gpuquota._sandbox.kubelet import RESIZE, START
 from tests.builders import cpu_pod, pod, quota
-from tests.cluster.harness import eventually, gated, in_parallel
+from tests.cluster.harness import condition, eventually, gated, in_parallel
 
 
 def cores(each):
@@ -158,13 +159,45 @@ async def test_a_held_resize_is_cancelled_replaced_or_goes_with_its_pod(two):
     await eventually(lambda: two.list(RESIZE_REQUESTS), [])
 
 
-@pytest.mark.parametrize("kubelet", ["delay", "defer"])
+@pytest.mark.parametrize("kubelet", ["delay", "fail", "defer"])
 async def test_a_shrink_frees_room_only_once_the_kubelet_confirms(two, kubelet):
     await two.edit(PODS, "a", metadata={"annotations": {RESIZE: kubelet}})
     await resize(two, "a", 1)
     assert "held" in (await resize(two, "b", 9)).err
     await two.edit(PODS, "a", metadata={"annotations": {RESIZE: None}})
     await eventually(lambda: cpu_of(two, "b"), 9)
+
+
+async def test_the_kubelet_allocates_a_size_before_it_is_in_force(two):
+    steps = []
+    query = {"resourceVersion": (await two.pod("a"))["metadata"]["resourceVersion"], "fieldSelector": "metadata.name=a"}
+    await resize(two, "a", 1)
+    async with aclosing(two.client.watch(two.path(PODS), query, 60)) as lines:
+        async for line in lines:
+            each = json.loads(line)["object"]
+            (status,) = each["status"]["containerStatuses"]
+            in_progress = bool(condition(each, "PodResizeInProgress"))
+            steps.append((status["allocatedResources"]["cpu"], status["resources"]["requests"]["cpu"], in_progress))
+            if steps[-1][1] == "1":
+                break
+    assert list(dict.fromkeys(steps)) == [("4", "4", False), ("1", "4", True), ("1", "1", False)]
+
+
+async def test_a_pod_that_has_not_started_holds_the_size_that_it_will_start_at(two):
+    await two.create(cpu_pod("slow", 2, annotations={START: "never", RESIZE: "defer"}))
+
+    async def statuses():
+        return (await two.pod("slow"))["status"].get("containerStatuses")
+
+    assert not {"resources", "allocatedResources"} & (await eventually(statuses))[0].keys()
+    await resize(two, "slow", 1)
+    await two.create(cpu_pod("next", 1))
+    await two.settles("ab", {"next": "QuotaExceeded"})
+    await two.edit(PODS, "slow", metadata={"annotations": {START: None}})
+    await two.settles({"a", "b", "slow"}, {"next": "QuotaExceeded"})
+    assert (await statuses())[0]["resources"]["requests"] == {"cpu": "2"}
+    await two.edit(PODS, "slow", metadata={"annotations": {RESIZE: None}})
+    await two.settles({"a", "b", "slow", "next"})
 
 
 async def test_an_infeasible_size_is_not_charged_nor_a_way_in(two):

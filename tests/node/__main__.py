@@ -47,7 +47,12 @@ def main():
 
 def _run_confined(work, settings):
     pytest = [sys.executable, "-m", "pytest", "-v", "-rfEP", "--durations=0", "--durations-min=1", "tests/node"]
-    pytest += ["-p", "no:cacheprovider", "-p", "no:hypothesispytest"]  # They write to the repository, which is read-only.
+    pytest += [
+        "-p",
+        "no:cacheprovider",
+        "-p",
+        "no:hypothesispytest",
+    ]  # They write to the repository, which is read-only.
     command = [*_UNSHARE.split(), ROOT / "tests/node/confine.sh", work, *pytest, *sys.argv[1:]]
     # Nothing of the caller's may lead a client to another cluster, or through a proxy.
     environment = {name: os.environ[name] for name in ("PATH", "TERM", "LANG") if name in os.environ}

@@ -50,5 +50,5 @@ echo 1 >/proc/sys/net/ipv4/ip_forward
 echo 1 >/proc/sys/net/bridge/bridge-nf-call-iptables
 
 # No exec: PID 1 has to reap containerd's shims.
-TMPDIR=$work/tmp HOME=$work "$@" &
-wait $!
+TMPDIR=$work/tmp HOME=$work "$@"
+exit $?

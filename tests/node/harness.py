@@ -19,6 +19,8 @@ from tests.cluster.installation import gating
 from tests.node.images import REPOSITORY, ROOT, TAG, WORKLOAD
 
 RATE = 50
+# The others are dry runs, which pass through the same admission. Storing thousands of pods would starve a small machine.
+STORED_EVERY = 10
 # Starting Python in a container is slow on a busy machine.
 PATIENCE = 180
 
@@ -119,8 +121,9 @@ class NodeCluster(Cluster):
 
         async def create(index):
             manifest = self.complete(pod(f"traffic-{index}", schedulerName="none"))
+            query = {"dryRun": "All"} if index % STORED_EVERY else {}
             try:
-                reply = await self.client.request("POST", self.path(kinds.PODS), manifest)
+                reply = await self.client.request("POST", self.path(kinds.PODS), manifest, query=query)
             except KubeError as error:
                 seen.refusals.append(f"at {index / RATE:.2f} s: {error}")
                 return

@@ -30,7 +30,10 @@ int main(void) { signal(SIGTERM, leave); for (;;) pause(); }
 def build_images(cache):
     """Returns the archives of the manager's image and of the workload's."""
     cache.mkdir(parents=True, exist_ok=True)
-    manager, workload = cache / f"manager-{_context_digest()}.tar", cache / f"workload-{_digest((WORKLOAD + _PAUSE).encode())}.tar"
+    manager, workload = (
+        cache / f"manager-{_context_digest()}.tar",
+        cache / f"workload-{_digest((WORKLOAD + _PAUSE).encode())}.tar",
+    )
     for archive, name, build in ((workload, WORKLOAD, _workload), (manager, f"{REPOSITORY}:{TAG}", _manager)):
         if archive.exists():
             continue

@@ -32,7 +32,9 @@ def install_packages():
         environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
         with _no_services():
             subprocess.run(["apt-get", "update", "-qq"], check=True)
-            subprocess.run(["apt-get", "install", "-yqq", "--no-install-recommends", *missing], check=True, env=environment)
+            subprocess.run(
+                ["apt-get", "install", "-yqq", "--no-install-recommends", *missing], check=True, env=environment
+            )
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """A stand-in for every node's kubelet: it starts, resizes and ends pods, and runs nothing."""
 
 import time
+from collections.abc import Callable
 
 import msgspec
 
-from gpuquota._api.core import Container, Pod
+from gpuquota._api.core import Container, Pod, Resources
 from gpuquota._api.meta import Json, timestamp
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.informer import Informer
@@ -14,8 +15,17 @@ from gpuquota._kube.work import WorkQueue, race
 _PREFIX = "sandbox.gpuquota.dev/"
 # Pod annotations that script it.
 RUN_SECONDS = f"{_PREFIX}run-seconds"  # then the pod succeeds
+START = f"{_PREFIX}start"  # "never": the containers wait until this is removed
 TERMINATE = f"{_PREFIX}terminate"  # "never": a deleted pod stays until this is removed
-RESIZE = f"{_PREFIX}resize"  # "confirm" (the default), "delay", "defer" or "refuse"
+RESIZE = f"{_PREFIX}resize"  # "confirm" (the default), "delay", "fail", "defer" or "refuse"
+
+_PENDING, _IN_PROGRESS = "PodResizePending", "PodResizeInProgress"
+# The reason that each script shows in the one condition or the other.
+_NOT_ALLOCATED = {"defer": "Deferred", "refuse": "Infeasible"}
+_NOT_ACTUATED = {"delay": "", "fail": "Error"}
+
+# By container name.
+_Sizes = dict[str, Resources]
 
 
 class Kubelet:
@@ -26,6 +36,7 @@ class Kubelet:
         self._pods = Informer(client, PODS, Pod, self._on_change, query={"fieldSelector": "spec.nodeName!="})
         self._work = WorkQueue("kubelet", self._sync, workers=8)
         self._started: dict[str, float] = {}
+        self._allocated: dict[str, _Sizes] = {}
 
     async def run(self) -> None:
         await race(self._pods.run(), self._work.run())
@@ -35,6 +46,7 @@ class Kubelet:
             self._work.add(pod.metadata.uid)
         else:
             self._started.pop(pod.metadata.uid, None)
+            self._allocated.pop(pod.metadata.uid, None)
 
     async def _sync(self, uid: str) -> None:
         pod = self._pods.items.get(uid)
@@ -44,6 +56,7 @@ class Kubelet:
             if pod.metadata.deletion_timestamp and pod.finished:
                 await self._client.delete(PODS.path_of(pod), gracePeriodSeconds=0, preconditions={"uid": uid})
             elif status := self._next_status(pod):
+                status["observedGeneration"] = pod.metadata.generation
                 patch = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status}
                 await self._client.patch(PODS.path_of(pod, "status"), patch, Patch.STRATEGIC)
         except ApiError as error:
@@ -56,32 +69,47 @@ class Kubelet:
         if pod.metadata.deletion_timestamp:
             # A kubelet reports the end of a pod before it lets the pod go.
             return None if pod.metadata.annotations.get(TERMINATE) == "never" else _ended_as(pod, "Failed", 143)
-        now = time.time()
+        allocated = self._allocate(pod)
         if pod.status.phase != "Running":
+            if pod.metadata.annotations.get(START) == "never":
+                return _creating(pod)
+            started = self._started[pod.metadata.uid] = time.time()
             ready = [_condition(pod, kind) for kind in ("Initialized", "ContainersReady", "Ready")]
-            return {"phase": "Running", "startTime": timestamp(now), "conditions": ready, **_sizes(pod)}
+            running = _running(pod, started, allocated, allocated)
+            return {"phase": "Running", "startTime": timestamp(started), "conditions": ready, **running}
+        started = self._started.setdefault(pod.metadata.uid, time.time())
         seconds = pod.metadata.annotations.get(RUN_SECONDS, "")
         if seconds.replace(".", "", 1).isdigit():
-            left = self._started.setdefault(pod.metadata.uid, now) + float(seconds) - now
+            left = started + float(seconds) - time.time()
             if left <= 0:
                 return _ended_as(pod, "Succeeded", 0)
             self._work.add(pod.metadata.uid, left)
-        return _resized(pod)
+        return _resized(pod, started, allocated)
+
+    def _allocate(self, pod: Pod) -> _Sizes:
+        """The size last accepted. Containers start at it, whatever the spec says by then."""
+        uid = pod.metadata.uid
+        if uid not in self._allocated or pod.metadata.annotations.get(RESIZE) not in _NOT_ALLOCATED:
+            self._allocated[uid] = _desired(pod)
+        return self._allocated[uid]
 
 
-def _condition(pod: Pod, kind: str, reason: str = "") -> Json:
-    now, generation = timestamp(time.time()), pod.metadata.generation
+def _desired(pod: Pod) -> _Sizes:
+    containers = (*pod.spec.containers, *pod.spec.init_containers)
+    return {each.name: msgspec.structs.replace(each.resources, claims=()) for each in containers}
+
+
+def _condition(pod: Pod, kind: str, reason: str = "", status: str = "True") -> Json:
     return {
         "type": kind,
-        "status": "True",
+        "status": status,
         "reason": reason,
-        "lastTransitionTime": now,
-        "observedGeneration": generation,
+        "lastTransitionTime": timestamp(time.time()),
+        "observedGeneration": pod.metadata.generation,
     }
 
 
 def _container_status(container: Container, state: Json) -> Json:
-    resources = container.resources
     return {
         "name": container.name,
         "image": "simulated",
@@ -90,57 +118,87 @@ def _container_status(container: Container, state: Json) -> Json:
         "started": "running" in state,
         "restartCount": 0,
         "state": state,
-        "allocatedResources": resources.requests,
-        "resources": {"requests": resources.requests, "limits": resources.limits},
     }
 
 
-def _ended(code: int = 0) -> Json:
-    reason = "Error" if code else "Completed"
-    return {"terminated": {"exitCode": code, "reason": reason, "finishedAt": timestamp(time.time())}}
+def _size_status(allocated: Resources, in_force: Resources) -> Json:
+    resources = {"requests": in_force.requests, "limits": in_force.limits}
+    return {"allocatedResources": allocated.requests, "resources": resources}
 
 
-def _sizes(pod: Pod) -> Json:
-    running = {"running": {"startedAt": timestamp(time.time())}}
+def _statuses(pod: Pod, status: Callable[[Container], Json]) -> Json:
     return {
-        "containerStatuses": [_container_status(each, running) for each in pod.spec.containers],
-        "initContainerStatuses": [
-            _container_status(each, running if each.restart_policy == "Always" else _ended())
-            for each in pod.spec.init_containers
-        ],
+        "containerStatuses": [status(each) for each in pod.spec.containers],
+        "initContainerStatuses": [status(each) for each in pod.spec.init_containers],
     }
+
+
+def _ended(code: int, at: float) -> Json:
+    return {"terminated": {"exitCode": code, "reason": "Error" if code else "Completed", "finishedAt": timestamp(at)}}
+
+
+def _runs_first(pod: Pod, container: Container) -> bool:
+    """Whether it is an init container and no sidecar."""
+    return container in pod.spec.init_containers and container.restart_policy != "Always"
+
+
+def _creating(pod: Pod) -> Json | None:
+    """A container that has not started has no size in its status."""
+    if pod.status.container_statuses:
+        return None
+    waiting = {"waiting": {"reason": "PodInitializing" if pod.spec.init_containers else "ContainerCreating"}}
+    return {
+        "startTime": timestamp(time.time()),
+        "conditions": [_condition(pod, kind, "ContainersNotReady", "False") for kind in ("ContainersReady", "Ready")],
+        **_statuses(pod, lambda each: _container_status(each, waiting)),
+    }
+
+
+def _running(pod: Pod, since: float, allocated: _Sizes, in_force: _Sizes) -> Json:
+    def status(each: Container) -> Json:
+        state = _ended(0, since) if _runs_first(pod, each) else {"running": {"startedAt": timestamp(since)}}
+        return _container_status(each, state) | _size_status(allocated[each.name], in_force[each.name])
+
+    return _statuses(pod, status)
 
 
 def _ended_as(pod: Pod, phase: str, code: int) -> Json:
-    return {
-        "phase": phase,
-        "conditions": [_condition(pod, "Ready", "PodFailed" if code else "PodCompleted") | {"status": "False"}],
-        "containerStatuses": [_container_status(each, _ended(code)) for each in pod.spec.containers],
-    }
+    shown = {each.name: each for each in (*pod.status.container_statuses, *pod.status.init_container_statuses)}
+
+    def status(each: Container) -> Json:
+        ended = _container_status(each, _ended(0 if _runs_first(pod, each) else code, time.time()))
+        size = shown[each.name].resources if each.name in shown else None
+        return ended | (_size_status(size, size) if size else {})
+
+    reason = "PodFailed" if code else "PodCompleted"
+    conditions = [_condition(pod, kind, reason, "False") for kind in ("ContainersReady", "Ready")]
+    return {"phase": phase, "conditions": conditions, **_statuses(pod, status)}
 
 
-def _resized(pod: Pod) -> Json | None:
-    in_force = {
-        each.name: each.resources for each in (*pod.status.container_statuses, *pod.status.init_container_statuses)
-    }
-    differs = any(
-        in_force.get(each.name) != msgspec.structs.replace(each.resources, claims=())
-        for each in (*pod.spec.containers, *pod.spec.init_containers)
-    )
-    stalls = {
-        "delay": ("PodResizeInProgress", ""),
-        "defer": ("PodResizePending", "Deferred"),
-        "refuse": ("PodResizePending", "Infeasible"),
-    }
-    kinds = {kind for kind, _ in stalls.values()}
-    shown = [each.type for each in pod.status.conditions if each.type in kinds]
-    if differs and (stall := stalls.get(pod.metadata.annotations.get(RESIZE, ""))):
-        current = pod.condition(stall[0])
-        if current and (current.reason, current.observed_generation) == (stall[1], pod.metadata.generation):
-            return None
-        return {
-            "conditions": [_condition(pod, *stall), *({"type": k, "$patch": "delete"} for k in shown if k != stall[0])]
-        }
-    if not differs and not shown:
+def _resized(pod: Pod, since: float, allocated: _Sizes) -> Json | None:
+    """A resize has two steps: first the status shows it as allocated and in progress, and then as in force."""
+    statuses = (*pod.status.container_statuses, *pod.status.init_container_statuses)
+    in_force = {each.name: each.resources for each in statuses if each.resources}
+    if in_force.keys() != allocated.keys():  # An API server with no in-place resize drops these fields.
         return None
-    return _sizes(pod) | ({"conditions": [{"type": kind, "$patch": "delete"} for kind in shown]} if shown else {})
+    script = pod.metadata.annotations.get(RESIZE, "")
+    announced = all(each.allocated_resources == allocated[each.name].requests for each in statuses)
+    reasons = {_PENDING: _NOT_ALLOCATED[script]} if allocated != _desired(pod) else {}
+    actuated = announced and pod.condition(_IN_PROGRESS) and script not in _NOT_ACTUATED
+    if in_force != allocated and not actuated:
+        reasons[_IN_PROGRESS] = _NOT_ACTUATED.get(script, "")
+
+    conditions = []
+    for kind in (_PENDING, _IN_PROGRESS):
+        shown = pod.condition(kind)
+        if kind not in reasons:
+            conditions += [{"type": kind, "$patch": "delete"}] if shown else []
+        # Before 1.34, the API server drops observedGeneration.
+        elif (
+            not shown or shown.reason != reasons[kind] or shown.observed_generation not in (0, pod.metadata.generation)
+        ):
+            conditions.append(_condition(pod, kind, reasons[kind]))
+    if announced and not conditions:
+        return None
+    running = _running(pod, since, allocated, in_force if _IN_PROGRESS in reasons else allocated)
+    return running | ({"conditions": conditions} if conditions else {})
