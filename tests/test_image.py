@@ -1,4 +1,4 @@
-"""The tests build no image. They run the Dockerfile's install step and entry point in a clean venv."""
+"""Runs the Dockerfile's build stage and entry point in a clean venv. Only `make test-node` builds the image."""
 
 import json
 import os
@@ -14,7 +14,7 @@ import yaml
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_install_step_gives_a_working_entry_point(tmp_path):
+def test_the_build_stage_gives_a_working_entry_point(tmp_path):
     text = (ROOT / "Dockerfile").read_text().replace("/opt/gpuquota", str(tmp_path / "venv"))
     admitted = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     (source := tmp_path / "source").mkdir()
@@ -25,8 +25,17 @@ def test_the_install_step_gives_a_working_entry_point(tmp_path):
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / target)
 
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    (step,) = re.findall(r"^RUN python (.*)", text, re.MULTILINE)
-    subprocess.run(f"{shlex.quote(sys.executable)} {step}", shell=True, check=True, cwd=source, env=environment)
+    environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
+    environment.pop("GPUQUOTA_SANDBOX_BIN", None)
+    install, trim = re.findall(r"^RUN (.*)", text.rpartition("\nFROM ")[0].replace("\\\n", ""), re.MULTILINE)
+
+    def after(step):
+        subprocess.run(step, shell=True, check=True, cwd=source, env=environment)
+        return {path.name for path in tmp_path.glob("venv/lib/*/site-packages/*")}
+
+    # A plain install has what the demo needs.
+    assert {"rattler", "pip"} < after(shlex.quote(sys.executable) + install.removeprefix("python"))
+    assert not {"rattler", "pip"} & after(trim)
     shutil.rmtree(source)
 
     def run(*arguments):
@@ -39,3 +48,6 @@ def test_the_install_step_gives_a_working_entry_point(tmp_path):
     # It gets as far as looking for its cluster only if every module of the manager can be imported.
     (config := tmp_path / "config.yaml").touch()
     assert run(command, flag, config, "--kubeconfig=missing").stderr.startswith("gpuquota: no kubeconfig at missing")
+
+    demo = run("demo")
+    assert (demo.returncode, demo.stderr.count("\n"), "GPUQUOTA_SANDBOX_BIN" in demo.stderr) == (1, 1, True)

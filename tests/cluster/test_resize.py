@@ -10,6 +10,9 @@ from gpuquota._sandbox.kubelet import RESIZE, START
 from tests.builders import cpu_pod, pod, quota
 from tests.cluster.harness import condition, eventually, gated, in_parallel
 
+# 1.33 has the subresource, but its conditions do not say which size they are about.
+resizes = pytest.mark.since(34)
+
 
 def cores(each):
     return int(each["spec"]["containers"][0]["resources"]["requests"]["cpu"])
@@ -68,6 +71,7 @@ async def test_cpu_only_pods_reach_the_webhook_only_under_hard(cluster):
     await eventually(webhooks, ["gate", "resize", "probe"])
 
 
+@resizes
 async def test_one_fits_and_one_is_held_until_there_is_room(two):
     # A second scope over the same pods, so that each resize goes to two of our webhooks.
     await two.enforce(
@@ -108,6 +112,7 @@ async def test_one_fits_and_one_is_held_until_there_is_room(two):
     await eventually(lambda: two.events("b"), ["ResizeApplied", "ResizeHeld"])
 
 
+@resizes
 async def test_50_resizes_and_some_new_pods_at_once_with_room_for_10(cluster):
     await cluster.enforce(quota(0, hard={"requests.cpu": 60}))
     names = [f"pod-{index}" for index in range(50)]
@@ -132,6 +137,7 @@ async def test_50_resizes_and_some_new_pods_at_once_with_room_for_10(cluster):
     await eventually(total, 105)
 
 
+@resizes
 async def test_a_held_resize_is_cancelled_replaced_or_goes_with_its_pod(two):
     await resize(two, "a", 9)
     await resize(two, "a", 4)
@@ -159,6 +165,7 @@ async def test_a_held_resize_is_cancelled_replaced_or_goes_with_its_pod(two):
     await eventually(lambda: two.list(RESIZE_REQUESTS), [])
 
 
+@resizes
 @pytest.mark.parametrize("kubelet", ["delay", "fail", "defer"])
 async def test_a_shrink_frees_room_only_once_the_kubelet_confirms(two, kubelet):
     await two.edit(PODS, "a", metadata={"annotations": {RESIZE: kubelet}})
@@ -168,6 +175,7 @@ async def test_a_shrink_frees_room_only_once_the_kubelet_confirms(two, kubelet):
     await eventually(lambda: cpu_of(two, "b"), 9)
 
 
+@resizes
 async def test_the_kubelet_allocates_a_size_before_it_is_in_force(two):
     steps = []
     query = {"resourceVersion": (await two.pod("a"))["metadata"]["resourceVersion"], "fieldSelector": "metadata.name=a"}
@@ -183,6 +191,7 @@ async def test_the_kubelet_allocates_a_size_before_it_is_in_force(two):
     assert list(dict.fromkeys(steps)) == [("4", "4", False), ("1", "4", True), ("1", "1", False)]
 
 
+@resizes
 async def test_a_pod_that_has_not_started_holds_the_size_that_it_will_start_at(two):
     await two.create(cpu_pod("slow", 2, annotations={START: "never", RESIZE: "defer"}))
 
@@ -200,6 +209,7 @@ async def test_a_pod_that_has_not_started_holds_the_size_that_it_will_start_at(t
     await two.settles({"a", "b", "slow", "next"})
 
 
+@resizes
 async def test_an_infeasible_size_is_not_charged_nor_a_way_in(two):
     await two.edit(PODS, "a", metadata={"annotations": {RESIZE: "refuse"}})
     await resize(two, "a", 6)
@@ -208,6 +218,7 @@ async def test_an_infeasible_size_is_not_charged_nor_a_way_in(two):
     assert "held" in (await resize(two, "a", 5)).err
 
 
+@resizes
 async def test_invalid_resizes_dry_runs_and_every_way_of_writing(two):
     invalid = await two.kubectl(
         "patch",
@@ -246,6 +257,7 @@ async def test_invalid_resizes_dry_runs_and_every_way_of_writing(two):
     assert (await cpu_of(two, "a"), (await two.get(RESIZE_REQUESTS, "a"))["spec"]["held"]) == (8, True)
 
 
+@resizes
 async def test_reject_and_audit(two):
     await two.edit(QUOTAS, "quota", spec={"enforcement": "Reject"})
     await two.until_ready()
@@ -256,6 +268,7 @@ async def test_reject_and_audit(two):
     assert ("Audit" in (await resize(two, "a", 9)).err, await cpu_of(two, "a")) == (True, 9)
 
 
+@resizes
 @pytest.mark.parametrize("name", ["plain", "gpuquota-test"])
 async def test_a_held_resize_that_cannot_be_applied_ends_with_an_event(two, name):
     await two.create(cpu_pod(name, 1))

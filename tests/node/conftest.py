@@ -31,7 +31,7 @@ async def cluster(bare):
     """The same, with the chart installed."""
     if (await bare.helm("status")).code:
         await bare.release("install")
-    await bare.two_ready()
+    await bare.all_ready()
     return bare
 
 

@@ -84,14 +84,15 @@ class NodeCluster(Cluster):
         await self.sandbox.output(
             "kubectl", "-n", NAMESPACE, "rollout", "status", f"deployment/{NAME}", f"--timeout={PATIENCE}s"
         )
-        await self.two_ready()
+        await self.all_ready()
         await eventually(lambda: gating(self))
 
-    async def two_ready(self):
+    async def all_ready(self):
         async def readiness():
             return [is_ready(each) for each in (await self.replicas()).values()]
 
-        await eventually(readiness, [True, True], PATIENCE)
+        wanted = (await self.get(kinds.DEPLOYMENTS, NAME, NAMESPACE))["spec"]["replicas"]
+        await eventually(readiness, [True] * wanted, PATIENCE)
 
     async def replicas(self):
         pods = await self.client.list(kinds.PODS.path(NAMESPACE), Json, {"labelSelector": "pod-template-hash"})

@@ -10,7 +10,7 @@ from tests.cluster.harness import eventually
 from tests.cluster.installation import succeeds
 from tests.node.harness import is_ready
 from tests.node.images import ROOT
-from tests.node.node import NODE
+from tests.node.node import ADDRESS, NODE
 
 # What uninstalling keeps, and what Kubernetes puts in every namespace.
 KEPT = {("Namespace", NAMESPACE), ("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
@@ -59,12 +59,24 @@ async def test_an_upgrade_refuses_no_pod_and_keeps_the_queue(cluster):
     await eventually(cluster.running, {"second"})
 
 
-async def test_a_config_that_would_not_load_reaches_no_replica(cluster):
-    config, replicas = await cluster.get(kinds.CONFIG_MAPS, NAME, NAMESPACE), await cluster.replicas()
-    result = await cluster.helm("upgrade", "--set=config.failOpn=true")
-    print(result.err)
-    assert result.code != 0
+async def refuses_upgrade(cluster, setting, value):
+    config = await cluster.get(kinds.CONFIG_MAPS, NAME, NAMESPACE)
+    result = await cluster.helm("upgrade", f"--set=config.{setting}={value}")
+    assert (result.code, setting in result.err) == (1, True)
     assert await cluster.get(kinds.CONFIG_MAPS, NAME, NAMESPACE) == config
+
+
+async def test_a_value_that_would_not_load_reaches_no_replica(cluster):
+    """The chart's schema allows it, so the running manager has to refuse it."""
+    await refuses_upgrade(cluster, "defaultVRAM", "plenty")
+    # Helm goes on to apply the Deployment, whose new pods must start.
+    await cluster.rolled_out()
+
+
+async def test_an_unknown_setting_touches_no_replica(cluster):
+    deployment, replicas = await cluster.get(kinds.DEPLOYMENTS, NAME, NAMESPACE), await cluster.replicas()
+    await refuses_upgrade(cluster, "failOpn", "true")
+    assert (await cluster.get(kinds.DEPLOYMENTS, NAME, NAMESPACE))["spec"] == deployment["spec"]
     assert restarts(await cluster.replicas()) == restarts(replicas)
 
     # A replica reads its config only as it starts.
@@ -77,6 +89,19 @@ async def test_a_config_that_would_not_load_reaches_no_replica(cluster):
         return restarts(now)[name] == restarts(replicas)[name] + 1 and is_ready(now[name])
 
     await eventually(is_back)
+
+
+async def test_a_replica_on_the_hosts_network_gates_and_can_be_replaced(empty):
+    values = "--set=hostNetwork=true,replicas=1,ports.webhook=9444,ports.http=8081"
+    await empty.release("install", values)
+    try:
+        await one_runs_and_one_waits(empty)
+        await empty.release("upgrade", values, "--set=config.recountSeconds=77")
+        assert [each["status"]["podIP"] for each in (await empty.replicas()).values()] == [ADDRESS]
+        await empty.delete("first")
+        await empty.settles({"second"})
+    finally:
+        await empty.uninstall()
 
 
 async def test_uninstalling_releases_every_pod_and_leaves_nothing(cluster):

@@ -45,7 +45,7 @@ async def test_deleting_a_replica_refuses_no_pod(cluster):
         for _ in range(3):  # A race at shutdown does not show every time.
             name = (await cluster.busiest_replica())["metadata"]["name"]
             await cluster.delete(name, ns=NAMESPACE)
-            await cluster.two_ready()
+            await cluster.all_ready()
     assert (traffic.refusals, traffic.ungated) == ([], 0)
 
 

@@ -37,6 +37,10 @@ async def test_a_resize_that_fits_is_applied_and_another_waits_for_room(cluster)
     assert (await cluster.get(RESIZE_REQUESTS, "b"))["spec"]["held"]
     assert await limit_in_force(cluster, "b") == 64
 
+    async def reported():
+        return (await cluster.pod("a"))["status"]["containerStatuses"][0]["resources"]["limits"]["memory"]
+
+    await eventually(reported, "96Mi")
     await resize(cluster, "a", limits={"memory": "32Mi"})
     await eventually(lambda: limit_in_force(cluster, "b"), 96)
     assert await limit_in_force(cluster, "a") == 32

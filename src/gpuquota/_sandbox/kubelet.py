@@ -71,6 +71,7 @@ class Kubelet:
             return None if pod.metadata.annotations.get(TERMINATE) == "never" else _ended_as(pod, "Failed", 143)
         allocated = self._allocate(pod)
         if pod.status.phase != "Running":
+            # A real one always reports a wait first. Here that would be a write more for every pod.
             if pod.metadata.annotations.get(START) == "never":
                 return _creating(pod)
             started = self._started[pod.metadata.uid] = time.time()
