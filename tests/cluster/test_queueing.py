@@ -194,10 +194,10 @@ async def test_a_release_removes_only_our_gate(cluster):
     await cluster.enforce(quota(1))
     theirs = [{"name": "example.com/other"}]
     # gpuquota has no shape for these fields, so a full update would drop them and be refused.
-    await cluster.create(pod("a", schedulingGates=theirs), pod("b", hostUsers=False, enableServiceLinks=False))
+    await cluster.create(pod("a", schedulingGates=theirs), pod("b", hostIPC=True, enableServiceLinks=False))
     await cluster.settles({"b"}, {"a": "OtherGate"})
     assert (await cluster.pod("a"))["spec"]["schedulingGates"] == [*theirs, {"name": GATE}]
-    assert (await cluster.pod("b"))["spec"]["hostUsers"] is False
+    assert (await cluster.pod("b"))["spec"]["hostIPC"] is True
     await cluster.shows(usedGPUCount=1)
 
 

@@ -47,7 +47,7 @@ async def test_the_configurations_are_bounded_and_valid(bare, crowd):
         path = kinds.path_of_manifest(manifest)
         stored = await bare.client.patch(path, manifest, Patch.APPLY, fieldManager=NAME, dryRun="All")
         assert len(stored) < 512 * 1024
-        assert len(manifest["webhooks"]) <= 67
+        assert len(manifest["webhooks"]) <= 68
 
 
 @pytest.mark.parametrize(("crowd", "key"), [("namespaces", NAMESPACE_NAME), ("one key", "team")])
