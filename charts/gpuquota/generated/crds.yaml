@@ -346,6 +346,36 @@
                       message: until must be later than from
                   maxItems: 64
                   description: Other figures for a time. Of those that match the present, the last stands.
+                maxRunSeconds:
+                  type: integer
+                  minimum: 1
+                  maximum: 2147483647
+                  format: int32
+                  description: GPU pods are evicted this long after they got their node.
+                minRunSeconds:
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                  description: For this long after it got its node, no pod is evicted for room.
+                noticeSeconds:
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                  description: How long before its eviction a pod is warned. Default 0.
+                idleSeconds:
+                  type: integer
+                  minimum: 1
+                  maximum: 2147483647
+                  format: int32
+                  description: A pod whose GPUs have done nothing for this long is evicted if that lets another start.
+                idleDeployments:
+                  type: string
+                  enum:
+                  - Evict
+                  - Spare
+                  description: Whether the idle pods of Deployments are spared (default), as servers.
               required:
               - gpuCount
               description: Which pods are covered, and their limits.
@@ -456,6 +486,26 @@
                   required:
                   - asOf
                   description: Each party's past use.
+                idleGPUCount:
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                  description: GPUs that idle pods hold, rounded up.
+                idleGPUHours:
+                  type: number
+                  minimum: 0
+                  maximum: 1000000000000000.0
+                  description: What idle pods have held since idleSeconds was set.
+                auditFindings:
+                  type: integer
+                  minimum: 0
+                  format: int64
+                  description: In Audit, the pods and resizes that it would have stopped.
+                history:
+                  type: object
+                  properties: {}
+                  description: How long work has run and waited here, for start estimates.
                 observedGeneration:
                   type: integer
                   minimum: 0
@@ -531,6 +581,10 @@
       - name: Override Until
         type: string
         jsonPath: .status.override.until
+        priority: 1
+      - name: Idle GPUs
+        type: integer
+        jsonPath: .status.idleGPUCount
         priority: 1
       - name: Denials
         type: integer
@@ -1115,6 +1169,294 @@
       - name: Message
         type: string
         jsonPath: .status.message
+      - name: Age
+        type: date
+        jsonPath: .metadata.creationTimestamp
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    name: gpuusages.inference.llmkube.dev
+    labels:
+      app.kubernetes.io/name: gpuquota
+  spec:
+    group: inference.llmkube.dev
+    names:
+      kind: GPUUsage
+      listKind: GPUUsageList
+      plural: gpuusages
+      singular: gpuusage
+      shortNames:
+      - gu
+    scope: Namespaced
+    versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            status:
+              type: object
+              properties:
+                asOf:
+                  type: string
+                  format: date-time
+                  description: When this was written.
+                heldGPUCount:
+                  type: number
+                  minimum: 0
+                  maximum: 1000000000000000.0
+                  description: Whole cards that this namespace's bound pods hold.
+                held:
+                  type: object
+                  additionalProperties:
+                    type: number
+                  description: The same by model.
+                waitingPods:
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                  description: Its pods that wait behind the gate.
+                tightest:
+                  type: string
+                  description: The limit over it that has the least room, in words.
+                next:
+                  type: string
+                  description: Its first waiting work, in words.
+                gpuHours:
+                  type: string
+                  description: This month's GPU-hours, rounded.
+                spend:
+                  type: string
+                  description: This month's spend, in words.
+                quotas:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      namespace:
+                        type: string
+                        description: Where the GPUQuota is.
+                      name:
+                        type: string
+                        description: Its name.
+                      covers:
+                        type: string
+                        description: Its scope, in words.
+                      enforcement:
+                        type: string
+                        description: Queue, Reject or Audit.
+                      limits:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            limit:
+                              type: string
+                              description: Its name, as in the quota's status.used, or costBudgetRef.
+                            used:
+                              type: number
+                              description: In GPUs, bytes, cores or dollars.
+                            text:
+                              type: string
+                              description: The same in words.
+                            cap:
+                              type: number
+                              description: Absent if there is none.
+                            guaranteed:
+                              type: integer
+                              minimum: 0
+                              maximum: 2147483647
+                              format: int32
+                              description: GPUs that the team can take back from borrowers.
+                          required:
+                          - limit
+                          - used
+                          - text
+                        description: Its limits, and its budget.
+                      waitingPods:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                        description: Pods that wait under it, in any namespace.
+                      notes:
+                        type: array
+                        items:
+                          type: string
+                        description: Its warnings, overrides and time rules, in words.
+                    required:
+                    - namespace
+                    - name
+                    - covers
+                    - enforcement
+                  description: The quotas over it.
+                waiting:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      pod:
+                        type: string
+                        description: The pod, or the oldest of the gang.
+                      since:
+                        type: string
+                        format: date-time
+                        description: When it was created.
+                      reason:
+                        type: string
+                        description: As in its QuotaAdmitted condition.
+                      message:
+                        type: string
+                        description: Why it waits.
+                      pods:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                        description: How many pods share this place.
+                      position:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                        description: Its place among the work that it competes with, from 1.
+                      estimate:
+                        type: string
+                        description: When it may start, in words.
+                    required:
+                    - pod
+                    - since
+                    - reason
+                    - message
+                  description: The first of its waiting work, in the order of the queue.
+                evictions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      pod:
+                        type: string
+                        description: The pod, or the first of those that went together.
+                      at:
+                        type: string
+                        format: date-time
+                        description: When.
+                      reason:
+                        type: string
+                        description: As in its Event.
+                      message:
+                        type: string
+                        description: Why.
+                      workload:
+                        type: string
+                        description: What the pod belonged to, as Kind/name.
+                      pods:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                        description: How many pods went.
+                    required:
+                    - pod
+                    - at
+                    - reason
+                    - message
+                  description: Its latest evictions, the newest first.
+                months:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      start:
+                        type: string
+                        format: date-time
+                        description: The month's first moment, or when recording began if that was later.
+                      end:
+                        type: string
+                        format: date-time
+                        description: The month's end, or the latest checkpoint if that was earlier.
+                      peakGPUCount:
+                        type: number
+                        minimum: 0
+                        maximum: 1000000000000000.0
+                        description: The most whole cards that it held at once, of all models.
+                      models:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            model:
+                              type: string
+                              description: The product name.
+                            gpuHours:
+                              type: number
+                              minimum: 0
+                              maximum: 1000000000000000.0
+                              description: Hours of whole cards.
+                            idleGPUHours:
+                              type: number
+                              minimum: 0
+                              maximum: 1000000000000000.0
+                              description: Those of the hours in which the pod was idle.
+                            unpricedGPUHours:
+                              type: number
+                              minimum: 0
+                              maximum: 1000000000000000.0
+                              description: Those of the hours that no budget priced.
+                            peakGPUCount:
+                              type: number
+                              minimum: 0
+                              maximum: 1000000000000000.0
+                              description: The most whole cards that it held at once.
+                            usd:
+                              type: number
+                              minimum: 0
+                              maximum: 1000000000000000.0
+                              description: What the priced hours cost, by the GPU rates of a budget over the pod.
+                          required:
+                          - model
+                        description: By model, the most used first.
+                    required:
+                    - start
+                    - end
+                  description: Its use, the newest month first. It is kept nowhere else.
+              description: All that it says.
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+          description: What a namespace holds, waits for and has used. gpuquota keeps one, named usage, and nobody else writes
+            it.
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+      - name: Held
+        type: number
+        jsonPath: .status.heldGPUCount
+      - name: Waiting
+        type: integer
+        jsonPath: .status.waitingPods
+      - name: Tightest Limit
+        type: string
+        jsonPath: .status.tightest
+      - name: GPU-Hours
+        type: string
+        jsonPath: .status.gpuHours
+      - name: Spend
+        type: string
+        jsonPath: .status.spend
+      - name: Next
+        type: string
+        jsonPath: .status.next
+      - name: Last Eviction
+        type: string
+        jsonPath: .status.evictions[0].reason
+        priority: 1
       - name: Age
         type: date
         jsonPath: .metadata.creationTimestamp

@@ -265,6 +265,22 @@
     verbs:
     - patch
   - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - gpuusages
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - delete
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - gpuusages/status
+    verbs:
+    - update
+  - apiGroups:
     - apiextensions.k8s.io
     resources:
     - customresourcedefinitions
@@ -517,6 +533,14 @@
     - inference.llmkube.dev
     resources:
     - resizerequests
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - inference.llmkube.dev
+    resources:
+    - gpuusages
     verbs:
     - get
     - list

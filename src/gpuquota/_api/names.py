@@ -25,6 +25,9 @@ NODE = f"{GROUP}/quota-node"
 PIN = f"{GROUP}/quota-pin"
 EVICTED = f"{GROUP}/quota-evicted"
 QUEUED_SINCE = f"{GROUP}/quota-queued-since"
+IDLE_SINCE = f"{GROUP}/quota-idle-since"
+NOTICE = f"{GROUP}/quota-notice"
+EVICT_AT = f"{GROUP}/evict-at"
 GUARDED_ANNOTATIONS = (
     RESERVATION,
     WAITED_FOR,
@@ -36,7 +39,12 @@ GUARDED_ANNOTATIONS = (
     PIN,
     EVICTED,
     QUEUED_SINCE,
+    IDLE_SINCE,
+    NOTICE,
+    EVICT_AT,
 )
+# The user's own limit on run time. It can only shorten a quota's.
+MAX_RUN_SECONDS = f"{GROUP}/max-run-seconds"
 # Microseconds since the epoch. It only orders objects that were created in the same second, so it needs no guard.
 ARRIVAL = f"{GROUP}/quota-arrival"
 # The nodeName that the gate's policy turned into node affinity. Forging it gains nothing, so it needs no guard.

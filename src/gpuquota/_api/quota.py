@@ -8,11 +8,13 @@ from typing import Annotated, Literal, TypeAlias
 from msgspec import Meta, field
 from msgspec.structs import replace
 
+from gpuquota._api.history import RunHistory
 from gpuquota._api.meta import Condition, KubeStruct, LabelKey, LabelSelector, Object, advice, doc, rule, rules
 from gpuquota._api.quantity import Quantity, parse
 
 Tier: TypeAlias = Literal["critical", "high", "normal", "low", "batch"]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1, extra_json_schema={"format": "int32"})]
+_Seconds: TypeAlias = Annotated[int, Meta(ge=1, le=2**31 - 1, extra_json_schema={"format": "int32"})]
 Total: TypeAlias = Annotated[int, Meta(ge=0, extra_json_schema={"format": "int64"})]
 ModelName: TypeAlias = Annotated[
     str, Meta(max_length=128, pattern="[A-Za-z0-9]"), advice("must be a name with a Latin letter or digit")
@@ -206,6 +208,16 @@ class QuotaSpec(OwnStruct, frozen=True):
         doc("Other figures for a time. Of those that match the present, the last stands."),
     ] = ()
 
+    max_run_seconds: Annotated[_Seconds | None, doc("GPU pods are evicted this long after they got their node.")] = None
+    min_run_seconds: Annotated[Count, doc("For this long after it got its node, no pod is evicted for room.")] = 0
+    notice_seconds: Annotated[Count, doc("How long before its eviction a pod is warned. Default 0.")] = 0
+    idle_seconds: Annotated[
+        _Seconds | None, doc("A pod whose GPUs have done nothing for this long is evicted if that lets another start.")
+    ] = None
+    idle_deployments: Annotated[
+        Literal["Spare", "Evict"], doc("Whether the idle pods of Deployments are spared (default), as servers.")
+    ] = "Spare"
+
     def __post_init__(self) -> None:
         for each in self.overrides:
             _require((each.guaranteed_gpu_count or 0) <= _first_set(each.gpu_count, self.gpu_count), _ABOVE_CAP)
@@ -267,6 +279,12 @@ class QuotaStatus(OwnStruct, frozen=True):
     unhealthy_gpu_count: Annotated[Count | None, doc("Held GPUs that are reported unhealthy.")] = None
     override: Annotated[Override | None, doc("The override that is in force.")] = None
     fair_share: Annotated[FairShareStatus | None, doc("Each party's past use.")] = None
+    idle_gpu_count: Annotated[Count | None, doc("GPUs that idle pods hold, rounded up.")] = None
+    idle_gpu_hours: Annotated[
+        Annotated[float, Meta(ge=0, le=1e15)] | None, doc("What idle pods have held since idleSeconds was set.")
+    ] = None
+    audit_findings: Annotated[Total | None, doc("In Audit, the pods and resizes that it would have stopped.")] = None
+    history: Annotated[RunHistory | None, doc("How long work has run and waited here, for start estimates.")] = None
     observed_generation: Annotated[Total | None, doc("The generation that this status describes.")] = None
     conditions: Annotated[Conditions, doc("Whether the quota binds, and what needs attention.")] = ()
 

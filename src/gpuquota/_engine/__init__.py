@@ -20,6 +20,7 @@ from gpuquota._engine.decisions import (
     Release,
     ReleaseFailed,
     Step,
+    Utilization,
     WebhooksInForce,
 )
 from gpuquota._engine.drain import excess
@@ -72,6 +73,7 @@ __all__ = [
     "Step",
     "Store",
     "Turn",
+    "Utilization",
     "WaitReason",
     "WebhooksInForce",
     "covers",

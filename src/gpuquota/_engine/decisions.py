@@ -1,6 +1,6 @@
 """What a step asks of its caller, and what the caller reports back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -141,4 +141,16 @@ class WebhooksInForce:
     reachable: bool = True
 
 
-Outcome: TypeAlias = ReleaseFailed | EvictionRefused | GrantExpired | WebhooksInForce
+@dataclass(frozen=True, slots=True)
+class Utilization:
+    """What the GPUs' exporters say. It replaces the last such report, and counts until `expires_at`."""
+
+    at: float
+    expires_at: float
+    # By uid, since when every GPU of the pod is known to have done nothing. Any other pod is busy or unknown.
+    quiet_since: Mapping[str, float] = field(default_factory=dict)
+    # Why nothing is known, as a condition's reason and message.
+    problem: tuple[str, str] | None = None
+
+
+Outcome: TypeAlias = ReleaseFailed | EvictionRefused | GrantExpired | WebhooksInForce | Utilization

@@ -9,7 +9,8 @@ from gpuquota._api.meta import Json, Object
 from gpuquota._api.names import GROUP, VERSION
 from gpuquota._api.quota import GPUQuota
 from gpuquota._api.resize import ResizeRequest
-from gpuquota._kube.resources import BUDGETS, CRDS, QUOTAS, RESIZE_REQUESTS, Resource
+from gpuquota._api.usage import GPUUsage
+from gpuquota._kube.resources import BUDGETS, CRDS, QUOTAS, RESIZE_REQUESTS, USAGES, Resource
 
 
 def crds() -> list[Json]:
@@ -27,6 +28,7 @@ def crds() -> list[Json]:
                 _column("Covers", "string", ".spec.namespaceRef", wide=True),
                 _column("Enforcement", "string", ".spec.enforcement", wide=True),
                 _column("Override Until", "string", ".status.override.until", wide=True),
+                _column("Idle GPUs", "integer", ".status.idleGPUCount", wide=True),
                 _column("Denials", "integer", ".status.admissionDenials", wide=True),
             ],
         ),
@@ -52,6 +54,20 @@ def crds() -> list[Json]:
                 _column("Phase", "string", ".status.phase"),
                 _column("Reason", "string", ".status.reason"),
                 _column("Message", "string", ".status.message"),
+            ],
+        ),
+        _crd(
+            USAGES,
+            GPUUsage,
+            ["gu"],
+            [
+                _column("Held", "number", ".status.heldGPUCount"),
+                _column("Waiting", "integer", ".status.waitingPods"),
+                _column("Tightest Limit", "string", ".status.tightest"),
+                _column("GPU-Hours", "string", ".status.gpuHours"),
+                _column("Spend", "string", ".status.spend"),
+                _column("Next", "string", ".status.next"),
+                _column("Last Eviction", "string", ".status.evictions[0].reason", wide=True),
             ],
         ),
     ]

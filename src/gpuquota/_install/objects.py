@@ -76,6 +76,8 @@ def access_objects() -> list[Json]:
         _rule(kinds.BUDGETS, ["patch"], "status"),
         _rule(kinds.RESIZE_REQUESTS, ["create", "update", "patch", "delete"]),
         _rule(kinds.RESIZE_REQUESTS, ["patch"], "status"),
+        _rule(kinds.USAGES, [*_READ, "create", "delete"]),
+        _rule(kinds.USAGES, ["update"], "status"),
         _rule(kinds.CRDS, _READ, names=[f"{kinds.QUOTAS.plural}.{kinds.QUOTAS.group}"]),
         _rule(kinds.EVENTS, ["create"]),
         _rule(kinds.CLAIMS, ["create", "delete"]),
@@ -102,7 +104,8 @@ def access_objects() -> list[Json]:
 
     # Whoever may view a namespace may see its quotas.
     viewer = kinds.CLUSTER_ROLES.manifest(
-        f"{NAME}-view", rules=[_rule(each, _READ) for each in (kinds.QUOTAS, kinds.BUDGETS, kinds.RESIZE_REQUESTS)]
+        f"{NAME}-view",
+        rules=[_rule(each, _READ) for each in (kinds.QUOTAS, kinds.BUDGETS, kinds.RESIZE_REQUESTS, kinds.USAGES)],
     )
     viewer["metadata"]["labels"] = {f"{kinds.ROLES.group}/aggregate-to-view": "true"}
     return [

@@ -81,6 +81,7 @@ def reach_policy() -> list[Json]:
     """A quota that covers other namespaces, or lets its team gain at their cost, is the cluster's business."""
     gains = (
         "has(quota.spec.guaranteedGPUCount) || has(quota.spec.weight) || "
+        "quota.spec.?minRunSeconds.orValue(0) > 0 || quota.spec.?noticeSeconds.orValue(0) > 0 || "
         "quota.spec.?models.orValue([]).exists(each, has(each.guaranteedGPUCount)) || "
         "quota.spec.?overrides.orValue([]).exists(each, has(each.guaranteedGPUCount)) || "
         "(has(quota.spec.fairShare) && !has(quota.spec.fairShare.byLabel))"

@@ -90,6 +90,7 @@ POD_GROUPS = Resource(
 )
 QUOTAS = Resource("GPUQuota", "gpuquotas", GROUP, (VERSION,))
 BUDGETS = Resource("CostBudget", "costbudgets", GROUP, (VERSION,))
+USAGES = Resource("GPUUsage", "gpuusages", GROUP, (VERSION,))
 RESIZE_REQUESTS = Resource("ResizeRequest", "resizerequests", GROUP, (VERSION,))
 
 _BY_KIND = {each.kind: each for each in list(globals().values()) if isinstance(each, Resource)}

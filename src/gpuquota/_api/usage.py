@@ -1,0 +1,103 @@
+"""The GPUUsage kind: what a namespace's own users may know of their quotas, their waiting work and their past use."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta
+
+from gpuquota._api.meta import Object, doc
+from gpuquota._api.quota import Count, OwnStruct
+
+USAGE = "usage"
+# They bound the object's size.
+MAX_QUOTAS, MAX_LIMITS, MAX_WAITING, MAX_EVICTIONS, MAX_MONTHS, MAX_MODELS = 16, 16, 50, 20, 13, 32
+
+_Figure = Annotated[float, Meta(ge=0, le=1e15)]
+
+
+class LimitUse(OwnStruct, frozen=True):
+    """How much of one limit is in use, by all whom it covers."""
+
+    limit: Annotated[str, doc("Its name, as in the quota's status.used, or costBudgetRef.")]
+    used: Annotated[float, doc("In GPUs, bytes, cores or dollars.")]
+    text: Annotated[str, doc("The same in words.")]
+    cap: Annotated[float | None, doc("Absent if there is none.")] = None
+    guaranteed: Annotated[Count | None, doc("GPUs that the team can take back from borrowers.")] = None
+
+
+class CoveringQuota(OwnStruct, frozen=True):
+    """A quota over this namespace's pods."""
+
+    namespace: Annotated[str, doc("Where the GPUQuota is.")]
+    name: Annotated[str, doc("Its name.")]
+    covers: Annotated[str, doc("Its scope, in words.")]
+    enforcement: Annotated[str, doc("Queue, Reject or Audit.")]
+    limits: Annotated[tuple[LimitUse, ...], doc("Its limits, and its budget.")] = ()
+    waiting_pods: Annotated[Count, doc("Pods that wait under it, in any namespace.")] = 0
+    notes: Annotated[tuple[str, ...], doc("Its warnings, overrides and time rules, in words.")] = ()
+
+
+class WaitingWork(OwnStruct, frozen=True):
+    """A waiting pod, or the pods of one gang."""
+
+    pod: Annotated[str, doc("The pod, or the oldest of the gang.")]
+    since: Annotated[datetime, doc("When it was created.")]
+    reason: Annotated[str, doc("As in its QuotaAdmitted condition.")]
+    message: Annotated[str, doc("Why it waits.")]
+    pods: Annotated[Count, doc("How many pods share this place.")] = 1
+    position: Annotated[Count | None, doc("Its place among the work that it competes with, from 1.")] = None
+    estimate: Annotated[str, doc("When it may start, in words.")] = ""
+
+
+class PastEviction(OwnStruct, frozen=True):
+    """A pod that gpuquota evicted."""
+
+    pod: Annotated[str, doc("The pod, or the first of those that went together.")]
+    at: Annotated[datetime, doc("When.")]
+    reason: Annotated[str, doc("As in its Event.")]
+    message: Annotated[str, doc("Why.")]
+    workload: Annotated[str, doc("What the pod belonged to, as Kind/name.")] = ""
+    pods: Annotated[Count, doc("How many pods went.")] = 1
+
+
+class ModelUse(OwnStruct, frozen=True):
+    """What a namespace has used of one model in a month."""
+
+    model: Annotated[str, doc("The product name.")]
+    gpu_hours: Annotated[_Figure, doc("Hours of whole cards.")] = 0
+    idle_gpu_hours: Annotated[_Figure, doc("Those of the hours in which the pod was idle.")] = 0
+    unpriced_gpu_hours: Annotated[_Figure, doc("Those of the hours that no budget priced.")] = 0
+    peak_gpu_count: Annotated[_Figure, doc("The most whole cards that it held at once.")] = 0
+    usd: Annotated[_Figure, doc("What the priced hours cost, by the GPU rates of a budget over the pod.")] = 0
+
+
+class MonthOfUse(OwnStruct, frozen=True):
+    """One calendar month in UTC, or the part of it that was recorded."""
+
+    start: Annotated[datetime, doc("The month's first moment, or when recording began if that was later.")]
+    end: Annotated[datetime, doc("The month's end, or the latest checkpoint if that was earlier.")]
+    peak_gpu_count: Annotated[_Figure, doc("The most whole cards that it held at once, of all models.")] = 0
+    models: Annotated[tuple[ModelUse, ...], doc("By model, the most used first.")] = ()
+
+
+class UsageStatus(OwnStruct, frozen=True):
+    """The leader writes it lazily, so it can lag by some seconds."""
+
+    as_of: Annotated[datetime | None, doc("When this was written.")] = None
+    held_gpu_count: Annotated[_Figure | None, doc("Whole cards that this namespace's bound pods hold.")] = None
+    held: Annotated[dict[str, float], doc("The same by model.")] = {}
+    waiting_pods: Annotated[Count | None, doc("Its pods that wait behind the gate.")] = None
+    tightest: Annotated[str, doc("The limit over it that has the least room, in words.")] = ""
+    next: Annotated[str, doc("Its first waiting work, in words.")] = ""
+    gpu_hours: Annotated[str, doc("This month's GPU-hours, rounded.")] = ""
+    spend: Annotated[str, doc("This month's spend, in words.")] = ""
+    quotas: Annotated[tuple[CoveringQuota, ...], doc("The quotas over it.")] = ()
+    waiting: Annotated[tuple[WaitingWork, ...], doc("The first of its waiting work, in the order of the queue.")] = ()
+    evictions: Annotated[tuple[PastEviction, ...], doc("Its latest evictions, the newest first.")] = ()
+    months: Annotated[tuple[MonthOfUse, ...], doc("Its use, the newest month first. It is kept nowhere else.")] = ()
+
+
+class GPUUsage(Object, frozen=True):
+    """What a namespace holds, waits for and has used. gpuquota keeps one, named usage, and nobody else writes it."""
+
+    status: Annotated[UsageStatus, doc("All that it says.")] = UsageStatus()
