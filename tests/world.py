@@ -10,7 +10,7 @@ from gpuquota._api.core import Pod
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import API_VERSION, ARRIVAL, GATE
 from gpuquota._api.owners import shape_of
-from gpuquota._engine import Eviction, Release, ReleaseFailed
+from gpuquota._engine import Eviction, PodEvent, Release, ReleaseFailed, Utilization
 from gpuquota._kube.kinds import ENGINE_KINDS
 from gpuquota._simulation.simulation import Simulation
 from tests.builders import manifest as make
@@ -60,7 +60,7 @@ class World:
             self.objects[type(item).__name__, item.metadata.name],
             msgspec.json.decode(msgspec.json.encode(item)),
         )
-        manifest["metadata"] |= written["metadata"]
+        manifest["metadata"] |= ({"annotations": {}} if isinstance(item, Pod) else {}) | written["metadata"]
         if isinstance(item, Pod):
             manifest["spec"] |= {"schedulingGates": []} | {k: v for k, v in written["spec"].items() if k in WRITTEN}
         else:
@@ -128,6 +128,19 @@ class World:
                 self.evicted += (pod.metadata.name for pod in decision.pods)
         while self.simulation.faults:
             raise self.simulation.faults.popitem()[1]
+
+    def quiet(self, *names, since=START, problem=None):
+        """Prometheus says that these pods' GPUs have done nothing."""
+        self.simulation.report(
+            Utilization(self.now, self.now + 90, dict.fromkeys(map(self.uid, names), since), problem)
+        )
+        self.step()
+
+    def annotation(self, name, key):
+        return self.objects["Pod", name]["metadata"]["annotations"].get(key)
+
+    def events(self, reason):
+        return [each for each in self.decisions if isinstance(each, PodEvent) and each.reason == reason]
 
     def fail(self, release, message=None):
         self.simulation.report(ReleaseFailed(release, message))

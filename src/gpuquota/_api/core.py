@@ -248,6 +248,11 @@ class Pod(Object, frozen=True):
         return owner.kind, owner.name
 
     @property
+    def is_unschedulable(self) -> bool:
+        scheduled = None if self.spec.node_name else self.condition("PodScheduled")
+        return scheduled is not None and scheduled.reason in ("Unschedulable", "SchedulerError")
+
+    @property
     def scheduler_message(self) -> str:
         scheduled = self.condition("PodScheduled")
         return scheduled.message if scheduled else ""

@@ -43,6 +43,10 @@ def timestamp(seconds: float) -> datetime:
     return datetime.fromtimestamp(int(seconds), UTC)
 
 
+def rfc3339(seconds: float) -> str:
+    return timestamp(seconds).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 class OwnerReference(KubeStruct, frozen=True):
     """An entry of `metadata.ownerReferences`."""
 

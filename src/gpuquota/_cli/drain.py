@@ -48,9 +48,9 @@ def drain(
         if plan.evictions and not yes:
             await confirm(f"Evict {pods} on the cluster at {client.url}")
         refused = 0
-        async for pod, evicted in draining.carry_out(plan):
-            print(f"pod {pod.key} {'evicted' if evicted else 'stays: its eviction was refused'}", flush=True)
-            refused += not evicted
+        async for pod, fate in draining.carry_out(plan):
+            print(f"pod {pod.key} {fate or 'stays: its eviction was refused'}", flush=True)
+            refused += not fate
         if refused or plan.left_over:
             raise UserError(f"GPUQuota {found.key} is still over its limits; run this again once more may be evicted")
 

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 
 from gpuquota._api.core import Pod
 from gpuquota._api.errors import UserError
+from gpuquota._api.meta import rfc3339
 from gpuquota._api.names import NAME
 from gpuquota._cluster.evictor import Evictor
 from gpuquota._cluster.pauses import Pauses
-from gpuquota._engine import Eviction, Quota, Reader, excess
+from gpuquota._engine import DRAINED, Eviction, EvictionNotice, Notice, Quota, Reader, excess, notice_annotations
 from gpuquota._kube.client import ApiError, Client, KubeError
 from gpuquota._kube.events import post_event
 from gpuquota._kube.resources import PODS
-
-DRAINED = "Drained"
 
 
 def _stop(pod: Pod, error: KubeError) -> None:
@@ -58,9 +57,14 @@ class Drain:
             [f"{limit.name} by {limit.show(over)}" for limit, over in left if over > 0],
         )
 
-    async def carry_out(self, plan: Plan) -> AsyncIterator[tuple[Pod, bool]]:
-        """Yields each pod, and whether it was evicted."""
+    async def carry_out(self, plan: Plan) -> AsyncIterator[tuple[Pod, str | None]]:
+        """Yields each pod with what has become of it, or with None if it stays."""
         for eviction in plan.evictions:
+            if at := self._reader.end_of_notice(eviction.pods):
+                for pod in eviction.pods:
+                    await self._give_notice(pod, EvictionNotice(eviction, at))
+                    yield pod, f"has notice, and the manager evicts it at {rfc3339(at)}"
+                continue
             refusal = await self._evictor.carry_out(eviction)
             staying = {pod.metadata.uid for pod in refusal.staying} if refusal else set()
             gone = [pod for pod in eviction.pods if pod.metadata.uid not in staying]
@@ -68,4 +72,13 @@ class Drain:
                 *(post_event(self._client, PODS, pod, DRAINED, eviction.message, warning=True) for pod in gone)
             )
             for pod in eviction.pods:
-                yield pod, pod.metadata.uid not in staying
+                yield pod, None if pod.metadata.uid in staying else "evicted"
+
+    async def _give_notice(self, pod: Pod, notice: EvictionNotice) -> None:
+        metadata = {"uid": pod.metadata.uid, "annotations": notice_annotations(Notice(notice.at, DRAINED))}
+        try:
+            await self._client.patch(PODS.path_of(pod), {"metadata": metadata})
+        except ApiError as error:
+            if error.code != 404:
+                raise
+        await post_event(self._client, PODS, pod, "EvictionNotice", notice.message_for(pod), warning=True)

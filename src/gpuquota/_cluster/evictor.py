@@ -78,9 +78,7 @@ class Evictor:
 
     async def carry_out(self, eviction: Eviction) -> Refusal | None:
         """All are tried as a dry run first, since evicting only some would help nobody."""
-        progress = _Progress(await self.blockers(eviction))
-        if eviction.cause and not progress.blockers and not await self._mark_as_evictor(eviction.cause):
-            progress.blockers += eviction.pods
+        progress = _Progress(await self.prepare(eviction))
         progress.marked.update(pod.metadata.uid for pod in eviction.pods if EVICTED in pod.metadata.annotations)
         await asyncio.gather(*(self._take_turn(pod, eviction, progress) for pod in eviction.pods))
         if not progress.blockers:
@@ -88,6 +86,13 @@ class Evictor:
         staying = tuple(pod for pod in eviction.pods if pod.metadata.uid not in progress.evicted)
         await asyncio.gather(*(self._pauses.undo(pod) for pod in staying if pod.metadata.uid in progress.marked))
         return Refusal(staying, progress.blockers)
+
+    async def prepare(self, eviction: Eviction) -> list[Pod]:
+        """What comes before a notice too. Returns the pods because of which nobody may be evicted."""
+        blockers = await self.blockers(eviction)
+        if eviction.cause and not blockers and not await self._mark_as_evictor(eviction.cause):
+            return list(eviction.pods)
+        return blockers
 
     async def blockers(self, eviction: Eviction) -> list[Pod]:
         """The pods whose eviction would be refused."""

@@ -53,7 +53,7 @@ class Pauses:
         self._client, self._read, self._writer, self._on_failure = client, read, writer, on_failure
 
     async def begin(self, pod: Pod, eviction: Eviction) -> None:
-        marks = {"annotations": eviction.annotations(self._read().now)}
+        marks = {"annotations": eviction.annotations(pod, self._read().now)}
         untrack = {"$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]} if self._would_count(pod) else {}
         try:
             await self._write(pod, marks | untrack)

@@ -9,12 +9,16 @@ from gpuquota._engine.admission.resizes import ResizePreview, ResizeState
 from gpuquota._engine.budgets.meter import WARNING_PERCENTS, Meter, hourly
 from gpuquota._engine.budgets.periods import zone_of
 from gpuquota._engine.decisions import (
+    DRAINED,
+    RUN_TIME_EXCEEDED,
     ClaimLost,
     Decision,
     Eviction,
+    EvictionNotice,
     EvictionRefused,
     GrantExpired,
     Narrowing,
+    NoticeWithdrawn,
     Outcome,
     PodEvent,
     Release,
@@ -28,6 +32,7 @@ from gpuquota._engine.engine import Engine
 from gpuquota._engine.fitting.choices import widest
 from gpuquota._engine.model.ids import PodId, ResizeId
 from gpuquota._engine.model.limits import Amounts, Costs, Limit, Part
+from gpuquota._engine.model.notice import Notice, notice_annotations
 from gpuquota._engine.model.parties import Party
 from gpuquota._engine.model.priorities import effective_priority, is_tier
 from gpuquota._engine.model.quotas import Quota, covers
@@ -41,7 +46,9 @@ from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.pod_counts import unhealthy_gpus
 
 __all__ = [
+    "DRAINED",
     "POD_GROUP_QUIET_SECONDS",
+    "RUN_TIME_EXCEEDED",
     "WARNING_PERCENTS",
     "Account",
     "Amounts",
@@ -50,12 +57,15 @@ __all__ = [
     "Decision",
     "Engine",
     "Eviction",
+    "EvictionNotice",
     "EvictionRefused",
     "GrantExpired",
     "GroupRank",
     "Limit",
     "Meter",
     "Narrowing",
+    "Notice",
+    "NoticeWithdrawn",
     "Outcome",
     "Part",
     "Party",
@@ -82,6 +92,7 @@ __all__ = [
     "guarantee_of",
     "hourly",
     "is_tier",
+    "notice_annotations",
     "unhealthy_gpus",
     "weight_of",
     "widest",

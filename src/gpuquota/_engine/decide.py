@@ -5,7 +5,7 @@ from itertools import chain
 
 from gpuquota._engine.decisions import Decision
 from gpuquota._engine.fitting.fit import Room
-from gpuquota._engine.model.ids import ResizeId
+from gpuquota._engine.model.ids import PodId, ResizeId
 from gpuquota._engine.model.limits import Limit
 from gpuquota._engine.model.wait_reasons import Reason, WaitReason
 from gpuquota._engine.nodes.placement import Placement
@@ -34,7 +34,8 @@ class Decider:
         if self.leading:
             self._decisions += self._sync.take_lost_claims()
             due = parts.evictions.take_unfinished(), parts.timeouts.take_decisions(), parts.gangs.take_evictions()
-            yield from self._note(chain(*due), now)
+            yield from self._note(chain(*due, parts.idleness.take_events()), now)
+            self._wake_causes_of_lapsed_notices()
         if parts.changes.nodes or parts.changes.limits:
             parts.unplaced.note_change()
         try:
@@ -43,8 +44,20 @@ class Decider:
         except Exception as error:  # One strange pod must not stop every other.
             parts.changes.faults["the unschedulable pods"] = error
         changed_limits = yield from self._work_off_the_queue(now)
+        if self.leading and parts.notices.lapsed:
+            yield from self._note(parts.notices.take_withdrawn(), now)
+            changed_limits |= yield from self._work_off_the_queue(now)
         parts.past_use.follow(changed_limits, now)
         yield from parts.waiting.notice_new_reasons(changed_limits)
+
+    def _wake_causes_of_lapsed_notices(self) -> None:
+        """Each chooses its victims afresh."""
+        parts = self._parts
+        for uid in {notice.cause for notice in parts.notices.lapsed.values()}:
+            if entry := parts.waiting.entries.get(parts.gangs.entry_of(uid) or PodId(uid)):
+                parts.queue.wake(entry)
+            else:
+                parts.unplaced.look_at_once()
 
     def _note(self, decisions: Iterable[Decision | None], now: float, *, sync_each: bool = False) -> Iterator[None]:
         was_leading, decided = self.leading, False

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from gpuquota._api.core import Pod
 from gpuquota._api.dra import ResourceClaim
+from gpuquota._api.meta import rfc3339
 from gpuquota._api.names import EVICTED, GANG_RELEASE, NODE, PIN, RESERVATION
 from gpuquota._api.quota import QuotaSpec
 from gpuquota._api.resize import Grant
@@ -16,6 +17,9 @@ from gpuquota._engine.model.changes import Statuses
 from gpuquota._engine.model.wait_reasons import WaitReason
 
 GANG_INTERRUPTED = "GangInterrupted"
+RUN_TIME_EXCEEDED = "RunTimeExceeded"
+DRAINED = "Drained"
+IDLE = "Idle"
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,10 +70,36 @@ class Eviction:
     grace_seconds: int | None = None
     # Whether it is a pause, which uses up none of a Job's retries and passes each pod's age on to its replacement.
     is_pause: bool = True
+    # The messages of the pods that go because they are idle, by uid. The others go for `reason`.
+    idle: Mapping[str, str] = field(default_factory=dict)
 
-    def annotations(self, now: float) -> dict[str, str]:
+    def reason_for(self, pod: Pod) -> str:
+        return IDLE if pod.metadata.uid in self.idle else self.reason
+
+    def message_for(self, pod: Pod) -> str:
+        return self.idle.get(pod.metadata.uid, self.message)
+
+    def annotations(self, pod: Pod, now: float) -> dict[str, str]:
         """What the pods of a pause are given first, so that every replica knows of it and a later leader ends it."""
-        return {EVICTED: f"{self.reason}@{int(now)}"} if self.is_pause else {}
+        return {EVICTED: f"{self.reason_for(pod)}@{int(now)}"} if self.is_pause else {}
+
+
+@dataclass(frozen=True, slots=True)
+class EvictionNotice:
+    """Warn these pods with `Reader.notice_due`, unless the eviction would be refused. It is decided anew then."""
+
+    eviction: Eviction
+    at: float
+
+    def message_for(self, pod: Pod) -> str:
+        return self.eviction.message_for(pod).replace("Evicted", f"It will be evicted at {rfc3339(self.at)}", 1)
+
+
+@dataclass(frozen=True, slots=True)
+class NoticeWithdrawn:
+    """The pod may stay after all."""
+
+    pod: Pod
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +119,7 @@ class ClaimLost:
     claim_name: str
 
 
-Decision: TypeAlias = Release | Eviction | PodEvent | ClaimLost
+Decision: TypeAlias = Release | Eviction | EvictionNotice | NoticeWithdrawn | PodEvent | ClaimLost
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,7 @@ from gpuquota._engine.decisions import (
     Outcome,
     ReleaseFailed,
     Step,
+    Utilization,
     WebhooksInForce,
 )
 from gpuquota._engine.model.changes import Statuses
@@ -121,6 +122,9 @@ class Engine:
         self._wake_what_is_due(now)
         self._sync.continue_surveys()
         yield from self._sync.run(now, leading=self._decider.leading, after_outage=took_over)
+        yield from self._parts.idleness.follow(now)
+        if parts.changes.pods:
+            yield from self._sync.run(now, leading=self._decider.leading)
         yield from self._recount_some(now)
         yield from self._decider.run(now)
         if parts.changes.every_quota_status:
@@ -151,7 +155,10 @@ class Engine:
                     parts.changes.every_quota_status |= reachable != (not self._webhooks or self._webhooks.reachable)
                     self._webhooks = message
                     parts.changes.statuses.quotas.update(each.key for each in parts.store.quotas if each.compute_limits)
+                case Utilization():
+                    parts.idleness.take(message)
                 case _Role():
+                    parts.idleness.start_afresh()
                     parts.pending.clear()
                     parts.evictions.forget_refusals()
                     self._sync.start_afresh()

@@ -8,6 +8,7 @@ from gpuquota._engine.budgets.budgets import Budgets
 from gpuquota._engine.eviction.ages import Ages
 from gpuquota._engine.eviction.backoff import Backoffs
 from gpuquota._engine.eviction.evictions import Evictions
+from gpuquota._engine.eviction.notices import Notices
 from gpuquota._engine.eviction.preemption import Preemption
 from gpuquota._engine.eviction.timeouts import Timeouts
 from gpuquota._engine.eviction.victims import Victims
@@ -30,6 +31,7 @@ from gpuquota._engine.sharing.policy import Sharing
 from gpuquota._engine.usage.accounts import Accounts
 from gpuquota._engine.usage.bound_pods import BoundPods
 from gpuquota._engine.usage.claims import Claims
+from gpuquota._engine.usage.idleness import Idleness
 from gpuquota._engine.usage.pending import Pending
 from gpuquota._engine.usage.pod_counts import PodCounts
 
@@ -49,6 +51,7 @@ class Parts:
         claims = self.claims = Claims(store, ledger, changes)
         self.bound_pods = BoundPods(changes)
         accounts = self.accounts = Accounts(store, ledger, pending, claims, self.bound_pods)
+        self.idleness = Idleness(store, ledger, pending, claims, accounts, timers, changes)
         self.counts = PodCounts(changes)
         self.promises = Promises(store, self.counts)
 
@@ -58,12 +61,13 @@ class Parts:
         budgets = self.budgets = Budgets(store, timers, changes)
         self.billing = Billing(store, accounts, claims, budgets)
 
-        self.evictions = Evictions(store, pending, timers)
+        notices = self.notices = Notices(store, pending, self.idleness, timers, changes)
+        self.evictions = Evictions(store, pending, notices, self.idleness, timers)
         self.ages = Ages()
         self.backoffs = Backoffs(store, timers, changes)
-        self.victims = Victims(store, ledger, pending, accounts, sharing, changes)
+        self.victims = Victims(store, ledger, pending, accounts, sharing, timers, changes)
         self.preemption = Preemption(store, ledger, pending, accounts, nodes, sharing, self.victims)
-        self.timeouts = Timeouts(store, accounts, budgets, self.evictions, self.backoffs, pending, timers)
+        self.timeouts = Timeouts(store, accounts, budgets, self.evictions, notices, self.backoffs, pending, timers)
 
         holds = ReplacementHolds(sharing, timers, changes)
         node_holds = self.node_holds = NodeHolds(sharing, holds)
@@ -91,5 +95,5 @@ class Parts:
             node_holds,
             timers,
         )
-        self.gangs = Gangs(store, pending, self.admission, waiting, self.evictions, timers, changes)
+        self.gangs = Gangs(store, pending, self.admission, waiting, self.evictions, notices, timers, changes)
         self.resizes = Resizes(store, ledger, pending, accounts, budgets, waiting, self.admission, timers, changes)

@@ -8,7 +8,8 @@ from gpuquota._api.config import Config
 from gpuquota._api.core import CORDON, NOT_READY, Pod
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.meta import timestamp
-from gpuquota._api.names import BOUND_CHARGE, QUEUED_SINCE
+from gpuquota._api.names import BOUND_CHARGE, MAX_RUN_SECONDS, QUEUED_SINCE
+from gpuquota._api.quantity import Amount
 from gpuquota._api.quota import FairShareStatus, QuotaStatus
 from gpuquota._api.resize import Grant, PodSize
 from gpuquota._charges.charge import ChargeRange
@@ -18,12 +19,15 @@ from gpuquota._engine.admission.pods import Preview
 from gpuquota._engine.admission.resizes import ResizePreview, ResizeState
 from gpuquota._engine.budgets.meter import Meter
 from gpuquota._engine.decisions import WebhooksInForce
+from gpuquota._engine.delays import delays
 from gpuquota._engine.drain import pods_to_drain
 from gpuquota._engine.fitting.fit import ways_to_serve
 from gpuquota._engine.model.ids import ClaimId, ComputeId, PodId, ResizeId
 from gpuquota._engine.model.limits import Amounts, Costs
+from gpuquota._engine.model.notice import notice_annotations, read_notice
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.time_rules import own_run_limit, run_limit
 from gpuquota._engine.model.wait_reasons import WaitReason
 from gpuquota._engine.nodes.footprints import Devices
 from gpuquota._engine.parts import Parts
@@ -73,6 +77,21 @@ class Reader:
         pod = replace(pod, metadata=replace(pod.metadata, creation_timestamp=timestamp(self.now + 1)))
         return self._parts.admission.preview(pod, self._parts.gangs.completed_by(pod), only_refusal=only_refusal)
 
+    def run_limit(self, pod: Pod) -> int | None:
+        """For how many seconds a pod may run."""
+        limit = self.cluster.wants_devices(pod) and run_limit(pod, self.cluster.coverage(pod.metadata).enforcing)
+        return limit.seconds if limit else None
+
+    def run_limit_warnings(self, pod: Pod) -> Iterator[str]:
+        """What a pod is told as it is created, after its name."""
+        coverage = self.cluster.coverage(pod.metadata)
+        if not (coverage.enforcing and self.cluster.wants_devices(pod)):
+            return
+        if MAX_RUN_SECONDS in pod.metadata.annotations and own_run_limit(pod) is None:
+            yield f"has a {MAX_RUN_SECONDS} that is not a whole number of seconds above 0, so it is ignored"
+        if limit := run_limit(pod, coverage.enforcing):
+            yield f"will be evicted {limit.seconds} s after it gets a node, by {limit.source}"
+
     def preview_resize(self, pod: Pod, size: PodSize) -> ResizePreview:
         return self._parts.resizes.preview(pod, size, self.now)
 
@@ -96,10 +115,16 @@ class Reader:
             return WaitReason(reason.reason, reason.message + hung, reason.quotas, reason.dedupe_key + hung)
         return reason
 
-    def annotations_due(self, pod: Pod) -> dict[str, str]:
+    def annotations_due(self, pod: Pod) -> dict[str, str | None]:
+        """None removes one."""
         parts = self._parts
         due = {BOUND_CHARGE: parts.bound_pods.annotation_due(pod), QUEUED_SINCE: parts.ages.annotation_due(pod)}
-        return {key: value for key, value in due.items() if value}
+        return {key: value for key, value in due.items() if value} | parts.idleness.annotation_due(pod)
+
+    def notice_due(self, pod: Pod) -> dict[str, str | None]:
+        """The annotations of a notice that was given or withdrawn, until the pod shows that."""
+        notice = self._parts.pending.notice(pod)
+        return {} if notice == read_notice(pod) else notice_annotations(notice)
 
     def resize_state(self, pod: Pod) -> ResizeState:
         return self._parts.resizes.state(pod, self.now)
@@ -127,6 +152,14 @@ class Reader:
     def unhealthy_gpus(self, quota: Quota) -> int:
         return len(self._parts.counts.unhealthy(quota.key))
 
+    def idle_gpus(self, quota: Quota) -> Amount:
+        use = self._parts.idleness.use_under(quota)
+        return use.gpus if use else 0
+
+    def idle_gpu_hours(self, quota: Quota) -> float | None:
+        use = self._parts.idleness.use_under(quota)
+        return use.gpu_hours if use else None
+
     # For the views.
 
     @property
@@ -143,6 +176,24 @@ class Reader:
         """What puts a waiting pod in its place, before its age does."""
         entry = self._entry_of(uid)
         return self._parts.sharing.rank(entry.alike.group) if entry else None
+
+    def delays(self, uid: str) -> list[str]:
+        """How notices and minRunSeconds keep a pod from starting, in sentences."""
+        entry = self._entry_of(uid)
+        return list(delays([each.uid for each in entry.members] if entry else [uid], entry, self._parts))
+
+    def must_end_at(self, uid: str) -> float | None:
+        """When a bound pod will be evicted, by its own limit on run time or by a notice."""
+        pod = self.cluster.pods.get(uid)
+        if pod is None or not pod.spec.node_name:
+            return None
+        notice, seconds = self._parts.pending.notice(pod), self.run_limit(pod)
+        return notice.at if notice else seconds and pod.bound_at + seconds
+
+    def end_of_notice(self, unit: Sequence[Pod]) -> float | None:
+        """When a pod or a gang could be evicted if it were warned now. None if it is owed no warning."""
+        at = self._parts.evictions.earliest(unit)
+        return at if at > self.now else None
 
     def guarantees_beyond_the_fleet(self) -> Iterator[str]:
         return self._parts.promises.beyond_the_fleet()

@@ -2,7 +2,7 @@
 
 import math
 
-from gpuquota._api.meta import Condition
+from gpuquota._api.meta import Condition, find_condition
 from gpuquota._api.quota import QuotaStatus
 from gpuquota._engine.decisions import WebhooksInForce
 from gpuquota._engine.model.quotas import Quota
@@ -21,6 +21,7 @@ def quota_status(quota: Quota, parts: Parts, webhooks: WebhooksInForce | None) -
     over = [each for each in limits if each.cap is not None and each.used > each.cap][:_MAX_NAMED]
     unclear = next((each for each in limits if each.unknown and each.cap is not None), None)
     stalled = sorted(store.pods[uid].key for uid in counts.stalled[quota.key])[:_MAX_NAMED]
+    idle, unknown = parts.idleness.use_under(quota), _why_utilization_is_unknown(quota, parts)
     budget = budgets.wait_reason([quota])
     figures = "; ".join(f"{each.show(each.used)} of {each.name} {each.show(each.cap or 0)} is in use" for each in over)
     # Each is a condition's type, its reason, and its message if it holds.
@@ -56,6 +57,7 @@ def quota_status(quota: Quota, parts: Parts, webhooks: WebhooksInForce | None) -
             ),
         ),
         ("SelectorMismatch", "MatchesNamespacesOnly", _selector_mismatch(quota, store, counts)),
+        ("UtilizationUnknown", unknown[0] if unknown else "", unknown and unknown[1]),
         ("GuaranteesOversubscribed", "GuaranteesAboveLimit", parts.promises.oversubscription(quota)),
     ]
     return QuotaStatus(
@@ -66,6 +68,8 @@ def quota_status(quota: Quota, parts: Parts, webhooks: WebhooksInForce | None) -
         unhealthy_gpu_count=len(unhealthy),
         override=quota.override,
         fair_share=parts.past_use.status(quota),
+        idle_gpu_count=idle and min(math.ceil(idle.gpus), 2**31 - 1),
+        idle_gpu_hours=idle and round(idle.gpu_hours, 3),
         observed_generation=quota.source.metadata.generation,
         conditions=(
             _ready(quota, store, webhooks),
@@ -85,6 +89,16 @@ def _ready(quota: Quota, store: Store, webhooks: WebhooksInForce | None) -> Cond
     if quota.enforcing:
         return Condition("Ready", "True", "Enforcing", "New pods in scope must fit the limits.")
     return Condition("Ready", "True", "Auditing", "Pods in scope are counted and reported, never held.")
+
+
+def _why_utilization_is_unknown(quota: Quota, parts: Parts) -> tuple[str, str] | None:
+    """Only a leader asks Prometheus. Everyone else repeats what it stored."""
+    if not quota.spec.idle_seconds:
+        return None
+    if report := parts.idleness.report:
+        return report.problem
+    stored = find_condition(quota.source.status.conditions, "UtilizationUnknown")
+    return (stored.reason, stored.message) if stored else None
 
 
 def _selector_mismatch(quota: Quota, store: Store, counts: PodCounts) -> str | None:

@@ -153,6 +153,7 @@ class Sync:
                 self._forget(uid, now)
             else:
                 self._sync_pod(pod, now)
+            self._parts.notices.follow_cause(uid)
         except Exception as error:  # One strange pod must not stop every other. It keeps its last charge.
             self._changes.faults[f"Pod {pod.key if pod else uid}"] = error
             self._parts.gangs.forget(uid)
@@ -211,7 +212,9 @@ class Sync:
             parts.timers.wake_at(PodId(uid), moment)
         (self._unbound.add if unbound else self._unbound.discard)(uid)
         self._waiting_with.set_keys(uid, ())
+        parts.notices.sync(pod, now)
         account = parts.accounts.charge(pod, coverage, wants_devices=wants_devices)
+        parts.sharing.note_idle(uid, is_idle=parts.idleness.limit_passed(account) is not None)
         in_gang = parts.gangs.record(pod, coverage)
         parts.victims.record(
             uid, account if wants_devices or in_gang else None, evictable=parts.evictions.sync(pod, now)
@@ -269,6 +272,9 @@ class Sync:
         parts.unplaced.forget(uid)
         parts.victims.record(uid, None)
         parts.evictions.forget(uid)
+        parts.notices.forget(uid)
+        parts.idleness.forget(uid)
+        parts.sharing.note_idle(uid, is_idle=False)
         parts.timeouts.forget(uid)
         parts.resizes.forget(uid)
         self._unbound.discard(uid)
@@ -276,7 +282,7 @@ class Sync:
     def _keep_room(self, account: Account, now: float) -> None:
         config, workload, coverage = self._store.config, workload_key(account.pod), account.coverage
         pod = self._store.pods.get(account.pod.metadata.uid, account.pod)
-        if pod.displaced_at is not None:
+        if pod.displaced_at is not None or self._parts.pending.notice(pod):
             return
         if coverage.enforcing and pod.status.phase != "Succeeded" and self._parts.gangs.note_loss(pod, now):
             return

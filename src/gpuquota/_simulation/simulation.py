@@ -9,7 +9,19 @@ from gpuquota._api.dra import PodGroup, ResourceClaim
 from gpuquota._api.meta import Object, ObjectMeta, OwnerReference, timestamp
 from gpuquota._api.names import ARRIVAL, EVICTED_OTHERS, GATE
 from gpuquota._api.quota import GPUQuota
-from gpuquota._engine import Decision, Engine, Eviction, EvictionRefused, Outcome, Reader, Release, Step, WaitReason
+from gpuquota._engine import (
+    Decision,
+    Engine,
+    Eviction,
+    EvictionNotice,
+    EvictionRefused,
+    NoticeWithdrawn,
+    Outcome,
+    Reader,
+    Release,
+    Step,
+    WaitReason,
+)
 from gpuquota._simulation.writes import annotated, deleted, narrowed, released
 
 
@@ -127,20 +139,29 @@ class Simulation:
             for narrowing in decision.narrowings:
                 self._write(narrowed(narrowing))
             self._edit(decision.pod, lambda pod: released(pod, decision))
-        elif isinstance(decision, Eviction):
-            if blockers := [pod for pod in decision.pods if pod.metadata.uid in self.protected]:
-                self.report(EvictionRefused(decision, blockers))
+        elif isinstance(decision, NoticeWithdrawn):
+            self._write_notice(decision.pod)
+        elif isinstance(decision, Eviction | EvictionNotice):
+            eviction = decision if isinstance(decision, Eviction) else decision.eviction
+            if blockers := [pod for pod in eviction.pods if pod.metadata.uid in self.protected]:
+                self.report(EvictionRefused(eviction, blockers))
                 return False
-            if decision.cause:
-                self._edit(decision.cause, lambda pod: annotated(pod, {EVICTED_OTHERS: pod.metadata.uid}))
-            end = timestamp(self.now + min(self._grace_seconds, decision.grace_seconds or self._grace_seconds))
-            for victim in decision.pods:
-                self._edit(victim, lambda pod: deleted(annotated(pod, decision.annotations(self.now)), end))
+            if eviction.cause:
+                self._edit(eviction.cause, lambda pod: annotated(pod, {EVICTED_OTHERS: pod.metadata.uid}))
+            end = timestamp(self.now + min(self._grace_seconds, eviction.grace_seconds or self._grace_seconds))
+            for victim in eviction.pods:
+                if decision is eviction:
+                    self._edit(victim, lambda pod: deleted(annotated(pod, eviction.annotations(pod, self.now)), end))
+                else:
+                    self._write_notice(victim)
         return True
 
     def report(self, outcome: Outcome) -> None:
         self.engine.report(outcome)
         self.wake_at = self.now
+
+    def _write_notice(self, pod: Pod) -> None:
+        self._edit(pod, lambda stored: annotated(stored, self.read().notice_due(stored)))
 
     def _edit(self, pod: Pod, change: Callable[[Pod], Pod]) -> None:
         if isinstance(stored := self.objects.get(pod.metadata.uid), Pod):

@@ -1,5 +1,6 @@
 """What the manager's writes do to objects."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 import msgspec
@@ -12,8 +13,9 @@ from gpuquota._charges.steering import Pin, narrow_claim, preference_for
 from gpuquota._engine import Narrowing, Release
 
 
-def annotated(pod: Pod, annotations: dict[str, str]) -> Pod:
-    return replace(pod, metadata=replace(pod.metadata, annotations=pod.metadata.annotations | annotations))
+def annotated(pod: Pod, annotations: Mapping[str, str | None]) -> Pod:
+    merged = {key: value for key, value in {**pod.metadata.annotations, **annotations}.items() if value is not None}
+    return replace(pod, metadata=replace(pod.metadata, annotations=merged))
 
 
 def deleted(pod: Pod, end: datetime) -> Pod:

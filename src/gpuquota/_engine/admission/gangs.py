@@ -9,8 +9,9 @@ from gpuquota._engine.admission.gang_members import Gang, LineUp, Loss, Mark, Me
 from gpuquota._engine.admission.gang_rules import GangRules, Size, incomplete
 from gpuquota._engine.admission.placeholders import placeholders_for
 from gpuquota._engine.admission.pods import PodAdmission, entry_for
-from gpuquota._engine.decisions import GANG_INTERRUPTED, Eviction
-from gpuquota._engine.eviction.evictions import Evictions
+from gpuquota._engine.decisions import GANG_INTERRUPTED
+from gpuquota._engine.eviction.evictions import Evictions, Started
+from gpuquota._engine.eviction.notices import Notices
 from gpuquota._engine.fitting.fit import runs_of
 from gpuquota._engine.fitting.request import PodRequest
 from gpuquota._engine.model.changes import Changes
@@ -42,11 +43,12 @@ class Gangs:
         admission: PodAdmission,
         waiting: WaitingPods,
         evictions: Evictions,
+        notices: Notices,
         timers: Timers,
         changes: Changes,
     ) -> None:
         self._store, self._pending, self._admission, self._waiting = store, pending, admission, waiting
-        self._evictions, self._timers, self._changes = evictions, timers, changes
+        self._evictions, self._notices, self._timers, self._changes = evictions, notices, timers, changes
         self._rules = GangRules(store, timers)
         self._gangs: dict[GangId, Gang] = {}
         self._gang_of: dict[str, GangId] = {}
@@ -69,6 +71,9 @@ class Gangs:
         self._touch(affiliation.gang).put(
             uid, Member(seniority_of(pod), affiliation, bool(coverage.enforcing), request, mark)
         )
+        # The member that was taken may be long gone, and the notice is all that a new leader knows of it.
+        if (notice := self._pending.notice(pod)) and notice.reason == GANG_INTERRUPTED:
+            self.note_taken(pod, pod.metadata.created)
         return True
 
     def forget(self, uid: str) -> None:
@@ -146,12 +151,13 @@ class Gangs:
             return SURPLUS if isinstance(size, Size) and size.terms and gang.started >= size.terms[0].size else None
         return None
 
-    def take_evictions(self) -> Iterator[Eviction | None]:
+    def take_evictions(self) -> Iterator[Started]:
         """The rest of each gang that has lost a member for room. A refusal brings the gang up again."""
         while self._interrupted:
             gang_id = self._interrupted.pop()
             message = f"Evicted: {gang_id} lost a member to make room, and cannot work without it. It queues again."
-            yield self._evictions.start(self._left_behind(self._gangs[gang_id]), GANG_INTERRUPTED, message)
+            pods = self._left_behind(self._gangs[gang_id])
+            yield self._evictions.start(pods, GANG_INTERRUPTED, message, cause=str(gang_id))
 
     def line_up(self, now: float) -> Iterator[None]:
         changes = self._changes
@@ -199,6 +205,7 @@ class Gangs:
         else:
             gang.taken_at = None
             self._interrupted.discard(gang_id)
+        self._notices.note_rule(str(gang_id), None if gang.taken_at is None else GANG_INTERRUPTED)
 
     def _left_behind(self, gang: Gang) -> list[Pod]:
         started = (each for each in gang.members.values() if each.request is None)

@@ -140,8 +140,8 @@ class PodAdmission:
         )
         compute = pod_compute(pod) if coverage.enforced_compute_limits else Compute()
         size = compute, spec.resources and tuple(spec.resources.requests)
-        evicted_others = self._pending.evicted_others(pod)
-        rank = spec.priority_class_name, spec.priority, spec.preemption_policy, evicted_others, backing_off
+        evicted_others, was_idle = self._pending.evicted_others(pod), self._ages.goes_last(pod)
+        rank = spec.priority_class_name, spec.priority, spec.preemption_policy, evicted_others, backing_off, was_idle
         on_node = (of_pod(pod), self._store.volume_affinity(pod)) if demand.needs or self._store.gang_of(pod) else None
         return PodRequest(
             pod=pod,
@@ -156,6 +156,7 @@ class PodAdmission:
             evicted_others=evicted_others,
             backing_off=backing_off,
             queued_since=self._ages.inherited(pod),
+            was_idle=was_idle,
         )
 
     def request_for_more(self, pod: Pod, coverage: Coverage) -> PodRequest | None:

@@ -6,12 +6,13 @@ from collections.abc import Generator, Hashable, Iterator
 from msgspec.structs import replace
 
 from gpuquota._api.core import Pod
-from gpuquota._api.names import NARROWED_CLAIMS, PIN
+from gpuquota._api.names import NARROWED_CLAIMS, PIN, QUEUED_SINCE
 from gpuquota._charges.demand import MissingError
 from gpuquota._charges.steering import unpinned
 from gpuquota._engine.decisions import Eviction, PodEvent
+from gpuquota._engine.eviction.ages import LAST
 from gpuquota._engine.eviction.backoff import Backoffs
-from gpuquota._engine.eviction.evictions import Evictions
+from gpuquota._engine.eviction.evictions import Evictions, Started
 from gpuquota._engine.eviction.node_preemption import clear_nodes
 from gpuquota._engine.eviction.preemption import Evictor, Preemption
 from gpuquota._engine.eviction.timeouts import STALLED_SECONDS
@@ -42,7 +43,7 @@ _DISAGREEMENT_SECONDS = 20
 
 
 class Unplaced:
-    """Reclaims a node for one that is within its guarantee, and has one replaced that our own pin has stranded."""
+    """Reclaims a node for one, from borrowers or idle pods, and has one replaced that our own pin has stranded."""
 
     def __init__(
         self,
@@ -96,7 +97,12 @@ class Unplaced:
     def note_change(self) -> None:
         self._outdated |= bool(self._pods or self._nominees)
 
-    def look(self, now: float, *, leading: bool) -> Iterator[Eviction | PodEvent | None]:
+    def look_at_once(self) -> None:
+        """Before the notices that have lapsed are withdrawn."""
+        self.note_change()
+        self._next_look = None
+
+    def look(self, now: float, *, leading: bool) -> Iterator[Started | PodEvent]:
         if not self._outdated:
             return
         if self._next_look is not None and now < self._next_look:
@@ -107,24 +113,24 @@ class Unplaced:
             yield self._if_stranded(self._accounts.open[uid])
 
         earlier, self._nominees, failed = self._nominees, {}, set[Hashable]()
-        guaranteed = list(self._guaranteed())
-        for nominee in earlier.keys() - {nominee for nominee, _, _ in guaranteed}:
+        claimants = list(self._claimants())
+        for nominee in earlier.keys() - {nominee for nominee, _, _ in claimants}:
             self._holds.nominate(nominee, ())
         evicted_for = []
-        for nominee, accounts, rights in guaranteed:
+        for nominee, accounts, rights in claimants:
             eviction = yield from self._make_room(nominee, accounts, rights, earlier.get(nominee), failed, now, leading)
-            evicted_for += [accounts[0].pod] if eviction else []
+            evicted_for += [accounts[0].pod] if isinstance(eviction, Eviction) else []
             yield eviction
         self._next_look = now + min(_INTERVAL_SECONDS * (1 + len(failed)), _LONGEST_INTERVAL_SECONDS)
         # Should the room go to someone else, or not serve, the next try must wait.
         for pod in evicted_for:
             self._backoffs.note_failure(pod, now)
 
-    def _guaranteed(self) -> Iterator[tuple[PodId | GangId, list[Account], tuple[Entitlement, ...]]]:
-        """The pods and gangs that are due, oldest first, as far as their guarantees reach."""
-        by_team: dict[Quota, dict[PodId | GangId, list[Account]]] = defaultdict(lambda: defaultdict(list))
+    def _claimants(self) -> Iterator[tuple[PodId | GangId, list[Account], tuple[Entitlement, ...]]]:
+        """The pods and gangs that are due, oldest first: those within a guarantee, or all while some pod is idle."""
+        by_team: dict[Quota | None, dict[PodId | GangId, list[Account]]] = defaultdict(lambda: defaultdict(list))
         for account in sorted(map(self._accounts.open.__getitem__, self._pods), key=lambda each: age_of(each.pod)):
-            if team := account.coverage.team:
+            if (team := account.coverage.team) or self._sharing.has_idle:
                 unit = self._pending.evicted_with(account.pod) or PodId(account.pod.metadata.uid)
                 by_team[team][unit].append(account)
         units = [(*unit, self._accounts.freed_by(unit[1])) for each in by_team.values() for unit in each.items()]
@@ -135,7 +141,9 @@ class Unplaced:
                 later[limit] -= amount
             possible = entitlements(accounts[0].coverage.teams, held)
             rights = tuple(e for e in possible if all(headroom(limit) + later[limit] >= 0 for limit, _ in e.needs))
-            if rights and any(self._pods[each.pod.metadata.uid] for each in accounts):
+            if any(each.pod.metadata.annotations.get(QUEUED_SINCE) == LAST for each in accounts):
+                continue
+            if (rights or self._sharing.has_idle) and any(self._pods[each.pod.metadata.uid] for each in accounts):
                 yield nominee, accounts, rights
 
     def _make_room(
@@ -147,7 +155,7 @@ class Unplaced:
         failed: set[Hashable],
         now: float,
         leading: bool,
-    ) -> Generator[None, None, Eviction | None]:
+    ) -> Generator[None, None, Started]:
         pod, coverage, gang = accounts[0].pod, accounts[0].coverage, self._needs_of([each.pod for each in accounts])
         backoff = self._backoffs.of(pod, now)
         key = coverage, tuple((len(each.members), each.needs.key) for each in gang)
@@ -176,8 +184,9 @@ class Unplaced:
             gang = self._needs_of(pods, models)
         pools = None if coverage.fixed else frozenset(coverage.enforcing)
         evicts = leading and group.evicts and not backoff
+        own_gang = nominee if isinstance(nominee, GangId) else None
         search = self._preemption.search(
-            Evictor(group, rights if evicts else (), nominee if isinstance(nominee, GangId) else None, pools)
+            Evictor(replace(group, evicts=evicts), rights if evicts else (), own_gang, pools)
         )
         trial = Trial(self._nodes, self._holds.set_aside(nominee, patient=True), lambda: self._nodes.with_leaving)
         if not gang or not (yield from clear_nodes(gang, trial, self._nodes, search)):
@@ -206,7 +215,7 @@ class Unplaced:
             alike.setdefault(needs.key, ([], needs, choice if models else None))[0].append(index)
         return [Alike(*each) for each in alike.values()]
 
-    def _if_stranded(self, account: Account) -> Eviction | PodEvent | None:
+    def _if_stranded(self, account: Account) -> Started | PodEvent:
         pod, annotations = account.pod, account.pod.metadata.annotations
         if (PIN not in annotations and NARROWED_CLAIMS not in annotations) or pod.metadata.uid in self._told:
             return None

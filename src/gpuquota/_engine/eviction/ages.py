@@ -1,10 +1,11 @@
-"""An evicted pod's replacement takes over its age in the queue."""
+"""An evicted pod's replacement takes over its age in the queue, or goes last if the pod was idle."""
 
 from collections import deque
-from typing import NamedTuple, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from gpuquota._api.core import Pod
-from gpuquota._api.names import QUEUED_SINCE
+from gpuquota._api.names import EVICTED, QUEUED_SINCE
+from gpuquota._engine.decisions import IDLE
 from gpuquota._engine.fitting.request import Arrival, arrival_of
 
 # A Job replaces a pod at once, and an operator may first wait for all of its pods to be gone.
@@ -12,6 +13,9 @@ _KEPT_SECONDS = 900
 # Between our clock and the API server's, which also rounds down.
 _SLACK_SECONDS = 2
 
+LAST: Final = "last"
+
+_Place: TypeAlias = Arrival | Literal["last"]
 _Workload: TypeAlias = tuple[str, str, str]
 
 
@@ -19,11 +23,15 @@ class _Left(NamedTuple):
     """The age of one evicted pod, until a replacement takes it."""
 
     evicted_at: float
-    queued_since: Arrival
+    place: _Place
 
 
-def _stored(pod: Pod) -> Arrival | None:
-    parts = pod.metadata.annotations.get(QUEUED_SINCE, "").split("@")
+def _stored(pod: Pod) -> _Place | None:
+    if (text := pod.metadata.annotations.get(QUEUED_SINCE)) is None:
+        return None
+    if text == LAST:
+        return LAST
+    parts = text.split("@")
     is_valid = len(parts) == 2 and all(each.isdecimal() and len(each) < 20 for each in parts)
     return (int(parts[0]), int(parts[1])) if is_valid else None
 
@@ -35,37 +43,46 @@ class Ages:
         # The workload whose latest eviction is the oldest comes first.
         self._left: dict[_Workload, deque[_Left]] = {}
         # By uid, until the pod shows it.
-        self._inherited: dict[str, Arrival] = {}
+        self._inherited: dict[str, _Place] = {}
 
     def note_eviction(self, pod: Pod, moment: float) -> None:
         while self._left and (first := next(iter(self._left.items())))[1][-1].evicted_at + _KEPT_SECONDS < moment:
             del self._left[first[0]]
         key = pod.metadata.namespace, *pod.workload
         left = self._left[key] = self._left.pop(key, deque())
-        left.append(_Left(moment, self.inherited(pod) or arrival_of(pod)))
+        # A pod with no controller comes back only because someone wants it now.
+        was_idle = pod.metadata.controller and pod.metadata.annotations.get(EVICTED, "").startswith(f"{IDLE}@")
+        left.append(_Left(moment, LAST if was_idle else self.inherited(pod) or arrival_of(pod)))
 
     def hand_to(self, pod: Pod) -> bool:
         """For a pod that waits. Returns whether it has just been given an age."""
-        if not self._left or self.inherited(pod):
+        if not self._left or self._place_of(pod):
             return False
         key, created = (pod.metadata.namespace, *pod.workload), pod.metadata.created
         left, given = self._left.get(key), False
         while left and not given and created >= left[0].evicted_at - _SLACK_SECONDS:
             oldest = left.popleft()
             if given := created <= oldest.evicted_at + _KEPT_SECONDS:
-                self._inherited[pod.metadata.uid] = oldest.queued_since
+                self._inherited[pod.metadata.uid] = oldest.place
         if not left:
             self._left.pop(key, None)
         return given
 
     def inherited(self, pod: Pod) -> Arrival | None:
-        return self._inherited.get(pod.metadata.uid) or (
-            _stored(pod) if QUEUED_SINCE in pod.metadata.annotations else None
-        )
+        place = self._place_of(pod)
+        return None if place == LAST else place
+
+    def goes_last(self, pod: Pod) -> bool:
+        return self._place_of(pod) == LAST
 
     def annotation_due(self, pod: Pod) -> str | None:
-        since = self._inherited.get(pod.metadata.uid)
-        return f"{int(since[0])}@{since[1]}" if since and QUEUED_SINCE not in pod.metadata.annotations else None
+        place = self._inherited.get(pod.metadata.uid)
+        if place is None or QUEUED_SINCE in pod.metadata.annotations:
+            return None
+        return LAST if place == LAST else f"{int(place[0])}@{place[1]}"
+
+    def _place_of(self, pod: Pod) -> _Place | None:
+        return self._inherited.get(pod.metadata.uid) or _stored(pod)
 
     def forget(self, uid: str) -> None:
         self._inherited.pop(uid, None)

@@ -1,62 +1,130 @@
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 from gpuquota._api.core import Pod
+from gpuquota._api.meta import rfc3339
 from gpuquota._api.names import EVICTED
-from gpuquota._engine.decisions import GANG_INTERRUPTED, Eviction, EvictionRefused
+from gpuquota._engine.decisions import GANG_INTERRUPTED, RUN_TIME_EXCEEDED, Eviction, EvictionNotice, EvictionRefused
+from gpuquota._engine.eviction.notices import Notices
 from gpuquota._engine.eviction.preemption import Victim
 from gpuquota._engine.model.ids import PodId
+from gpuquota._engine.model.notice import Notice
 from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.time_rules import notice_seconds
 from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.sharing.policy import Grounds
+from gpuquota._engine.usage.idleness import Idleness
 from gpuquota._engine.usage.pending import Pending
 
 # A refused eviction is not tried again for this long.
 _PROTECTED_SECONDS = 10
-_FOR_ROOM = (*Grounds, GANG_INTERRUPTED)
+# A long grace period must not defeat these.
+_WITH_SHORT_GRACE = (*Grounds, GANG_INTERRUPTED, RUN_TIME_EXCEEDED)
+
+# None if it is under way already, or was just refused.
+Started: TypeAlias = Eviction | EvictionNotice | None
 
 
 class Evictions:
-    """The one place where an eviction starts, and the memory of those that were refused."""
+    """The one place where an eviction starts or is announced, and the memory of those that were refused."""
 
-    def __init__(self, store: Store, pending: Pending, timers: Timers) -> None:
+    def __init__(self, store: Store, pending: Pending, notices: Notices, idleness: Idleness, timers: Timers) -> None:
         self._store, self._pending, self._timers = store, pending, timers
+        self._notices, self._idleness = notices, idleness
         self._protected_until: dict[str, float] = {}
         self._unfinished: list[Pod] = []
 
     def start(
-        self, pods: Iterable[Pod], reason: str, message: str, cause: Pod | None = None, *, is_pause: bool = True
-    ) -> Eviction | None:
-        """None if it is under way already, or was just refused."""
-        staying = tuple(pod for pod in pods if self._pending.is_staying(pod))
-        if not staying or any(pod.metadata.uid in self._protected_until for pod in staying):
+        self,
+        pods: Iterable[Pod],
+        reason: str,
+        message: str,
+        *,
+        cause: str = "",
+        is_pause: bool = True,
+        not_before: float = 0,
+    ) -> Started:
+        """For a pod or a gang. Any notice stands for as long as `Notices` is told of a rule over `cause`."""
+        if not (staying := self._evictable(pods)):
             return None
-        self._pending.assume_eviction(staying, cause)
-        grace = self._store.config.eviction_grace_seconds if reason in _FOR_ROOM else None
-        return Eviction(staying, reason, message, cause, grace, is_pause)
+        eviction = Eviction(staying, reason, message, is_pause=is_pause)
+        return self._begin(eviction, max(not_before, self.earliest(staying)), cause)
+
+    def make_room(self, victims: Sequence[Victim], name: str, cause: Pod) -> Started:
+        """All go together, once the longest of their notices has run, since fewer would go in vain."""
+        if not (pods := self._evictable(pod for victim in victims for pod in victim.pods)):
+            return None
+        case = max((victim.case for victim in victims), key=lambda case: case.grounds)
+        why = f"is within the guarantee of GPUQuota {case.team.key}" if case.team else "has a higher priority"
+        message = f"Evicted to make room for {name}, which {why}."
+        if self._pending.evicted_others(cause):
+            message += self.hung_victims(cause)
+        idle: dict[str, str] = {}
+        for victim in (each for each in victims if each.case.grounds is Grounds.IDLE):
+            since = max(self._idleness.since.get(pod.metadata.uid, 0) for pod in victim.pods)
+            text = f"Evicted to make room for {name}: its own GPUs have done nothing since {rfc3339(since)}."
+            idle |= {pod.metadata.uid: text for pod in victim.pods}
+            message = text if case.grounds is Grounds.IDLE else message
+        eviction = Eviction(pods, case.grounds.value, message, cause, idle=idle)
+        return self._begin(eviction, max(self.earliest(victim.pods) for victim in victims), cause.metadata.uid)
+
+    def earliest(self, unit: Sequence[Pod]) -> float:
+        """When a pod or a gang will have had its notice. A new member does not put that off."""
+        store = self._store
+        bound = {store.coverage(pod.metadata) for pod in unit if pod.spec.node_name}
+        seconds = max((notice_seconds(each.enforcing) for each in bound), default=0)
+        given = (each.at for each in map(self._pending.notice, unit) if each)
+        return min([math.ceil(store.now) + seconds if seconds else 0, *given])
 
     def note_unfinished(self, pod: Pod) -> None:
         """For a new leader. Its predecessor may have marked the pod, and not lived to evict it."""
         if EVICTED in pod.metadata.annotations and not (pod.metadata.deletion_timestamp or pod.finished):
             self._unfinished.append(pod)
 
-    def take_unfinished(self) -> Iterator[Eviction | None]:
-        units: dict[object, list[Pod]] = {}
-        while self._unfinished:
-            pod = self._unfinished.pop()
-            units.setdefault(self._pending.evicted_with(pod) or pod.metadata.uid, []).append(pod)
-        for pods in units.values():
+    def take_unfinished(self) -> Iterator[Started]:
+        """What an earlier leader began, and what someone else gave notice of."""
+        unfinished, self._unfinished = self._unfinished, []
+        for pods in self._by_gang(unfinished):
             reason = pods[0].metadata.annotations[EVICTED].partition("@")[0]
-            yield self.start(pods, reason, "Evicted: the last leader began this eviction, and did not finish it.")
+            message = "Evicted: the last leader began this eviction, and did not finish it."
+            yield self._begin(Eviction(staying, reason, message), 0, "") if (staying := self._evictable(pods)) else None
+        due = {uid: notice for uid, notice in self._notices.lapsed.items() if not notice.cause}
+        for pods in self._by_gang(map(self._store.pods.__getitem__, due)):
+            yield self.start(pods, due[pods[0].metadata.uid].reason, "Evicted: its notice has run out.")
 
-    def make_room(self, victims: Sequence[Victim], name: str, cause: Pod) -> Eviction | None:
-        if not victims:
+    def _by_gang(self, pods: Iterable[Pod]) -> Iterable[list[Pod]]:
+        units: dict[object, list[Pod]] = {}
+        for pod in pods:
+            units.setdefault(self._pending.evicted_with(pod) or pod.metadata.uid, []).append(pod)
+        return units.values()
+
+    def _evictable(self, pods: Iterable[Pod]) -> tuple[Pod, ...]:
+        """Those that are not going yet, or none if one of them is protected."""
+        pending = self._pending
+        staying = tuple(pod for pod in pods if pending.is_staying(pod) or pending.is_under_notice(pod.metadata.uid))
+        return () if any(pod.metadata.uid in self._protected_until for pod in staying) else staying
+
+    def _begin(self, eviction: Eviction, at: float, cause: str) -> Started:
+        pending = self._pending
+        if eviction.reason in _WITH_SHORT_GRACE:
+            eviction = replace(eviction, grace_seconds=self._store.config.eviction_grace_seconds)
+        if at <= self._store.now:
+            pending.assume_eviction(eviction.pods, eviction.cause)
+            for pod in eviction.pods:
+                self._notices.forget(pod.metadata.uid)
+            return eviction
+        warned = []
+        for pod in eviction.pods:
+            old, new = pending.notice(pod), Notice(math.ceil(at), eviction.reason_for(pod), cause)
+            if old != new and not (old and old.at <= new.at and pending.is_under_notice(pod.metadata.uid)):
+                pending.assume_notice(pod, new)
+                warned.append(pod)
+        if not warned:
             return None
-        grounds, _, team, _ = max((victim.case for victim in victims), key=lambda case: case.grounds)
-        why = f"is within the guarantee of GPUQuota {team.key}" if team else "has a higher priority"
-        message = f"Evicted to make room for {name}, which {why}."
-        if self._pending.evicted_others(cause):
-            message += self.hung_victims(cause)
-        return self.start((pod for victim in victims for pod in victim.pods), grounds.value, message, cause)
+        pending.assume_eviction((), eviction.cause)
+        return EvictionNotice(replace(eviction, pods=tuple(warned)), math.ceil(at))
 
     def hung_victims(self, evictor: Pod) -> str:
         """A sentence to add for a pod that has evicted others and still waits."""

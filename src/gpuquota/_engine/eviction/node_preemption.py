@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 from gpuquota._api.quantity import Amount
-from gpuquota._engine.eviction.preemption import OnNode, Search, Victim
+from gpuquota._engine.eviction.preemption import OnNode, Precedence, Search, Victim
 from gpuquota._engine.eviction.victims import FLEET
 from gpuquota._engine.model.ids import PodId
 from gpuquota._engine.nodes.placement import Alike, Placement, Trial
@@ -19,8 +19,8 @@ class _Loss(NamedTuple):
     """What clearing a node costs. The lowest is taken."""
 
     has_victims: bool = False
-    # Whether any is a last resort, and the highest priority.
-    precedence: tuple[bool, int] = False, 0
+    # That of the victim that should go last.
+    precedence: Precedence = (False, False, False), 0
     cuts_into_a_guarantee: bool = False
     gpus: Amount = 0
     # The later they started, the lower.

@@ -1,4 +1,4 @@
-"""Choosing whom to evict so that a waiting pod can start: borrowers, or pods of lower priority."""
+"""Choosing whom to evict so that a waiting pod can start: idle pods, borrowers, or pods of lower priority."""
 
 import heapq
 from collections import defaultdict
@@ -22,12 +22,13 @@ from gpuquota._engine.nodes.footprints import Resource
 from gpuquota._engine.nodes.usage import Nodes
 from gpuquota._engine.sharing.guarantees import Entitlement, borrowed
 from gpuquota._engine.sharing.order import RankGroup
-from gpuquota._engine.sharing.policy import Case, Sharing
+from gpuquota._engine.sharing.policy import Case, Grounds, Sharing
 from gpuquota._engine.usage.accounts import Accounts
 from gpuquota._engine.usage.pending import Pending
 
-# Whether it is a last resort and its priority, and then its place among equals.
-_Turn: TypeAlias = tuple[tuple[bool, int], VictimOrder]
+# The precedence of its case and its priority.
+Precedence: TypeAlias = tuple[tuple[bool, bool, bool], int]
+_Turn: TypeAlias = tuple[Precedence, VictimOrder]
 _Row: TypeAlias = tuple[Case, int, Sequence[VictimOrder]]
 
 
@@ -127,9 +128,12 @@ class Preemption:
                 frees[OnNode(occupant.node, resource)] += amount
         gpus = max(limits.get(quota.gpus, 0) for _, coverage in kinds for quota in coverage.quotas)
         shields = tuple({limit: None for each in cases for limit in each.shields})
-        turn = (any(each.is_last_resort for each in cases), priority), order
-        case = max(cases, key=lambda each: each.grounds)._replace(shields=shields)
-        return Victim([each.pod for each in members], dict(frees), gpus, turn, case)
+        case = max(cases, key=lambda each: each.grounds)._replace(
+            shields=shields,
+            is_last_resort=any(each.is_last_resort for each in cases),
+            has_notice=any(each.has_notice for each in cases),
+        )
+        return Victim([each.pod for each in members], dict(frees), gpus, ((case.precedence, priority), order), case)
 
 
 class Search:
@@ -181,7 +185,7 @@ class Search:
             for order in orders:
                 if not wanted(limit) or any(borrowed(each) <= lost.get(each, 0) for each in case.shields):
                     return
-                yield (case.is_last_resort, priority), order
+                yield (case.precedence, priority), order
 
         seen: set[Victim | None] = {None, *self.chosen}
         # A gang is found by its lowest member, and has the priority of its highest.
@@ -239,5 +243,9 @@ class Search:
 
 
 def _count(lost: dict[Limit, Amount], victim: Victim) -> None:
-    for limit in victim.case.shields:
+    """No guarantee shields an idle pod, but its team borrows less once it has gone."""
+    limits = victim.case.shields
+    if victim.case.grounds is Grounds.IDLE:
+        limits = tuple(each for each in victim.frees if isinstance(each, Limit) and each.guarantee is not None)
+    for limit in limits:
         lost[limit] = lost.get(limit, 0) + victim.frees.get(limit, 0)

@@ -1,16 +1,18 @@
-"""Rules over pods that hold quota and should not: on a dead node, unschedulable, or under an exhausted budget."""
+"""Rules over pods that hold quota and should not: on a dead node, unschedulable, or out of time or money."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuquota._api.core import Pod
 from gpuquota._engine.budgets.budgets import Budgets
-from gpuquota._engine.decisions import Eviction, PodEvent
+from gpuquota._engine.decisions import RUN_TIME_EXCEEDED, PodEvent
 from gpuquota._engine.eviction.backoff import Backoffs
-from gpuquota._engine.eviction.evictions import Evictions
+from gpuquota._engine.eviction.evictions import Evictions, Started
+from gpuquota._engine.eviction.notices import Notices
 from gpuquota._engine.model.coverage import Coverage
 from gpuquota._engine.model.ids import PodId
 from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.time_rules import notice_seconds, run_limit
 from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.usage.accounts import Account, Accounts
 from gpuquota._engine.usage.pending import Pending
@@ -25,6 +27,7 @@ class _Due(NamedTuple):
     message: str
     with_gang: bool
     is_pause: bool
+    not_before: float = 0
 
 
 class Timeouts:
@@ -36,15 +39,18 @@ class Timeouts:
         accounts: Accounts,
         budgets: Budgets,
         evictions: Evictions,
+        notices: Notices,
         backoffs: Backoffs,
         pending: Pending,
         timers: Timers,
     ) -> None:
-        self._store, self._accounts, self._budgets = store, accounts, budgets
+        self._store, self._accounts, self._budgets, self._notices = store, accounts, budgets, notices
         self._evictions, self._backoffs, self._pending, self._timers = evictions, backoffs, pending, timers
         # The pod's own condition cannot tell this: it has been False since the pod was created gated.
         self._unschedulable_since: dict[str, float] = {}
         self._stalled: set[str] = set()
+        # Pods that were told that a quota in Audit would have ended them.
+        self._audited: set[str] = set()
         self._due: dict[str, _Due] = {}
         self._events: dict[str, PodEvent] = {}
 
@@ -69,7 +75,12 @@ class Timeouts:
         """Returns whether the pod holds quota while no node can take it."""
         uid = account.pod.metadata.uid
         self._note_scheduling(account.pod, applicable, now)
-        due = self._over_budget(account, applicable) or self._unschedulable_too_long(account.pod, applicable, now)
+        due = (
+            self._over_budget(account, applicable)
+            or self._unschedulable_too_long(account.pod, applicable, now)
+            or self._out_of_time(account, now)
+        )
+        self._notices.note_rule(uid, due and due.reason)
         if due:
             self._due[uid] = due
         else:
@@ -79,21 +90,23 @@ class Timeouts:
     def unschedulable_since(self, uid: str) -> float | None:
         return self._unschedulable_since.get(uid)
 
-    def take_decisions(self) -> Iterator[Eviction | PodEvent | None]:
+    def take_decisions(self) -> Iterator[Started | PodEvent]:
         """A refused eviction falls due again when its pod is next looked at."""
         tried: set[str] = set()
         for uid in list(self._due):
-            reason, message, with_gang, is_pause = self._due.pop(uid)
+            reason, message, with_gang, is_pause, not_before = self._due.pop(uid)
             if uid not in tried:
                 account = self._accounts.open[uid]
                 pods = [each.pod for each in self._accounts.with_gang(account)] if with_gang else [account.pod]
                 tried.update(pod.metadata.uid for pod in pods)
-                yield self._evictions.start(pods, reason, message, is_pause=is_pause)
+                yield self._evictions.start(pods, reason, message, cause=uid, is_pause=is_pause, not_before=not_before)
         while self._events:
             yield self._events.popitem()[1]
 
     def forget(self, uid: str) -> None:
         self._due.pop(uid, None)
+        self._audited.discard(uid)
+        self._notices.note_rule(uid, None)
         self._end_stall(uid)
         if uid not in self._store.pods:
             self._events.pop(uid, None)
@@ -105,8 +118,8 @@ class Timeouts:
             self._events.pop(uid, None)  # A standby has not sent it.
 
     def _note_scheduling(self, pod: Pod, applicable: Coverage, now: float) -> None:
-        uid, scheduled = pod.metadata.uid, None if pod.spec.node_name else pod.condition("PodScheduled")
-        if not (applicable.quotas and scheduled and scheduled.reason in ("Unschedulable", "SchedulerError")):
+        uid = pod.metadata.uid
+        if not (applicable.quotas and pod.is_unschedulable):
             self._end_stall(uid)
         elif now < (moment := self._unschedulable_since.setdefault(uid, now) + STALLED_SECONDS):
             self._timers.wake_at(PodId(uid), moment)
@@ -127,6 +140,32 @@ class Timeouts:
         if cause and not account.pod.gated and not account.pod.is_mirror and self._accounts.holds_gpus(account):
             return _Due("BudgetExhausted", f"Evicted: {cause}", with_gang=False, is_pause=True)
         return None
+
+    def _out_of_time(self, account: Account, now: float) -> _Due | None:
+        """Notice is given ahead of the limit, so that the pod still ends on time."""
+        pod, uid, coverage = account.pod, account.pod.metadata.uid, account.coverage
+        shortest = run_limit(pod, coverage.quotas) if pod.spec.node_name else None
+        if shortest is None or pod.is_mirror or not self._accounts.holds_gpus(account):
+            return None
+        limit = run_limit(pod, coverage.enforcing)
+        if (limit is None or shortest.seconds < limit.seconds) and uid not in self._audited:
+            if now < pod.bound_at + shortest.seconds:
+                self._timers.wake_at(PodId(uid), pod.bound_at + shortest.seconds)
+            else:
+                self._audited.add(uid)
+                message = (
+                    f"Left running by a quota in Audit: it has run for the {shortest.seconds} s of {shortest.source}."
+                )
+                self._events[uid] = PodEvent(pod, "QuotaAudit", message)
+        if limit is None:
+            return None
+        end = pod.bound_at + limit.seconds
+        if now < (moment := end - notice_seconds(coverage.enforcing)):
+            self._timers.wake_at(PodId(uid), moment)
+            return None
+        message = f"Evicted: pod {pod.key} may run for {limit.seconds} s, by {limit.source}."
+        # As a pause, a Job would run it again for ever.
+        return _Due(RUN_TIME_EXCEEDED, message, with_gang=True, is_pause=False, not_before=end)
 
     def _unschedulable_too_long(self, pod: Pod, applicable: Coverage, now: float) -> _Due | None:
         since, timeout = (

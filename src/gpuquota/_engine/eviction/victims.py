@@ -10,6 +10,8 @@ from gpuquota._engine.model.ledger import Ledger
 from gpuquota._engine.model.limits import VRAM, Limit, Part
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.time_rules import min_run_seconds
+from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.sharing.guarantees import borrowed, makes_victims, models_of
 from gpuquota._engine.sharing.order import RankGroup
 from gpuquota._engine.sharing.policy import Sharing, VictimGroup
@@ -36,6 +38,7 @@ class _Summary(NamedTuple):
 
     has_teams: bool
     has_borrowers: bool
+    has_idle: bool
     # By quota that allows preemption.
     lowest_priority: dict[Quota, int]
 
@@ -44,10 +47,19 @@ class Victims:
     """The GPU pods that some other pod could evict, by the limits that they hold, and in the order of eviction."""
 
     def __init__(
-        self, store: Store, ledger: Ledger, pending: Pending, accounts: Accounts, sharing: Sharing, changes: Changes
+        self,
+        store: Store,
+        ledger: Ledger,
+        pending: Pending,
+        accounts: Accounts,
+        sharing: Sharing,
+        timers: Timers,
+        changes: Changes,
     ) -> None:
         self._store, self._ledger, self._pending = store, ledger, pending
-        self._accounts, self._sharing, self._changes = accounts, sharing, changes
+        self._accounts, self._sharing, self._timers, self._changes = accounts, sharing, timers, changes
+        # Pods that minRunSeconds shields, and until when. Their gang can still be found by an older member.
+        self.young: dict[str, float] = {}
         self._filed: dict[str, _Filed] = {}
         self._rows: dict[Limit, dict[VictimGroup, list[VictimOrder]]] = {}
         # Members that may not be evicted now, and so shield their whole gang.
@@ -68,8 +80,9 @@ class Victims:
         accounts, coverage = self._accounts, account.coverage
         if not any(map(makes_victims, coverage.enforcing)):
             return None
+        has_notice = self._pending.notice(account.pod) is not None
         return self._sharing.victim_group(
-            account.pod, coverage, accounts.guarantees(account), accounts.products(account)
+            account.pod, coverage, accounts.guarantees(account), accounts.products(account), has_notice=has_notice
         )
 
     def order_of(self, uid: str) -> VictimOrder | None:
@@ -83,6 +96,8 @@ class Victims:
         if limit not in self._rows:
             return False
         summary = self._summaries.get(limit) or self._summaries.setdefault(limit, self._summarize(limit))
+        if summary.has_idle:
+            return True
         lowest = summary.lowest_priority
         rights = self._sharing.order.entitlements(group)
         # A model's guarantee reaches teams that are within their overall one, and a nested one its department's pods.
@@ -97,7 +112,11 @@ class Victims:
 
     def record(self, uid: str, account: Account | None, *, evictable: bool = True) -> None:
         staying = account is not None and self._pending.is_staying(account.pod)
-        old, new = self._filed.pop(uid, None), self._place(account) if account and staying and evictable else None
+        was_young, is_young = self.young.pop(uid, None), account is not None and staying and self._note_age(account)
+        old = self._filed.pop(uid, None)
+        new = self._place(account) if account and staying and evictable and not is_young else None
+        if account and new and (was_young or (old and new.group.is_idle > old.group.is_idle)):
+            self._changes.nodes.add(account.pod.spec.node_name)
         if new:
             self._filed[uid] = new
         if old != new:
@@ -113,6 +132,15 @@ class Victims:
             if not self._shields[gang]:
                 members = filter(None, map(self._filed.get, self._store.gangs.members[gang]))
                 self._changes.mark_limits(limit for limits in {each.limits for each in members} for limit in limits)
+
+    def _note_age(self, account: Account) -> bool:
+        """Returns whether it is young."""
+        pod, seconds = account.pod, min_run_seconds(account.coverage.enforcing)
+        if not (seconds and pod.spec.node_name and self._store.now < (until := pod.bound_at + seconds)):
+            return False
+        self.young[pod.metadata.uid] = until
+        self._timers.wake_at(PodId(pod.metadata.uid), until)
+        return True
 
     def _place(self, account: Account) -> _Filed | None:
         pod, coverage = account.pod, account.coverage
@@ -157,4 +185,4 @@ class Victims:
                 lowest[quota] = min(lowest.get(quota, group.priority), group.priority)
         in_teams = [group.guarantees for group in self._rows[limit] if group.teams]
         borrows = any(not guarantees or any(borrowed(each) > 0 for each in guarantees) for guarantees in in_teams)
-        return _Summary(bool(in_teams), borrows, lowest)
+        return _Summary(bool(in_teams), borrows, any(group.is_idle for group in self._rows[limit]), lowest)

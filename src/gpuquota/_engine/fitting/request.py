@@ -76,6 +76,8 @@ class PodRequest(msgspec.Struct, frozen=True, eq=False, kw_only=True):
     backing_off: bool = False
     # The arrival of the evicted pod that it replaces.
     queued_since: Arrival | None = None
+    # It replaces a pod that was evicted as idle.
+    was_idle: bool = False
 
     @property
     def needs_pin(self) -> bool:

@@ -101,7 +101,8 @@ class Quota:
         guarantees = [(each, each.guarantee) for each in self.guarantees]
         parties = spec.fair_share and (spec.fair_share.by_label,), spec.weight is None
         sharing = guarantees, parties, spec.preemption, spec.capacity, spec.indexed_jobs
-        return self.scope, self.enforcing, limits, parts, sharing, self.budget_key, self._budget_terms
+        time = spec.max_run_seconds, spec.min_run_seconds, spec.notice_seconds, spec.idle_seconds, spec.idle_deployments
+        return self.scope, self.enforcing, limits, parts, sharing, time, self.budget_key, self._budget_terms
 
     @property
     def limits(self) -> list[Limit]:

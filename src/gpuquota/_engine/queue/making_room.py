@@ -56,7 +56,7 @@ class MakingRoom:
         if not (alike.fixed or all(each.lacks for each in shortfalls)):
             return []
         pools = None if alike.fixed else frozenset(first.coverage.enforcing)
-        plans: list[tuple[tuple[bool, bool, int], list[Victim]]] = []
+        plans: list[tuple[tuple[bool, bool, bool, bool, int], list[Victim]]] = []
         for shortfall in shortfalls:
             hopeful = all(self._victims.could_serve(alike.group, limit) for limit in shortfall.lacks)
             if not hopeful or (steered := self._steer_later(entry, shortfall)) is None:
@@ -68,7 +68,9 @@ class MakingRoom:
                 cleared = not by_node or (yield from clear_nodes(steered.gang, trial, self._nodes, search))
                 if cleared and (yield from search.make_up_for(shortfall.lacks)):
                     pods = sum(len(each.pods) for each in search.chosen)
-                    plans.append(((not by_node, not models_of(shortfall.rights), pods), list(search.chosen)))
+                    unwarned, busy, _ = max((each.case.precedence for each in search.chosen), default=(False,) * 3)
+                    cost = unwarned, not by_node, busy, not models_of(shortfall.rights), pods
+                    plans.append((cost, list(search.chosen)))
                     break
         return min(plans, key=lambda each: each[0])[1] if plans else []
 

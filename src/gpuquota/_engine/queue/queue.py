@@ -78,7 +78,7 @@ class Queue:
         self._timers, self._changes = timers, changes
         # Which classes under Fixed would not fit even on empty nodes, as of this version of the nodes.
         self._hopeless: dict[EquivalenceClass, bool] = {}
-        self._nodes_version = nodes.version
+        self._nodes_version, self._had_idle = nodes.version, False
         self._lines: dict[Limit, Line] = {}
         self.rooms = Rooms(self._lines, sharing, holds)
         self._awake = Awake(sharing.rank)
@@ -133,6 +133,9 @@ class Queue:
             if limit.guarantee is not None:
                 self._node_line.note_borrowing(limit)
                 self._loosened.update(self._victims.borrowed_from(limit))
+        if self._had_idle != self._sharing.has_idle:
+            self._had_idle = self._sharing.has_idle
+            self._reorder(list(self._of_group.keys()))
         if self._loosened:
             self._victims.forget_summaries()
         for limit in self._loosened | self._tightened | self._vacated:

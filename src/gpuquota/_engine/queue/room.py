@@ -62,7 +62,7 @@ class Rooms:
         for way, needs in zip(ways.ways, ways.needs, strict=True):
             known = {limit: room for limit in needs if (room := rooms[limit]) is not None}
             own = tuple(each for each in entitlements(group.teams, needs) if each in rights) if rights else ()
-            if len(known) == len(needs) and (own or group.preempts_under):
+            if len(known) == len(needs) and (own or group.preempts_under or self._sharing.has_idle):
                 lacks = {limit: needs[limit] - room for limit, room in known.items() if needs[limit] > room}
                 yield Shortfall(way, needs, lacks, own)
 
@@ -94,8 +94,10 @@ class Rooms:
             # Those ahead keep the room that is free now, and have no claim on what this entry frees.
             held = free if line.blocking.any_ahead(rank) else line.holding.total_ahead(rank)
         room = free - max(min(held, free), 0) + limit.leaving
-        if limit.guarantee is not None and not group.preempts_under and _all_rest_on(self._rights(entry), limit):
-            return min(room, self._guarantee_left(entry, limit))
+        if limit.guarantee is not None and not group.preempts_under:
+            rights = self._rights(entry)
+            if (rights or not self._sharing.has_idle) and _all_rest_on(rights, limit):
+                return min(room, self._guarantee_left(entry, limit))
         return room
 
     def _kept(self, entry: QueueEntry, limit: Limit) -> Amount:

@@ -180,7 +180,8 @@ class WaitingPods:
         with_gpus = [each.coverage for each in shapes if each.demand.uses_gpus]
         group = self._sharing.rank_group([each.pod for each in shapes], with_gpus)
         teams = shapes[0].coverage.teams if shapes[0].resizing else group.teams
-        rights = [list(entitlements(teams, each)) for each in needs]
+        was_idle = any(each.was_idle for each in shapes)
+        rights = [[] if was_idle else list(entitlements(teams, each)) for each in needs]
         owned = [any(right.models for right in each) for each in rights]
         can_start = entry.holds_others_back and entry.pod_count > 0
         group = replace(
@@ -193,7 +194,8 @@ class WaitingPods:
             evicted_others=any(each.evicted_others for each in shapes),
             replacement=replacement,
             resuming=entry.resuming,
-            evicts=group.evicts and can_start and not any(each.backing_off for each in shapes),
+            was_idle=was_idle,
+            evicts=group.evicts and can_start and not was_idle and not any(each.backing_off for each in shapes),
         )
         least = least and {limit: least[limit] for limit in limits if limit in least}
         fixed = entry.holds_others_back and any(each.fixed for each in with_gpus)

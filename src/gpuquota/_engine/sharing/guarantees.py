@@ -50,7 +50,7 @@ def guarantee_of(quota: Quota) -> int | None:
 
 
 def makes_victims(quota: Quota) -> bool:
-    return bool(quota.guarantees) or quota.spec.preemption == "LowerPriority"
+    return bool(quota.guarantees or quota.spec.idle_seconds) or quota.spec.preemption == "LowerPriority"
 
 
 def owner_of(coverage: Coverage, pod: Pod) -> Quota | str:

@@ -35,6 +35,8 @@ class RankGroup(msgspec.Struct, frozen=True, cache_hash=True):
     resuming: bool = False
     # It replaces a server's pod, whose room is kept for it.
     replacement: bool = False
+    # It replaces a pod that was evicted as idle.
+    was_idle: bool = False
     # False under preemptionPolicy: Never, and for whatever runs already and only asks for more.
     evicts: bool = True
     # The quotas under which it evicts pods of lower priority.
@@ -58,6 +60,8 @@ class Turn(IntEnum):
     # It is within the guarantee of a model, but may take another, and so must not take what others have freed.
     GUARANTEED_SOME_MODELS = 4
     BORROWING = 5
+    # Or else it would take the room straight back, and idle again.
+    REPLACES_IDLE = 6
 
 
 class GroupRank(NamedTuple):
@@ -178,6 +182,8 @@ class Order:
         firm = [each for each in rights if has_room or not (each.models and group.takes_other_models)]
         if firm:
             turn = Turn.GUARANTEED_WITH_ROOM if has_room else Turn.GUARANTEED
+        elif group.was_idle and not has_room:
+            turn = Turn.REPLACES_IDLE
         else:
             turn = Turn.WITH_ROOM if has_room else Turn.GUARANTEED_SOME_MODELS if rights else Turn.BORROWING
         levels = ((not e.models, 0 if e.team is group.team else e.needs[0][0].guarantee or 0) for e in firm or rights)

@@ -30,11 +30,14 @@ class VictimGroup(msgspec.Struct, frozen=True, cache_hash=True):
     preemptible_under: frozenset[Quota]
     # Its own `spec.priority`, if its PriorityClass is not a tier.
     untiered: int | None
+    is_idle: bool = False
+    has_notice: bool = False
 
 
 class Grounds(StrEnum):
     """Why one pod may evict another. These are the reasons of the victims' Events."""
 
+    IDLE = "Idle"
     PREEMPTED = "Preempted"
     RECLAIMED = "Reclaimed"
 
@@ -49,6 +52,12 @@ class Case(NamedTuple):
     team: Quota | None = None
     # The victim is itself within some guarantee, and its replacement would evict another in turn.
     is_last_resort: bool = False
+    has_notice: bool = False
+
+    @property
+    def precedence(self) -> tuple[bool, bool, bool]:
+        """The lowest goes first. Choosing others than those who were warned would start the notice anew."""
+        return not self.has_notice, self.grounds is not Grounds.IDLE, self.is_last_resort
 
 
 def _preempting(coverage: Coverage) -> frozenset[Quota]:
@@ -62,6 +71,16 @@ class Sharing:
         self._store = store
         self.order = Order()
         self.rank = self.order.rank
+        # Pods that may be evicted as idle, until they are gone.
+        self._idle: set[str] = set()
+
+    @property
+    def has_idle(self) -> bool:
+        """While any pod is idle, whoever waits may evict."""
+        return bool(self._idle)
+
+    def note_idle(self, uid: str, *, is_idle: bool) -> None:
+        (self._idle.add if is_idle else self._idle.discard)(uid)
 
     def rank_group(self, pods: Sequence[Pod], gpu_coverages: Sequence[Coverage]) -> RankGroup:
         """For pods that start together, given the coverage of those with GPUs."""
@@ -80,7 +99,7 @@ class Sharing:
         return bool(group.entitlements and self.order.entitlements(group))
 
     def may_evict(self, group: RankGroup) -> bool:
-        return group.evicts and (bool(group.preempts_under) or self.is_guaranteed(group))
+        return group.evicts and (bool(group.preempts_under) or self.has_idle or self.is_guaranteed(group))
 
     def narrowest_first(self, limits: Iterable[Limit]) -> list[Limit]:
         """The order in which a waiting pod takes hold of its limits.
@@ -108,14 +127,17 @@ class Sharing:
         return sorted(quotas, key=breadth) + [limit for limit in limits if limit not in quotas]
 
     def victim_group(
-        self, pod: Pod, coverage: Coverage, guarantees: tuple[Limit, ...], products: frozenset[str]
+        self, pod: Pod, coverage: Coverage, guarantees: tuple[Limit, ...], products: frozenset[str], *, has_notice: bool
     ) -> VictimGroup:
         config, name, preempting = self._store.config, pod.spec.priority_class_name, _preempting(coverage)
         untiered = pod.spec.priority if name and not is_tier(name, config) else None
-        return VictimGroup(coverage.teams, guarantees, products, effective_priority(pod, config), preempting, untiered)
+        priority, is_idle = effective_priority(pod, config), pod.metadata.uid in self._idle
+        return VictimGroup(coverage.teams, guarantees, products, priority, preempting, untiered, is_idle, has_notice)
 
     def case(self, group: RankGroup, victim: VictimGroup, rights: Sequence[Entitlement]) -> Case | None:
         """Whether an entry may evict a pod. `rights` are the guarantees that the entry would stay within."""
+        if victim.is_idle and group.evicts:
+            return Case(Grounds.IDLE, has_notice=victim.has_notice)
         outranks = (
             victim.priority < group.priority
             and not group.preempts_under.isdisjoint(victim.preemptible_under)
@@ -125,7 +147,7 @@ class Sharing:
         shields = against(victim.guarantees, group.teams)
         borrows = all(borrowed(each) > 0 for each in shields)
         if outranks and borrows:
-            return Case(Grounds.PREEMPTED, shields)
+            return Case(Grounds.PREEMPTED, shields, has_notice=victim.has_notice)
         own = [each for each in rights if each.team not in victim.teams]
         if not (own and victim.teams):
             return None
@@ -138,4 +160,4 @@ class Sharing:
             shields = tuple(each for each in shields if each.model)
         if any(borrowed(each) <= 0 for each in shields):
             return None
-        return Case(Grounds.RECLAIMED, shields, own[0].team, is_covered or not borrows)
+        return Case(Grounds.RECLAIMED, shields, own[0].team, is_covered or not borrows, victim.has_notice)

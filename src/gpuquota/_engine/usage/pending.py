@@ -7,6 +7,7 @@ from gpuquota._api.resize import Grant
 from gpuquota._charges.reservation import Reservation, read_reservation, same_reservation
 from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.ids import GangId
+from gpuquota._engine.model.notice import Notice, read_notice
 from gpuquota._engine.model.store import Store
 
 _SLACK_SECONDS = 10
@@ -32,6 +33,9 @@ class Pending:
         # These two last until the pod is gone, unless the eviction is refused.
         self._evicted: set[str] = set()
         self._evictors: set[str] = set()
+        # Notices that were given or withdrawn, and the pods whose notice stands.
+        self._notices: dict[str, Notice | None] = {}
+        self._under_notice: set[str] = set()
         # Terminating pods that nobody should wait for: with a long grace period still ahead, or well past its end.
         self._slow: set[str] = set()
         self.hung: dict[str, Pod] = {}
@@ -65,6 +69,13 @@ class Pending:
         grant = self._grants.get(pod.metadata.uid) or (request.status.grant if request else None)
         return grant if grant and grant.pod_generation >= pod.metadata.generation else None
 
+    def notice(self, pod: Pod) -> Notice | None:
+        uid = pod.metadata.uid
+        return self._notices[uid] if uid in self._notices else read_notice(pod)
+
+    def is_under_notice(self, uid: str) -> bool:
+        return uid in self._under_notice
+
     def was_evicted(self, uid: str) -> bool:
         return uid in self._evicted
 
@@ -72,7 +83,7 @@ class Pending:
         """Whether its room is on its way."""
         uid = pod.metadata.uid
         if pod.metadata.deletion_timestamp is None:
-            return uid in self._evicted
+            return uid in self._evicted or uid in self._under_notice
         return uid not in self.hung and (uid not in self._slow or uid in self._evicted)
 
     def is_staying(self, pod: Pod) -> bool:
@@ -123,6 +134,17 @@ class Pending:
             del self._grants[uid]
         self._changes.pods[uid] = None
 
+    def assume_notice(self, pod: Pod, notice: Notice | None) -> None:
+        self._notices[pod.metadata.uid] = notice
+        self._changes.pods[pod.metadata.uid] = None
+
+    def confirm_notice(self, pod: Pod) -> None:
+        if pod.metadata.uid in self._notices and self._notices[pod.metadata.uid] == read_notice(pod):
+            del self._notices[pod.metadata.uid]
+
+    def set_under_notice(self, uid: str, *, stands: bool) -> None:
+        (self._under_notice.add if stands else self._under_notice.discard)(uid)
+
     def assume_eviction(self, victims: Iterable[Pod], evictor: Pod | None) -> None:
         self._evicted.update(uids := [pod.metadata.uid for pod in victims])
         self._evictors.update(evictors := [evictor.metadata.uid] if evictor else [])
@@ -130,18 +152,21 @@ class Pending:
 
     def undo_eviction(self, victims: Iterable[Pod], evictor: Pod | None) -> None:
         self._evicted.difference_update(uids := [pod.metadata.uid for pod in victims])
+        for uid in uids:
+            self._notices.pop(uid, None)
         self._evictors.difference_update(evictors := [evictor.metadata.uid] if evictor else [])
         self._changes.mark_pods(uids + evictors)
 
     def forget(self, uid: str) -> None:
         self._releases.pop(uid, None)
         self._grants.pop(uid, None)
+        self._notices.pop(uid, None)
         self._evicted.discard(uid)
         self._evictors.discard(uid)
         self._slow.discard(uid)
         self.hung.pop(uid, None)
 
     def clear(self) -> None:
-        for decided in (self._releases, self._grants, self._evicted, self._evictors):
+        for decided in (self._releases, self._grants, self._notices, self._evicted, self._evictors):
             self._changes.mark_pods(decided)
             decided.clear()

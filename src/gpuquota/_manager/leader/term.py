@@ -10,7 +10,17 @@ import structlog
 
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._cluster.feed import Feed
-from gpuquota._engine import ClaimLost, Decision, Eviction, PodEvent, Release, Step, WebhooksInForce
+from gpuquota._engine import (
+    ClaimLost,
+    Decision,
+    Eviction,
+    EvictionNotice,
+    NoticeWithdrawn,
+    PodEvent,
+    Release,
+    Step,
+    WebhooksInForce,
+)
 from gpuquota._install.admission import Webhooks
 from gpuquota._install.policies import EPOCH_PREFIX
 from gpuquota._kube.client import Client, KubeError
@@ -95,6 +105,7 @@ class Term:
             self._registration.maintain(self._on_webhooks_probed),
             self._pod_conditions.run(),
             self._statuses.run(),
+            self._evictions.annotations.run(),
             self._resizes.work.run(),
             self.checkpoints.work.run(),
             self._unreadable.run(),
@@ -130,6 +141,10 @@ class Term:
                 self._tasks.start(self._releases.write(decision))
             case Eviction():
                 self._tasks.start(self._evictions.carry_out(decision))
+            case EvictionNotice():
+                self._tasks.start(self._evictions.give_notice(decision))
+            case NoticeWithdrawn():
+                self._evictions.withdraw_notice(decision)
             case PodEvent():
                 self._replica.recorder.record(decision.pod, decision.reason, decision.message, warning=True)
             case ClaimLost():

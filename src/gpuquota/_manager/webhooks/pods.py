@@ -70,6 +70,7 @@ class PodWebhooks:
             warnings.append(f"{name} is about to evict {_named(preview.victims, pod.metadata.namespace)} to make room")
         if preview.audit:
             warnings.append(f"{name} is let through by a quota in Audit: {preview.audit.message}")
+        warnings += (f"{name} {each}" for each in reader.run_limit_warnings(pod))
         # The gate's policy turns nodeName into affinity for every pod, since it cannot know which need that.
         if node := pod.spec.node_name or (pod.gated and pod.metadata.annotations.get(NODE_NAME)):
             gang = reader.cluster.gang_of(pod)

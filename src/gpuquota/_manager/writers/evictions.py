@@ -1,4 +1,4 @@
-"""Evicts the pods that the engine chose, and reports refusals back to it."""
+"""Warns and evicts the pods that the engine chose, and reports refusals back to it."""
 
 from dataclasses import replace
 
@@ -7,13 +7,14 @@ import structlog
 from gpuquota._api.core import Pod
 from gpuquota._cluster.evictor import Evictor
 from gpuquota._cluster.pauses import Pauses
-from gpuquota._engine import Eviction, EvictionRefused
+from gpuquota._engine import Eviction, EvictionNotice, EvictionRefused, NoticeWithdrawn
 from gpuquota._kube.causes import Cause
 from gpuquota._kube.client import ApiError, Client, KubeError
 from gpuquota._kube.lease import DeposedError
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.events import Recorder
+from gpuquota._manager.writers.notices import NoticeAnnotations
 
 _log = structlog.get_logger()
 
@@ -31,6 +32,7 @@ class Evictions:
     def __init__(self, client: Client, driver: Driver, epoch: str, recorder: Recorder, metrics: Metrics) -> None:
         self._evictor = Evictor(client, Pauses(client, driver.read, epoch, _on_unmarked), self._on_evicted)
         self._driver, self._recorder, self._metrics = driver, recorder, metrics
+        self.annotations = NoticeAnnotations(client, driver, epoch)
         # Waiting pods that have been told of a refusal. It is tried again every few seconds.
         self._told: set[str] = set()
 
@@ -38,9 +40,23 @@ class Evictions:
         if refusal := await self._evictor.carry_out(eviction):
             self._report(replace(eviction, pods=refusal.staying), refusal.blockers)
 
+    async def give_notice(self, notice: EvictionNotice) -> None:
+        """Nobody is told to checkpoint for an eviction that a disruption budget would refuse."""
+        eviction = notice.eviction
+        if blockers := await self._evictor.prepare(eviction):
+            self._report(eviction, blockers)
+            return
+        for pod in eviction.pods:
+            self.annotations.notice(pod)
+            self._recorder.record(pod, "EvictionNotice", notice.message_for(pod), warning=True)
+
+    def withdraw_notice(self, withdrawn: NoticeWithdrawn) -> None:
+        self.annotations.notice(withdrawn.pod)
+        self._recorder.record(withdrawn.pod, "NoticeWithdrawn", "It is not going to be evicted after all.")
+
     def _on_evicted(self, pod: Pod, eviction: Eviction) -> None:
-        self._metrics.evictions.labels(eviction.reason).inc()
-        self._recorder.record(pod, eviction.reason, eviction.message, warning=True)
+        self._metrics.evictions.labels(eviction.reason_for(pod)).inc()
+        self._recorder.record(pod, eviction.reason_for(pod), eviction.message_for(pod), warning=True)
 
     def _report(self, eviction: Eviction, refused: list[Pod]) -> None:
         _log.info("not evicting", protected=[pod.key for pod in refused], cause=eviction.message)

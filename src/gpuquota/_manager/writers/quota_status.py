@@ -99,6 +99,7 @@ class QuotaStatuses:
         # A merge patch would leave whatever the new value lacks.
         status["override"] = wanted.override and dict.fromkeys(_OVERRIDE_FIELDS) | status["override"]
         status["fairShare"] = wanted.fair_share and {"parties": []} | status["fairShare"]
+        status |= {"idleGPUCount": wanted.idle_gpu_count, "idleGPUHours": wanted.idle_gpu_hours}
         metadata = {"uid": source.metadata.uid}
         if stored.admission_denials is None:
             status["admissionDenials"] = 0

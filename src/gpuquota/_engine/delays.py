@@ -1,0 +1,34 @@
+"""How the time rules keep a waiting pod from room that it may take."""
+
+from collections.abc import Iterator
+
+from gpuquota._api.meta import rfc3339
+from gpuquota._engine.parts import Parts
+from gpuquota._engine.queue.entry import QueueEntry
+
+
+def delays(uids: list[str], entry: QueueEntry | None, parts: Parts) -> Iterator[str]:
+    """For a pod and its gang. They have no entry once they are released."""
+    store = parts.store
+    warned = (store.pods[victim] for uid in uids for victim in parts.notices.given_for[uid])
+    if ends := [each.at for each in map(parts.pending.notice, warned) if each]:
+        yield f"To make room for it, {_pods(len(ends))} notice, and noticeSeconds ends at {rfc3339(max(ends))}."
+    if entry and (ends := sorted(_shielded_until(entry, parts))):
+        when = rfc3339(ends[0]) + (
+            "" if ends[0] == ends[-1] else f" for the first, and {rfc3339(ends[-1])} for the last"
+        )
+        yield f"Of those that it could evict, {_pods(len(ends))} not run for minRunSeconds yet. That ends at {when}."
+
+
+def _shielded_until(entry: QueueEntry, parts: Parts) -> Iterator[float]:
+    alike, sharing = entry.alike, parts.sharing
+    rights = sharing.order.entitlements(alike.group)
+    for uid, until in parts.victims.young.items() if sharing.may_evict(alike.group) else ():
+        account = parts.accounts.open[uid]
+        is_in_the_way = alike.fixed or not set(alike.limits).isdisjoint(account.coverage.enforced_limits)
+        if is_in_the_way and (group := parts.victims.group_of(account)) and sharing.case(alike.group, group, rights):
+            yield until
+
+
+def _pods(count: int) -> str:
+    return "1 pod has" if count == 1 else f"{count} pods have"

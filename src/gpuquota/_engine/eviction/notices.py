@@ -1,0 +1,94 @@
+"""Warnings of evictions.
+
+A notice *stands* until its time has come or its cause has gone, and meanwhile its pod counts as leaving. Then it
+*lapses*: the pod counts as staying, and the same pass decides afresh. Whoever still has grounds evicts the pod, or
+takes the notice over. A notice that nobody has taken by the end of the pass is withdrawn.
+"""
+
+from collections.abc import Iterator
+
+from gpuquota._api.core import Pod
+from gpuquota._engine.decisions import NoticeWithdrawn
+from gpuquota._engine.model.changes import Changes
+from gpuquota._engine.model.ids import PodId
+from gpuquota._engine.model.index import Index
+from gpuquota._engine.model.notice import Notice
+from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.timers import Timers
+from gpuquota._engine.sharing.policy import Grounds
+from gpuquota._engine.usage.idleness import Idleness
+from gpuquota._engine.usage.pending import Pending
+
+
+class Notices:
+    """Knows which notices stand and which have lapsed. `Evictions` gives them."""
+
+    def __init__(self, store: Store, pending: Pending, idleness: Idleness, timers: Timers, changes: Changes) -> None:
+        self._store, self._pending, self._timers, self._changes = store, pending, timers, changes
+        self._idleness = idleness
+        # The pods that have a notice, by its cause.
+        self.given_for: Index[str, str] = Index()
+        self.lapsed: dict[str, Notice] = {}
+        # By pod or gang, the reason of the rule that calls for its eviction.
+        self._rules: dict[str, str] = {}
+        # Whether each cause needed room when it was last looked at.
+        self._needed_room: dict[str, bool] = {}
+
+    def sync(self, pod: Pod, now: float) -> None:
+        uid = pod.metadata.uid
+        self._pending.confirm_notice(pod)
+        notice = self._pending.notice(pod)
+        if notice is None or pod.metadata.deletion_timestamp or self._pending.was_evicted(uid):
+            self.forget(uid)
+            return
+        if self.given_for.keys_of(uid) != (notice.cause,):
+            self.forget(uid)
+            self.given_for.set_keys(uid, [notice.cause])
+            self._needed_room.setdefault(notice.cause, self._needs_room(notice.cause))
+        stands = now < notice.at and self._is_called_for(uid, notice)
+        self._pending.set_under_notice(uid, stands=stands)
+        if stands:
+            self.lapsed.pop(uid, None)
+            self._timers.wake_at(PodId(uid), notice.at)
+        else:
+            self.lapsed[uid] = notice
+
+    def forget(self, uid: str) -> None:
+        for cause in self.given_for.keys_of(uid):
+            self.given_for.set_keys(uid, ())
+            if not self.given_for[cause]:
+                del self._needed_room[cause]
+            self.lapsed.pop(uid, None)
+            self._pending.set_under_notice(uid, stands=False)
+
+    def note_rule(self, cause: str, reason: str | None) -> None:
+        if self._rules.pop(cause, None) != reason:
+            self._changes.mark_pods(self.given_for[cause])
+        if reason:
+            self._rules[cause] = reason
+
+    def follow_cause(self, uid: str) -> None:
+        """After any change of a pod, since others may have been given notice for it."""
+        if uid in self._needed_room and self._needed_room[uid] != (needs := self._needs_room(uid)):
+            self._needed_room[uid] = needs
+            self._changes.mark_pods(self.given_for[uid])
+
+    def take_withdrawn(self) -> Iterator[NoticeWithdrawn]:
+        while self.lapsed:
+            uid, _ = self.lapsed.popitem()
+            self._pending.assume_notice(pod := self._store.pods[uid], None)
+            yield NoticeWithdrawn(pod)
+
+    def _is_called_for(self, uid: str, notice: Notice) -> bool:
+        # A new leader has no figures yet, and lets the notice stand until it has.
+        if notice.reason == Grounds.IDLE and self._idleness.report and uid not in self._idleness.since:
+            return False
+        if notice.reason in tuple(Grounds):
+            return self._needs_room(notice.cause)
+        return not notice.cause or self._rules.get(notice.cause) == notice.reason
+
+    def _needs_room(self, uid: str) -> bool:
+        pod = self._store.pods.get(uid)
+        if pod is None or pod.spec.node_name or pod.metadata.deletion_timestamp or pod.finished:
+            return False
+        return not self._pending.has_release(uid) if pod.gated else pod.is_unschedulable

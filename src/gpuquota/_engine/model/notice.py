@@ -1,0 +1,28 @@
+"""A warning of an eviction, as it is stored on the pod."""
+
+from typing import NamedTuple
+
+from gpuquota._api.core import Pod, seconds_of
+from gpuquota._api.meta import rfc3339
+from gpuquota._api.names import EVICT_AT, NOTICE
+
+
+class Notice(NamedTuple):
+    """When a pod is to be evicted, and why."""
+
+    at: float
+    reason: str
+    # The uid of the pod that needs the room or breaks the rule, or a gang. With none, it is never withdrawn.
+    cause: str = ""
+
+
+def read_notice(pod: Pod) -> Notice | None:
+    annotations = pod.metadata.annotations
+    if NOTICE not in annotations or (at := seconds_of(annotations.get(EVICT_AT))) is None:
+        return None
+    reason, _, cause = annotations[NOTICE].partition("@")
+    return Notice(at, reason, cause)
+
+
+def notice_annotations(notice: Notice | None) -> dict[str, str | None]:
+    return {EVICT_AT: notice and rfc3339(notice.at), NOTICE: notice and f"{notice.reason}@{notice.cause}"}

@@ -1,0 +1,50 @@
+"""What the quotas over a pod say about time."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpuquota._api.core import Pod
+from gpuquota._api.names import MAX_RUN_SECONDS
+from gpuquota._engine.model.quotas import Quota
+
+
+class TimeLimit(NamedTuple):
+    """A number of seconds, and who set it."""
+
+    seconds: int
+    source: str
+
+
+def own_run_limit(pod: Pod) -> int | None:
+    text = pod.metadata.annotations.get(MAX_RUN_SECONDS, "").strip()
+    return int(text) or None if text.isascii() and text.isdecimal() and len(text) < 10 else None
+
+
+def run_limit(pod: Pod, quotas: Iterable[Quota]) -> TimeLimit | None:
+    """The shortest stands. A pod's own counts only under some quota."""
+    limits = []
+    for quota in quotas:
+        if seconds := quota.spec.max_run_seconds:
+            limits.append(TimeLimit(seconds, f"maxRunSeconds of GPUQuota {quota.key}"))
+        if seconds := MAX_RUN_SECONDS in pod.metadata.annotations and own_run_limit(pod):
+            limits.append(TimeLimit(seconds, "its own max-run-seconds"))
+    return min(limits, default=None)
+
+
+def idle_limit(quotas: Iterable[Quota]) -> TimeLimit | None:
+    limits = ((each.spec.idle_seconds, each.key) for each in quotas)
+    return min((TimeLimit(s, f"idleSeconds of GPUQuota {key}") for s, key in limits if s), default=None)
+
+
+def min_run_seconds(quotas: Iterable[Quota]) -> int:
+    """Each is an admin's promise to the pod, so the longest stands."""
+    return max((each.spec.min_run_seconds for each in quotas), default=0)
+
+
+def notice_seconds(quotas: Iterable[Quota]) -> int:
+    return max((each.spec.notice_seconds for each in quotas), default=0)
+
+
+def spares_when_idle(quota: Quota, pod: Pod) -> bool:
+    """A quiet server is doing its job."""
+    return quota.spec.idle_deployments == "Spare" and pod.workload[0] in ("Deployment", "ReplicaSet")
