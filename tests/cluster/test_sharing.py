@@ -86,6 +86,8 @@ async def test_only_a_cluster_wide_right_may_let_a_team_gain_at_others_cost(clus
         {"models": [{"model": "H100", "guaranteedGPUCount": 1}]},
         {"overrides": [later | {"guaranteedGPUCount": 1}]},
         {"weight": 2},
+        {"minRunSeconds": 1},
+        {"noticeSeconds": 1},
         {"fairShare": {}},
     ]
     async with cluster.tenant() as tenant:

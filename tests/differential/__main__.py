@@ -1,4 +1,4 @@
-"""Many histories: `python -m tests.differential [COUNT [FIRST_SEED]] [--nodes | --sharing]`."""
+"""Many histories: `python -m tests.differential [COUNT [FIRST_SEED]] [--nodes | --sharing | --time]`."""
 
 import argparse
 import sys
@@ -8,18 +8,22 @@ from collections import Counter
 from tests.differential.history import History
 from tests.differential.node_history import NodeHistory
 from tests.differential.sharing_history import SharingHistory
+from tests.differential.time_history import TimeHistory
 
 parser = argparse.ArgumentParser()
 parser.add_argument("count", type=int, nargs="?", default=10_000)
 parser.add_argument("first_seed", type=int, nargs="?", default=0)
 parser.add_argument("--nodes", action="store_true", help="under capacity: Fixed")
 parser.add_argument("--sharing", action="store_true", help="with departments, models, fair share and overrides")
+parser.add_argument("--time", action="store_true", help="with run limits, shields, notices and idle pods")
 options = parser.parse_args()
+kinds = ((options.nodes, NodeHistory), (options.sharing, SharingHistory), (options.time, TimeHistory))
+history = next((kind for chosen, kind in kinds if chosen), History)
 
 counts = Counter()
 for seed in range(options.first_seed, options.first_seed + options.count):
     try:
-        counts += (NodeHistory if options.nodes else SharingHistory if options.sharing else History)(seed).run()
+        counts += history(seed).run()
     except AssertionError as error:
         counts["broken"] += 1
         print(f"seed {seed}: {error} ({traceback.extract_tb(error.__traceback__)[-1].line})", flush=True)

@@ -5,6 +5,7 @@ import pytest
 from tests.differential.history import History
 from tests.differential.node_history import NodeHistory
 from tests.differential.sharing_history import SharingHistory
+from tests.differential.time_history import TimeHistory
 
 
 @pytest.mark.parametrize("first_seed", range(0, 100, 25))
@@ -17,6 +18,12 @@ def test_the_engine_keeps_the_documented_rules_whatever_its_past(first_seed):
 def test_nested_and_per_model_guarantees_hold_and_come_to_rest():
     counts = sum((SharingHistory(seed).run() for seed in range(10, 30)), Counter())
     assert [each for each in ("releases", "evictions", "judged evictions", "comparisons") if not counts[each]] == []
+
+
+def test_the_time_rules_hold_across_restarts():
+    counts = sum((TimeHistory(seed).run() for seed in range(15)), Counter())
+    wanted = ["EvictionNotice", "NoticeWithdrawn", "Reclaimed", "RunTimeExceeded", "Idle", "comparisons"]
+    assert [each for each in wanted if not counts[each]] == []
 
 
 def test_under_fixed_no_node_is_overfull_and_nothing_is_stuck():

@@ -60,7 +60,7 @@ def guard_policy(user: str) -> list[Json]:
     )
     checks = {
         f"{keeps_gate} || {admin}": f"only gpuquota may lift the {GATE} gate; kubectl describe says why it waits",
-        f"{keeps_annotations} || {admin}": f"only gpuquota may write the {GROUP}/quota-* annotations",
+        f"{keeps_annotations} || {admin}": f"only gpuquota may write the {GROUP}/quota-* and evict-at annotations",
         keeps_claims: "gpuquota narrowed this pod's claim to fit a quota, and it cannot be replaced",
     }
     rules = [
