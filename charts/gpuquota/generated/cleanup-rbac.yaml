@@ -54,6 +54,7 @@
     - gpuquota-reach
     - gpuquota-resizes
     - gpuquota-past-use
+    - gpuquota-usage
     - gpuquota-fence
   - apiGroups:
     - admissionregistration.k8s.io
@@ -66,6 +67,7 @@
     - gpuquota-reach
     - gpuquota-resizes
     - gpuquota-past-use
+    - gpuquota-usage
     - gpuquota-fence
   - apiGroups:
     - admissionregistration.k8s.io

@@ -273,7 +273,6 @@
     - list
     - watch
     - create
-    - delete
   - apiGroups:
     - inference.llmkube.dev
     resources:
@@ -345,6 +344,7 @@
     - gpuquota-reach
     - gpuquota-resizes
     - gpuquota-past-use
+    - gpuquota-usage
     - gpuquota-fence
   - apiGroups:
     - admissionregistration.k8s.io
@@ -362,6 +362,7 @@
     - gpuquota-reach
     - gpuquota-resizes
     - gpuquota-past-use
+    - gpuquota-usage
     - gpuquota-fence
   - apiGroups:
     - admissionregistration.k8s.io

@@ -47,6 +47,12 @@ def rfc3339(seconds: float) -> str:
     return timestamp(seconds).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def month_around(seconds: float) -> tuple[float, float]:
+    """The start and the end of a calendar month in UTC."""
+    first = timestamp(seconds).replace(day=1, hour=0, minute=0, second=0)
+    return first.timestamp(), first.replace(year=first.year + first.month // 12, month=first.month % 12 + 1).timestamp()
+
+
 class OwnerReference(KubeStruct, frozen=True):
     """An entry of `metadata.ownerReferences`."""
 

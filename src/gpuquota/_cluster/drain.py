@@ -1,6 +1,7 @@
 """Evicts a quota down to its limits, with the caller's own rights."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -8,12 +9,14 @@ from gpuquota._api.core import Pod
 from gpuquota._api.errors import UserError
 from gpuquota._api.meta import rfc3339
 from gpuquota._api.names import NAME
+from gpuquota._api.usage import USAGE, GPUUsage
 from gpuquota._cluster.evictor import Evictor
 from gpuquota._cluster.pauses import Pauses
 from gpuquota._engine import DRAINED, Eviction, EvictionNotice, Notice, Quota, Reader, excess, notice_annotations
 from gpuquota._kube.client import ApiError, Client, KubeError
 from gpuquota._kube.events import post_event
-from gpuquota._kube.resources import PODS
+from gpuquota._kube.resources import PODS, USAGES
+from gpuquota._tenants.evictions import past_eviction, with_evictions
 
 
 def _stop(pod: Pod, error: KubeError) -> None:
@@ -71,8 +74,24 @@ class Drain:
             await asyncio.gather(
                 *(post_event(self._client, PODS, pod, DRAINED, eviction.message, warning=True) for pod in gone)
             )
+            await self._record(gone, eviction)
             for pod in eviction.pods:
                 yield pod, None if pod.metadata.uid in staying else "evicted"
+
+    async def _record(self, pods: list[Pod], eviction: Eviction) -> None:
+        """In their namespace's GPUUsage, where the leader records its own evictions. The pods are of one gang."""
+        new = [past_eviction(pod, eviction, time.time(), self._reader.cluster.namespaces) for pod in pods]
+        while new and (usage := await self._client.find(USAGES.path(pods[0].metadata.namespace, USAGE), GPUUsage)):
+            patch = {
+                "metadata": {"resourceVersion": usage.metadata.resource_version},
+                "status": {"evictions": with_evictions(usage.status.evictions, new)},
+            }
+            try:
+                await self._client.patch(USAGES.path_of(usage, "status"), patch)
+                return
+            except ApiError as error:
+                if error.code != 409:
+                    raise
 
     async def _give_notice(self, pod: Pod, notice: EvictionNotice) -> None:
         metadata = {"uid": pod.metadata.uid, "annotations": notice_annotations(Notice(notice.at, DRAINED))}

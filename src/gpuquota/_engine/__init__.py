@@ -30,6 +30,7 @@ from gpuquota._engine.decisions import (
 from gpuquota._engine.drain import excess
 from gpuquota._engine.engine import Engine
 from gpuquota._engine.fitting.choices import widest
+from gpuquota._engine.model.coverage import Coverage
 from gpuquota._engine.model.ids import PodId, ResizeId
 from gpuquota._engine.model.limits import Amounts, Costs, Limit, Part
 from gpuquota._engine.model.notice import Notice, notice_annotations
@@ -43,6 +44,7 @@ from gpuquota._engine.sharing.fair_share import weight_of
 from gpuquota._engine.sharing.guarantees import guarantee_of
 from gpuquota._engine.sharing.order import GroupRank, Turn
 from gpuquota._engine.usage.accounts import Account
+from gpuquota._engine.usage.holdings import Cards
 from gpuquota._engine.usage.pod_counts import unhealthy_gpus
 
 __all__ = [
@@ -52,8 +54,10 @@ __all__ = [
     "WARNING_PERCENTS",
     "Account",
     "Amounts",
+    "Cards",
     "ClaimLost",
     "Costs",
+    "Coverage",
     "Decision",
     "Engine",
     "Eviction",

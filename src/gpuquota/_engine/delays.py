@@ -23,11 +23,11 @@ def delays(uids: list[str], entry: QueueEntry | None, parts: Parts) -> Iterator[
 def _shielded_until(entry: QueueEntry, parts: Parts) -> Iterator[float]:
     alike, sharing = entry.alike, parts.sharing
     rights = sharing.order.entitlements(alike.group)
-    for uid, until in parts.victims.young.items() if sharing.may_evict(alike.group) else ():
-        account = parts.accounts.open[uid]
-        is_in_the_way = alike.fixed or not set(alike.limits).isdisjoint(account.coverage.enforced_limits)
-        if is_in_the_way and (group := parts.victims.group_of(account)) and sharing.case(alike.group, group, rights):
-            yield until
+    young = parts.victims.young
+    for group, limits in young.keys() if sharing.may_evict(alike.group) else ():
+        is_in_the_way = alike.fixed or not set(alike.limits).isdisjoint(limits)
+        if is_in_the_way and sharing.case(alike.group, group, rights):
+            yield from (until for _, until in young[group, limits])
 
 
 def _pods(count: int) -> str:

@@ -31,6 +31,7 @@ from gpuquota._engine.sharing.policy import Sharing
 from gpuquota._engine.usage.accounts import Accounts
 from gpuquota._engine.usage.bound_pods import BoundPods
 from gpuquota._engine.usage.claims import Claims
+from gpuquota._engine.usage.holdings import Holdings
 from gpuquota._engine.usage.idleness import Idleness
 from gpuquota._engine.usage.pending import Pending
 from gpuquota._engine.usage.pod_counts import PodCounts
@@ -52,6 +53,7 @@ class Parts:
         self.bound_pods = BoundPods(changes)
         accounts = self.accounts = Accounts(store, ledger, pending, claims, self.bound_pods)
         self.idleness = Idleness(store, ledger, pending, claims, accounts, timers, changes)
+        self.holdings = Holdings(store, claims, self.idleness)
         self.counts = PodCounts(changes)
         self.promises = Promises(store, self.counts)
 

@@ -37,6 +37,7 @@ from gpuquota._engine.sharing.order import GroupRank
 from gpuquota._engine.status import quota_status
 from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.allocation_check import check_allocation
+from gpuquota._engine.usage.holdings import NamespaceUse
 
 
 class GangState(NamedTuple):
@@ -151,6 +152,20 @@ class Reader:
 
     def unhealthy_gpus(self, quota: Quota) -> int:
         return len(self._parts.counts.unhealthy(quota.key))
+
+    def waiting_uids(self) -> set[str]:
+        """The pods that wait for an enforcing quota."""
+        waiting = self._parts.counts.waiting
+        return set[str]().union(*map(waiting.__getitem__, waiting.keys()))
+
+    @property
+    def namespace_use(self) -> Mapping[str, NamespaceUse]:
+        return self._parts.holdings.of_namespace
+
+    def held_by_model(self) -> Mapping[str, Mapping[str, float]]:
+        """By namespace, the whole cards of bound pods."""
+        uses = self.namespace_use.items()
+        return {name: {model: round(e.all, 6) for model, e in use.held.items()} for name, use in uses if use.held}
 
     def idle_gpus(self, quota: Quota) -> Amount:
         use = self._parts.idleness.use_under(quota)

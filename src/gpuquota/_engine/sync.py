@@ -140,6 +140,7 @@ class Sync:
                     uid for uid in self._store.pods_naming_claim[key] if uid not in parts.accounts.open
                 )
             parts.occupancy.record_claim(key)
+            parts.holdings.record_claim(key)
             parts.billing.bill_claim(key, now, after_outage=after_outage)
         except Exception as error:  # One strange claim must not stop every pod. It keeps its last charge.
             self._changes.faults[f"ResourceClaim {key}"] = error
@@ -226,6 +227,7 @@ class Sync:
         parts.counts.record(uid, coverage, unhealthy=unhealthy, stalled=stalled)
         parts.resizes.sync(account, now)
         if wants_devices:
+            parts.holdings.record_pod(account)
             parts.billing.bill_pod(account, now)
 
         may_ask = unbound and not parts.pending.has_release(uid) and not self._failed_lately(uid, now)
@@ -274,6 +276,7 @@ class Sync:
         parts.evictions.forget(uid)
         parts.notices.forget(uid)
         parts.idleness.forget(uid)
+        parts.holdings.forget(PodId(uid))
         parts.sharing.note_idle(uid, is_idle=False)
         parts.timeouts.forget(uid)
         parts.resizes.forget(uid)

@@ -14,7 +14,7 @@ from gpuquota._api.quota import QuotaSpec
 from gpuquota._devices.drivers import gpu_drivers
 from gpuquota._install.gate_policy import gate_policy
 from gpuquota._install.matching import HAS_GUARDED_ANNOTATIONS, has_devices_or_gang, has_gate, literal, rule
-from gpuquota._install.policies import GUARD, PAST_USE, PROBE, REACH, RESIZES
+from gpuquota._install.policies import GUARD, PAST_USE, PROBE, REACH, RESIZES, USAGE
 from gpuquota._install.scopes import NAMESPACE_NAME, Scope, scopes_of
 from gpuquota._kube import resources as kinds
 from gpuquota._kube.causes import FENCE, WEBHOOK_SUFFIX
@@ -23,8 +23,8 @@ from gpuquota._kube.causes import FENCE, WEBHOOK_SUFFIX
 ADMISSION_OBJECTS = {
     kinds.MUTATING_WEBHOOKS: [NAME],
     kinds.VALIDATING_WEBHOOKS: [NAME],
-    kinds.POLICIES: [GUARD, REACH, RESIZES, PAST_USE, FENCE],
-    kinds.POLICY_BINDINGS: [GUARD, REACH, RESIZES, PAST_USE, FENCE],
+    kinds.POLICIES: [GUARD, REACH, RESIZES, PAST_USE, USAGE, FENCE],
+    kinds.POLICY_BINDINGS: [GUARD, REACH, RESIZES, PAST_USE, USAGE, FENCE],
 }
 
 # Without this, AKS adds to every namespaceSelector, and would do so again each time that we undid it.

@@ -76,7 +76,7 @@ def access_objects() -> list[Json]:
         _rule(kinds.BUDGETS, ["patch"], "status"),
         _rule(kinds.RESIZE_REQUESTS, ["create", "update", "patch", "delete"]),
         _rule(kinds.RESIZE_REQUESTS, ["patch"], "status"),
-        _rule(kinds.USAGES, [*_READ, "create", "delete"]),
+        _rule(kinds.USAGES, [*_READ, "create"]),
         _rule(kinds.USAGES, ["update"], "status"),
         _rule(kinds.CRDS, _READ, names=[f"{kinds.QUOTAS.plural}.{kinds.QUOTAS.group}"]),
         _rule(kinds.EVENTS, ["create"]),

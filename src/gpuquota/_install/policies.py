@@ -7,7 +7,9 @@ from gpuquota._kube import resources as kinds
 from gpuquota._kube.causes import FENCE, FENCED
 from gpuquota._kube.resources import Resource
 
-GUARD, REACH, RESIZES, PAST_USE = (f"{NAME}-{name}" for name in ("guard", "reach", "resizes", "past-use"))
+GUARD, REACH, RESIZES, PAST_USE, USAGE = (
+    f"{NAME}-{each}" for each in ("guard", "reach", "resizes", "past-use", "usage")
+)
 # On a dry run of our ConfigMap: the label asks for a revision of the webhooks, and the annotation is their answer.
 PROBE = f"{GROUP}/quota-probe"
 EPOCH_PREFIX = f"{NAME}-epoch-"
@@ -43,7 +45,7 @@ def _is_us(user: str) -> str:
 
 
 def guard_policy(user: str) -> list[Json]:
-    """Only we, and cluster admins, may lift our gate or write our annotations and ResizeRequests."""
+    """Only we, and cluster admins, may lift our gate or write our annotations, ResizeRequests and GPUUsages."""
     us, admin = _is_us(user), "authorizer.group('*').resource('*').check('*').allowed()"
     # A Binding has no old object, and its annotations are copied to the pod.
     keeps_gate = f"oldObject == null || !{has_gate('oldObject')} || {has_gate('object')}"
@@ -74,6 +76,7 @@ def guard_policy(user: str) -> list[Json]:
         _policy(GUARD, rules, validations, only_if=suspect)
         + _resizes_policy(f"{us} || {admin}")
         + _past_use_policy(f"{us} || {admin}")
+        + _usage_policy(f"{us} || {admin}")
     )
 
 
@@ -110,6 +113,12 @@ def _past_use_policy(trusted: str) -> list[Json]:
     validation = {"expression": trusted, "message": "only gpuquota may write status.fairShare, which orders the queue"}
     changed = "object.?status.?fairShare != oldObject.?status.?fairShare"
     return _policy(PAST_USE, rules, [validation], only_if=changed)
+
+
+def _usage_policy(trusted: str) -> list[Json]:
+    rules = [rule(kinds.USAGES, ["CREATE", "UPDATE", "DELETE"], "", "status")]
+    message = "only gpuquota may write a GPUUsage, which is the one record of this namespace's past use"
+    return _policy(USAGE, rules, [{"expression": f"{_IS_CLEANUP} || {trusted}", "message": message}])
 
 
 def fence_policy(epoch: str) -> list[Json]:

@@ -59,7 +59,8 @@ class Victims:
         self._store, self._ledger, self._pending = store, ledger, pending
         self._accounts, self._sharing, self._timers, self._changes = accounts, sharing, timers, changes
         # Pods that minRunSeconds shields, and until when. Their gang can still be found by an older member.
-        self.young: dict[str, float] = {}
+        self.young: Index[tuple[VictimGroup, tuple[Limit, ...]], tuple[str, float]] = Index()
+        self._young_until: dict[str, float] = {}
         self._filed: dict[str, _Filed] = {}
         self._rows: dict[Limit, dict[VictimGroup, list[VictimOrder]]] = {}
         # Members that may not be evicted now, and so shield their whole gang.
@@ -112,9 +113,14 @@ class Victims:
 
     def record(self, uid: str, account: Account | None, *, evictable: bool = True) -> None:
         staying = account is not None and self._pending.is_staying(account.pod)
-        was_young, is_young = self.young.pop(uid, None), account is not None and staying and self._note_age(account)
-        old = self._filed.pop(uid, None)
-        new = self._place(account) if account and staying and evictable and not is_young else None
+        old, new = self._filed.pop(uid, None), self._place(account) if account and staying and evictable else None
+        if was_young := self._young_until.pop(uid, None):
+            self.young.set_keys((uid, was_young), ())
+        if account and new and (until := self._shielded_until(account)):
+            self._young_until[uid] = until
+            self.young.set_keys((uid, until), [(new.group, new.limits)])
+            self._timers.wake_at(PodId(uid), until)
+            new = None
         if account and new and (was_young or (old and new.group.is_idle > old.group.is_idle)):
             self._changes.nodes.add(account.pod.spec.node_name)
         if new:
@@ -133,14 +139,13 @@ class Victims:
                 members = filter(None, map(self._filed.get, self._store.gangs.members[gang]))
                 self._changes.mark_limits(limit for limits in {each.limits for each in members} for limit in limits)
 
-    def _note_age(self, account: Account) -> bool:
-        """Returns whether it is young."""
+    def _shielded_until(self, account: Account) -> float | None:
         pod, seconds = account.pod, min_run_seconds(account.coverage.enforcing)
-        if not (seconds and pod.spec.node_name and self._store.now < (until := pod.bound_at + seconds)):
-            return False
-        self.young[pod.metadata.uid] = until
-        self._timers.wake_at(PodId(pod.metadata.uid), until)
-        return True
+        return (
+            pod.bound_at + seconds
+            if seconds and pod.spec.node_name and self._store.now < pod.bound_at + seconds
+            else None
+        )
 
     def _place(self, account: Account) -> _Filed | None:
         pod, coverage = account.pod, account.coverage

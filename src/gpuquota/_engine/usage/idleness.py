@@ -90,6 +90,7 @@ class Idleness:
         self._changes.statuses.pods.update(changed)
         self._changes.mark_pods((*changed, *since))
         for uid in changed:
+            self._changes.mark_claims(self._store.pods_naming_claim.keys_of(uid))
             self._tell(uid)
             yield
 

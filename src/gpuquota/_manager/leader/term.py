@@ -40,6 +40,7 @@ from gpuquota._manager.writers.quota_status import QuotaStatuses
 from gpuquota._manager.writers.releases import Releases
 from gpuquota._manager.writers.resizes import ResizeWriter
 from gpuquota._manager.writers.unreadable import UnreadableStatuses
+from gpuquota._manager.writers.usage import Usages
 
 _log = structlog.get_logger()
 
@@ -73,7 +74,8 @@ class Term:
         self._pod_conditions = PodConditions(client, driver, replica.denials, recorder, self._releases)
         self._statuses = QuotaStatuses(client, driver, replica.feed, recorder, self._releases)
         self._resizes = ResizeWriter(client, driver, self._epoch, replica.denials, recorder)
-        self._evictions = Evictions(client, driver, self._epoch, recorder, replica.metrics)
+        self._usages = Usages(client, driver, self._releases)
+        self._evictions = Evictions(client, driver, self._epoch, recorder, replica.metrics, self._usages)
         self.checkpoints = BudgetStatuses(client, driver, replica.feed, self._epoch, recorder)
         self._unreadable = UnreadableStatuses(client, replica.feed, self._epoch, self._statuses, self.checkpoints)
         self._tasks = Tasks()
@@ -109,6 +111,7 @@ class Term:
             self._resizes.work.run(),
             self.checkpoints.work.run(),
             self._unreadable.run(),
+            self._usages.run(),
             self._recount(),
         )
 

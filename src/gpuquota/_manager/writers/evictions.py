@@ -15,6 +15,7 @@ from gpuquota._manager.driver import Driver
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.events import Recorder
 from gpuquota._manager.writers.notices import NoticeAnnotations
+from gpuquota._manager.writers.usage import Usages
 
 _log = structlog.get_logger()
 
@@ -29,9 +30,11 @@ def _on_unmarked(pod: Pod, error: KubeError) -> None:
 class Evictions:
     """The leader's evictions, with their Events and metrics."""
 
-    def __init__(self, client: Client, driver: Driver, epoch: str, recorder: Recorder, metrics: Metrics) -> None:
+    def __init__(
+        self, client: Client, driver: Driver, epoch: str, recorder: Recorder, metrics: Metrics, usages: Usages
+    ) -> None:
         self._evictor = Evictor(client, Pauses(client, driver.read, epoch, _on_unmarked), self._on_evicted)
-        self._driver, self._recorder, self._metrics = driver, recorder, metrics
+        self._driver, self._recorder, self._metrics, self._usages = driver, recorder, metrics, usages
         self.annotations = NoticeAnnotations(client, driver, epoch)
         # Waiting pods that have been told of a refusal. It is tried again every few seconds.
         self._told: set[str] = set()
@@ -55,6 +58,7 @@ class Evictions:
         self._recorder.record(withdrawn.pod, "NoticeWithdrawn", "It is not going to be evicted after all.")
 
     def _on_evicted(self, pod: Pod, eviction: Eviction) -> None:
+        self._usages.note_eviction(pod, eviction)
         self._metrics.evictions.labels(eviction.reason_for(pod)).inc()
         self._recorder.record(pod, eviction.reason_for(pod), eviction.message_for(pod), warning=True)
 

@@ -1,0 +1,1 @@
+"""What goes into each namespace's GPUUsage. It does no I/O."""

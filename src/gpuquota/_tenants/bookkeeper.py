@@ -1,0 +1,133 @@
+"""Works out each namespace's next GPUUsage from the stored one, so that no hour is lost or counted twice."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpuquota._api.core import Pod
+from gpuquota._api.meta import month_around, timestamp
+from gpuquota._api.usage import MonthOfUse, PastEviction, UsageStatus
+from gpuquota._engine import Cards, Eviction, Reader
+from gpuquota._tenants.evictions import past_eviction, with_evictions
+from gpuquota._tenants.months import spend_in_words, with_use
+
+_HOUR = 3600
+_MAX_UNCONFIRMED = 100
+# How old a stored status may be if the namespace's own work has changed, if only others' has, and if only time has.
+_OWN_SECONDS, _OTHERS_SECONDS, _HOURS_SECONDS = 5, 60, 300
+
+
+class _Mark(NamedTuple):
+    """The engine's running totals at some moment. They begin anew with a namespace."""
+
+    at: float
+    since: float | None
+    hours: dict[str, Cards]
+
+
+class Draft(NamedTuple):
+    """A status to be written."""
+
+    namespace: str
+    status: UsageStatus
+    mark: _Mark
+    evictions: int
+
+
+class Bookkeeper:
+    """One for each term as leader. The stored months are always the base, so a restored backup is built on."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._began = reader.now
+        # By namespace, the totals that the stored months include, and those of writes whose outcome is unknown.
+        self._counted = {name: self._mark(reader, name) for name in reader.namespace_use}
+        self._unconfirmed: dict[str, dict[datetime | None, _Mark]] = {}
+        self._written: set[str] = set()
+        self._evictions: dict[str, list[PastEviction]] = defaultdict(list)
+
+    def note_eviction(self, pod: Pod, eviction: Eviction, reader: Reader) -> None:
+        unwritten = self._evictions[pod.metadata.namespace]
+        unwritten.append(past_eviction(pod, eviction, reader.now, reader.cluster.namespaces))
+
+    def with_unwritten_use(self, reader: Reader) -> set[str]:
+        changed = (name for name, use in reader.namespace_use.items() if use.until > self._counted_until(name))
+        return {*changed, *self._evictions}
+
+    def draft(self, reader: Reader, namespace: str, stored: UsageStatus, present: UsageStatus) -> Draft | None:
+        """None while what is stored will do."""
+        tried = self._unconfirmed.get(namespace, {})
+        if landed := tried.pop(stored.as_of, None):
+            self._counted[namespace] = landed
+            self._written.add(namespace)
+        new = self._evictions.get(namespace, [])
+        status = replace(present, evictions=with_evictions(stored.evictions, new), months=stored.months)
+        age = reader.now - stored.as_of.timestamp() if stored.as_of else None
+        if age is not None and 0 <= age < self._patience(reader, namespace, stored, status):
+            return None
+        mark = self._mark(reader, namespace)
+        months = self._months(reader, namespace, stored, mark)
+        this = months[0] if months and months[0].start.timestamp() >= month_around(reader.now)[0] else None
+        status = replace(
+            status,
+            as_of=timestamp(reader.now),
+            months=months,
+            gpu_hours=f"{sum(each.gpu_hours for each in this.models) if this else 0:,.1f}",
+            spend=spend_in_words(this) if this else "",
+        )
+        self._unconfirmed[namespace] = dict([*tried.items(), (status.as_of, mark)][-_MAX_UNCONFIRMED:])
+        return Draft(namespace, status, mark, len(new))
+
+    def confirm(self, draft: Draft) -> None:
+        name = draft.namespace
+        self._unconfirmed.pop(name, None)
+        self._counted[name] = draft.mark
+        self._written.add(name)
+        del self._evictions[name][: draft.evictions]
+        if not self._evictions[name]:
+            del self._evictions[name]
+
+    def forget(self, namespace: str) -> None:
+        for known in (self._counted, self._unconfirmed, self._evictions):
+            known.pop(namespace, None)
+        self._written.discard(namespace)
+
+    def _patience(self, reader: Reader, namespace: str, stored: UsageStatus, status: UsageStatus) -> float:
+        if _own_part(stored) != _own_part(status):
+            return _OWN_SECONDS
+        if (stored.quotas, stored.waiting) != (status.quotas, status.waiting):
+            return _OTHERS_SECONDS
+        use = reader.namespace_use.get(namespace)
+        if use and (use.held or use.until > self._counted_until(namespace)):
+            return _HOURS_SECONDS
+        # It shows this month's figures, so even a namespace at rest is written once a month.
+        return reader.now - month_around(reader.now)[0] + 1
+
+    def _counted_until(self, namespace: str) -> float:
+        return self._counted[namespace].at if namespace in self._counted else 0
+
+    def _months(self, reader: Reader, namespace: str, stored: UsageStatus, mark: _Mark) -> tuple[MonthOfUse, ...]:
+        months, use, last = stored.months, reader.namespace_use.get(namespace), self._counted.get(namespace)
+        if use is None:
+            return months
+        if last is None or last.since != use.since:
+            last = _Mark(use.since, use.since, {})
+        if namespace not in self._written and stored.as_of and (unseen := self._began - stored.as_of.timestamp()) > 0:
+            # Since the last leader's last write, it has held at least what it held both then and now.
+            shares = {model: min(stored.held.get(model, 0) / each.all, 1) for model, each in use.held.items()}
+            hours = {model: Cards().plus(use.held[model], share * unseen / _HOUR) for model, share in shares.items()}
+            months = with_use(months, stored.as_of.timestamp(), self._began, hours, {})
+        hours = {model: each.plus(last.hours.get(model, Cards()), -1) for model, each in mark.hours.items()}
+        return with_use(months, last.at, mark.at, hours, {key: n for key, n in use.peaks(mark.at).items() if n})
+
+    @staticmethod
+    def _mark(reader: Reader, namespace: str) -> _Mark:
+        use = reader.namespace_use.get(namespace)
+        return _Mark(reader.now, use.since if use else None, use.hours(reader.now) if use else {})
+
+
+def _own_part(status: UsageStatus) -> object:
+    waiting = [(each.pod, each.pods, each.reason) for each in status.waiting]
+    caps = [(q.name, q.enforcement, [(e.limit, e.cap, e.guaranteed) for e in q.limits]) for q in status.quotas]
+    return status.held, status.waiting_pods, waiting, caps, status.evictions

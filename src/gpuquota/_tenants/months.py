@@ -1,0 +1,67 @@
+"""Adds a stretch of use to a namespace's stored months."""
+
+from collections.abc import Mapping
+
+from gpuquota._api.meta import month_around, timestamp
+from gpuquota._api.usage import MAX_MODELS, MAX_MONTHS, ModelUse, MonthOfUse
+from gpuquota._engine import Cards
+
+OTHER_MODELS = "(other)"
+_LONGEST_STRETCH_SECONDS = MAX_MONTHS * 31 * 86_400
+
+
+def with_use(
+    months: tuple[MonthOfUse, ...],
+    start: float,
+    end: float,
+    hours: Mapping[str, Cards],
+    peaks: Mapping[str | None, float],
+) -> tuple[MonthOfUse, ...]:
+    """A stretch across the turn of a month is split by time. The peaks are those of the month in which it ends."""
+    by_end = {month_around(each.start.timestamp())[1]: each for each in months if each.start.year < 9999}
+    moment = start = min(max(start, end - _LONGEST_STRETCH_SECONDS), end)
+    while True:
+        first, turn = month_around(moment)
+        is_last, until = end < turn, min(end, turn)
+        share = (until - moment) / (end - start) if end > start else 1
+        stored = by_end.get(turn) or MonthOfUse(timestamp(first if by_end else moment), timestamp(until))
+        month = _added(stored, timestamp(until).timestamp(), hours, share, peaks if is_last else {})
+        if month.models or turn in by_end:
+            by_end[turn] = month
+        if is_last:
+            return tuple(by_end[key] for key in sorted(by_end, reverse=True)[:MAX_MONTHS])
+        moment = turn
+
+
+def _added(
+    month: MonthOfUse, until: float, hours: Mapping[str, Cards], share: float, peaks: Mapping[str | None, float]
+) -> MonthOfUse:
+    totals = {m.model: Cards(m.gpu_hours, m.idle_gpu_hours, m.unpriced_gpu_hours, m.usd) for m in month.models}
+    most = {each.model: each.peak_gpu_count for each in month.models}
+    for model in {*(name for name, each in hours.items() if each.all > 0), *filter(None, peaks)}:
+        totals[model] = totals.get(model, Cards()).plus(hours.get(model, Cards()), share)
+        most[model] = max(most.get(model, 0), peaks.get(model, 0))
+    names = sorted(totals.keys() - {OTHER_MODELS}, key=lambda name: (-totals[name].all, name))
+    for name in names[MAX_MODELS - 1 :]:
+        totals[OTHER_MODELS] = totals.get(OTHER_MODELS, Cards()).plus(totals.pop(name))
+        most[OTHER_MODELS] = max(most.get(OTHER_MODELS, 0), most[name])
+    models = tuple(
+        ModelUse(name, *map(_figure, (each.all, each.idle, each.unpriced, most[name], each.usd)))
+        for name in (*names, OTHER_MODELS)
+        if (each := totals.get(name)) is not None
+    )
+    peak = _figure(max(month.peak_gpu_count, peaks.get(None, 0)))
+    return MonthOfUse(month.start, timestamp(max(until, month.end.timestamp())), peak, models)
+
+
+def _figure(amount: float) -> float:
+    return min(max(round(amount, 6), 0), 1e15)
+
+
+def spend_in_words(month: MonthOfUse) -> str:
+    """Hours with no price never read as free."""
+    usd, hours = sum(each.usd for each in month.models), sum(each.gpu_hours for each in month.models)
+    unpriced = sum(each.unpriced_gpu_hours for each in month.models)
+    if unpriced and unpriced >= hours:
+        return "unpriced"
+    return f"${usd:,.2f}" + (f" and {unpriced:,.1f} h unpriced" if unpriced else "") if hours else ""
