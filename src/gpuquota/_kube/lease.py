@@ -13,10 +13,12 @@ from gpuquota._kube.resources import LEASES
 
 _log = structlog.get_logger()
 
-DURATION_SECONDS = 10
-_RENEW_SECONDS = 2
-_POLL_SECONDS = 0.5
-# A leader stops before its Lease can look expired to anyone else.
+# It can be short, since the fence and not the Lease keeps two leaders from both releasing.
+DURATION_SECONDS = 4
+_RENEW_SECONDS = 1
+_POLL_SECONDS = 0.2
+_REQUEST_SECONDS = 4
+# A leader that cannot renew goes on for this long, unless it sees another holder. Most likely nobody can.
 _GIVE_UP_SECONDS = 8
 
 
@@ -29,6 +31,7 @@ class _LeaseSpec(KubeStruct, frozen=True):
 
     holder_identity: str = ""
     renew_time: str = ""
+    lease_duration_seconds: int = DURATION_SECONDS
     lease_transitions: int = 0
 
 
@@ -36,6 +39,11 @@ class Lease(Object, frozen=True):
     """The Lease that names the leader."""
 
     spec: _LeaseSpec = _LeaseSpec()
+
+
+def _is_out(lease: Lease, silence: float) -> bool:
+    """A leader of an earlier release renews less often, and says so."""
+    return silence > min(lease.spec.lease_duration_seconds, 60)
 
 
 class Elector:
@@ -55,22 +63,23 @@ class Elector:
         return time.monotonic() - self._heard < _GIVE_UP_SECONDS
 
     async def acquire(self) -> None:
-        seen, since = None, time.monotonic()
+        seen, silence, asked = None, 0.0, 0.0
         while True:
             try:
                 lease = await self._read()
-                if lease != seen:
-                    seen, since = lease, time.monotonic()
-                free = lease is None or lease.spec.holder_identity in ("", self._identity)
-                if free or time.monotonic() - since > DURATION_SECONDS:
+                # An API server that is slow to answer us is as slow for the holder, so that time does not count.
+                silence = silence + min(self._heard - asked, 2 * _POLL_SECONDS) if lease == seen else 0
+                seen, asked = lease, self._heard
+                if lease is None or lease.spec.holder_identity in ("", self._identity) or _is_out(lease, silence):
                     await self._write(lease, self._identity)
                     self.standing_by.clear()
                     return
                 self.standing_by.set()
             except KubeError as error:
                 # The holder may have been cut off as we were, so its time starts again.
-                since = time.monotonic()
+                seen = None
                 _log.warning("cannot take the lease", error=str(error))
+                await asyncio.sleep(2 * _POLL_SECONDS)
             await asyncio.sleep(_POLL_SECONDS)
 
     async def renew(self) -> bool:
@@ -101,7 +110,7 @@ class Elector:
                 await self._write(lease, "")
 
     async def _read(self) -> Lease | None:
-        lease = await self._client.find(self._path, Lease, seconds=_RENEW_SECONDS * 2)
+        lease = await self._client.find(self._path, Lease, seconds=_REQUEST_SECONDS)
         self._heard = time.monotonic()
         return lease
 
@@ -118,5 +127,5 @@ class Elector:
         if old:
             lease["metadata"]["resourceVersion"] = old.metadata.resource_version
         method, path = ("PUT", self._path) if old else ("POST", LEASES.path(self._namespace))
-        await self._client.request(method, path, lease, seconds=_RENEW_SECONDS * 2)
+        await self._client.request(method, path, lease, seconds=_REQUEST_SECONDS)
         self._renewed = started
