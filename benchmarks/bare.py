@@ -16,7 +16,7 @@ from gpuquota._kube.client import Patch, connect
 from gpuquota._kube.informer import Informer
 from gpuquota._kube.resources import MUTATING_WEBHOOKS, PODS
 from gpuquota._kube.work import Tasks, race
-from gpuquota._manager.service import _serve
+from gpuquota._manager.serving import serve
 from gpuquota._manager.webhooks.protocol import Answer, _Review, encode_answer
 from gpuquota._manager.webhooks.tls import ServingCertificate
 
@@ -47,7 +47,7 @@ async def main(kubeconfig, port):
 
         app = web.Application()
         app.router.add_post("/", gate)
-        async with _serve(app, Address("127.0.0.1", int(port)), certificate.context):
+        async with serve(app, Address("127.0.0.1", int(port)), certificate.context):
             await client.apply(MUTATING_WEBHOOKS.manifest("bare", webhooks=[webhook]))
             await race(tasks.run(), Informer(client, PODS, Pod, on_change).run())
 

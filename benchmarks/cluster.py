@@ -26,7 +26,7 @@ from gpuquota._sandbox.binaries import find_binaries
 from gpuquota._sandbox.fleet import H100, nvidia_class, plugin_node
 from gpuquota._sandbox.processes import Process
 from gpuquota._sandbox.sandbox import open_sandbox
-from tests.builders import ask, claim, claim_pod, cpu_pod, dra_node, pod, quota
+from tests.builders import ask, budget, claim, claim_pod, cpu_pod, dra_node, pod, quota
 from tests.cluster.harness import Cluster, eventually, in_parallel, writes
 
 BURST, QUOTAS, WAITING, HANDOVERS = 2000, 20, 1000, 100
@@ -72,8 +72,8 @@ class Bench(Cluster):
 
 
 @asynccontextmanager
-async def bench():
-    async with open_sandbox(await find_binaries(), controllers=False) as sandbox:
+async def bench(*, policy=False):
+    async with open_sandbox(await find_binaries(), controllers=False, mutating_policies=policy) as sandbox:
         cluster = Bench(sandbox)
         for _ in range(QUOTAS):
             await cluster.new_namespace()
@@ -105,6 +105,7 @@ async def limit():
 
 
 async def timed_burst(cluster, calls):
+    await quiet(cluster)
     before = await writes(cluster.client), cpu_seconds(cluster.manager), cpu_seconds(cluster.sandbox.plane.api_server)
     began = time.perf_counter()
     await in_parallel(calls)
@@ -164,8 +165,8 @@ async def bare():
             cluster.manager.kill()
 
 
-async def pods(*, dra):
-    async with bench() as cluster:
+async def pods(*, dra=False, policy=False):
+    async with bench(policy=policy) as cluster:
         await cluster.start_manager()
         await asyncio.gather(*(cluster.enforce(quota(BURST, ns=ns)) for ns in cluster.namespaces))
         await cluster.watch(released)
@@ -186,6 +187,21 @@ async def pods(*, dra):
         await in_parallel(await prepare([(f"pod-{n}", full) for n in range(WAITING + 1)]))
         await quiet(cluster)
         return burst | await timed_handover(cluster)
+
+
+async def fixed():
+    """A pool under Fixed with fair share, over teams with a guarantee and a budget each, on nodes of 8 GPUs."""
+    async with bench() as cluster:
+        await cluster.start_manager()
+        await in_parallel(cluster.create(plugin_node(f"n{index}", H100, 8)) for index in range(BURST // 8))
+        await cluster.create(*(budget(10**6, ns=ns, gpuRates=[{"usdPerHour": 3}]) for ns in cluster.namespaces))
+        team = {"guaranteedGPUCount": BURST // QUOTAS // 2, "costBudgetRef": "budget"}
+        await asyncio.gather(*(cluster.enforce(quota(BURST, ns=ns, **team)) for ns in cluster.namespaces))
+        await cluster.enforce(quota(BURST, "pool", selector={}, capacity="Fixed", fairShare={}))
+        await cluster.watch(released)
+        return await timed_burst(
+            cluster, [cluster.create(pod(f"pod-{n}", ns=cluster.namespaces[n % QUOTAS])) for n in range(BURST)]
+        )
 
 
 async def resizes():
@@ -257,7 +273,9 @@ async def disturb(cluster):
 
 SCENARIOS = {
     "bare": bare,
-    "plugin": partial(pods, dra=False),
+    "plugin": pods,
+    "policy": partial(pods, policy=True),
+    "fixed": fixed,
     "dra": partial(pods, dra=True),
     "resize": resizes,
     "large": large,

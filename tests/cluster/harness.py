@@ -59,7 +59,7 @@ async def writes(client):
     """How many writes to pods, Events and our kinds the API server has served, dry runs aside."""
     lines = (await client.request("GET", "/metrics")).decode().splitlines()
     wanted = re.compile(
-        r'dry_run="".*resource="(pods|events|gpuquotas|resizerequests|costbudgets)".*verb="(POST|PUT|PATCH|DELETE)"'
+        r'dry_run="".*resource="(pods|events|gpuquotas|resizerequests|costbudgets|gpuusages)".*verb="(POST|PUT|PATCH|DELETE)"'
     )
     return sum(
         int(line.rpartition(" ")[2])

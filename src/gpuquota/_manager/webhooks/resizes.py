@@ -64,8 +64,10 @@ class ResizeWebhooks:
             if stored and stored.spec.held and stored.spec.size == size:
                 return _hold(request, stored.status.message)
 
+        # Creating a request fails if there is one that we have not seen, so that needs no read first.
+        if stored or preview.refusal or not preview.needs_room:
+            stored = await self._read(pod)
         # Holding would hide the API server's validation, and an invalid resize must not replace a held one.
-        stored = await self._read(pod)
         if (preview.needs_room or (stored and stored.spec.size)) and (invalid := await self._invalid(request, pod)):
             return invalid
         if preview.refusal:
