@@ -8,6 +8,11 @@ imagePullSecrets: []
 
 # The manager's config file. A change restarts the pods.
 config: {}
+  # For idleSeconds. If you create the Secret gpuquota-prometheus, its keys appear in /etc/gpuquota-prometheus.
+  # prometheus:
+  #   url: https://prometheus.monitoring:9090
+  #   tokenFile: /etc/gpuquota-prometheus/token
+  #   caFile: /etc/gpuquota-prometheus/ca.crt
 
 # https://HOST:PORT of a manager that runs outside the cluster. The chart then makes no Deployment.
 webhookURL: ""

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -56,6 +57,7 @@ async def test_it_plays_to_the_end_and_leaves_nothing(installed, tmp_path):
         "the resize is held",
         "GPU-HOURS",
         "training-",
+        "GPUsIdle" if shutil.which("prometheus") else "idle",
     ):
         assert sight in story
     assert (leftovers(tmp_path), list(tmp_path.iterdir())) == ([], [])

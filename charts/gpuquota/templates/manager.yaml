@@ -75,12 +75,14 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/gpuquota, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: prometheus, mountPath: /etc/gpuquota-prometheus, readOnly: true}
             {{- if .Values.certManager.enabled }}
             - {name: tls, mountPath: /etc/gpuquota-tls, readOnly: true}
             {{- end }}
       volumes:
         - {name: config, configMap: {name: gpuquota}}
         - {name: tmp, emptyDir: {medium: Memory}}
+        - {name: prometheus, secret: {secretName: gpuquota-prometheus, optional: true}}
         {{- if .Values.certManager.enabled }}
         - {name: tls, secret: {secretName: gpuquota-tls}}
         {{- end }}

@@ -1,6 +1,7 @@
 """The manager's config file."""
 
 from typing import Annotated, TypeAlias
+from urllib.parse import urlsplit
 
 from msgspec import Meta
 
@@ -91,6 +92,50 @@ class GangLabel(_Setting, frozen=True):
 
 _OWN_GANG_LABEL = GangLabel(GANG, GANG_SIZE)
 
+# In a query, this stands for the length of the range to look back over.
+WINDOW = "$window"
+
+_Path: TypeAlias = Annotated[str, Meta(pattern=r"^[^\x00]+$"), advice("must be the path of a file")]
+_PrometheusLabel: TypeAlias = Annotated[
+    str, Meta(pattern="^[a-zA-Z_][a-zA-Z0-9_]*$"), advice("must be a name of letters, digits and underscores")
+]
+
+
+def _check_url(url: str) -> None:
+    """The message never repeats the URL, which may hold a password."""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or " " in url or not url.isprintable():
+        raise ValueError("url must be an HTTP or HTTPS address, such as http://prometheus.monitoring:9090")
+    if "@" in parts.netloc:
+        raise ValueError("url must hold no user or password, since the config is no secret; use tokenFile")
+    if parts.query or parts.fragment or "/api/v1/" in f"{parts.path}/":
+        raise ValueError("url must end before /api/v1, and have no ? or #")
+
+
+class Prometheus(_Setting, frozen=True):
+    """Where the utilization of GPUs is read, for `idleSeconds`."""
+
+    url: str
+    token_file: _Path | None = None
+    ca_file: _Path | None = None
+    match_labels: dict[_PrometheusLabel, str] = {}
+    query: str | None = None
+    interval_seconds: Annotated[int, Meta(ge=1, le=3600)] = 30
+    timeout_seconds: Annotated[int, Meta(ge=1, le=600)] = 20
+
+    def __post_init__(self) -> None:
+        _check_url(self.url)
+        if self.ca_file and urlsplit(self.url).scheme != "https":
+            raise ValueError("caFile needs a url that starts with https://")
+        if self.query is not None and WINDOW not in self.query:
+            raise ValueError(f"query must give the peak over {WINDOW}, as in max_over_time(gpu_busy[{WINDOW}])")
+        if self.query and self.match_labels:
+            raise ValueError("matchLabels narrows only the built-in query; write the labels into your own")
+
 
 class Config(_Setting, frozen=True):
     """Every setting of the manager, with its default."""
@@ -117,6 +162,7 @@ class Config(_Setting, frozen=True):
     eviction_grace_seconds: Annotated[int, Meta(ge=1, le=2**31 - 1)] = 120
     recount_seconds: Annotated[int, Meta(ge=1)] = 300
     certificate_directory: str | None = None
+    prometheus: Prometheus | None = None
 
     def __post_init__(self) -> None:
         _check_size(self.default_vram)

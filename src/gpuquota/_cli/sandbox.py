@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +13,7 @@ from gpuquota._cli.common import run_async
 from gpuquota._cli.operate import ConfigFile
 
 if TYPE_CHECKING:
+    from gpuquota._sandbox.binaries import Progress
     from gpuquota._sandbox.sandbox import ManagerProcess, Sandbox
 
 
@@ -51,6 +52,7 @@ def sandbox(
     async def work() -> None:
         async with _started(config, kubernetes, mutating_policies) as (cluster, manager):
             programs = f"{cluster.plane.binaries}:{Path(sys.executable).parent}"
+            prometheus = f"GPU use: {cluster.prometheus.url}\n" if cluster.prometheus else ""
 
             def announce(url: str) -> None:
                 print(
@@ -61,6 +63,7 @@ def sandbox(
                     "  gpuquota status -A\n\n"
                     f"Page:    {url}\n"
                     f"Metrics: http://127.0.0.1:{manager.http_port}/metrics\n"
+                    f"{prometheus}"
                     f"Logs:    {cluster.plane.folder}\n"
                     "Ctrl-C stops it and deletes everything.",
                     flush=True,
@@ -79,33 +82,56 @@ async def _started(
     from gpuquota._install.objects import CONFIG_KEY
     from gpuquota._kube.resources import CONFIG_MAPS
     from gpuquota._manifests.config_file import checked_config_text
+    from gpuquota._sandbox.binaries import find_binaries
     from gpuquota._sandbox.fleet import add_hardware, demo_fleet
     from gpuquota._sandbox.sandbox import open_sandbox
 
-    binaries = await _binaries(version)
+    binaries = await find_binaries(_progress("Kubernetes and etcd"), version)
     print("Starting etcd, kube-apiserver, kube-scheduler and kube-controller-manager on 127.0.0.1", flush=True)
-    async with open_sandbox(binaries, mutating_policies=mutating_policies) as cluster:
+    async with open_sandbox(binaries, mutating_policies=mutating_policies) as cluster, AsyncExitStack() as stack:
         print("Adding simulated H100, A100 and L4 nodes, and starting the manager", flush=True)
         await add_hardware(cluster.client, demo_fleet(dra=cluster.plane.has_dra))
         await cluster.install()
         if config:  # where status and explain look for it
             stored = {"data": {CONFIG_KEY: checked_config_text(config)}}
             await cluster.client.patch(CONFIG_MAPS.path(NAMESPACE, NAME), stored)
-        manager = await cluster.manager(config)
+        manager = await cluster.manager(await _with_prometheus(cluster, config, stack))
         await manager.start_and_wait()
         yield cluster, manager
 
 
-async def _binaries(version: str | None) -> Path:
-    from gpuquota._sandbox.binaries import find_binaries
+async def _with_prometheus(cluster: "Sandbox", config: Path | None, stack: AsyncExitStack) -> Path | None:
+    """Start a Prometheus unless the config names one, and return the config that the manager is to use."""
+    import msgspec
 
+    from gpuquota._api.errors import UserError
+    from gpuquota._manifests.config_file import load_config
+    from gpuquota._sandbox.binaries import find_prometheus
+    from gpuquota._sandbox.prometheus import monitoring
+
+    settings = load_config(config)
+    if settings.prometheus:
+        return config
+    try:
+        if not (program := await find_prometheus(_progress("Prometheus"))):
+            raise UserError("Prometheus is not on PATH, and was not downloaded")
+        cluster.prometheus = await stack.enter_async_context(monitoring(program, cluster.client, cluster.plane.folder))
+    except (UserError, OSError) as error:
+        print(f"No GPU will be found idle: {error}", flush=True)
+        return config
+    path = cluster.plane.folder / "manager-config.json"
+    path.write_bytes(msgspec.json.encode(msgspec.structs.replace(settings, prometheus=cluster.prometheus)))
+    return path
+
+
+def _progress(what: str) -> "Progress":
     terminal, shown = sys.stdout.isatty(), -1
 
     def progress(done: int, total: int) -> None:
         nonlocal shown
         step = done * (100 if terminal else 5) // total if total else -1
         if not total:
-            print("Downloading Kubernetes and etcd from conda-forge; this happens once", flush=True)
+            print(f"Downloading {what} from conda-forge; this happens once", flush=True)
         elif step > shown:
             shown = step
             print(
@@ -114,7 +140,7 @@ async def _binaries(version: str | None) -> Path:
                 flush=True,
             )
 
-    return await find_binaries(progress, version)
+    return progress
 
 
 COMMANDS = (demo, sandbox)

@@ -74,6 +74,10 @@ async def play(sandbox: Sandbox, show: Show) -> None:
     stage = _Stage(sandbox, show)
     for chapter in (_queueing, _steering, _fallback, _resizing, _spending, _sharing):
         await chapter(stage)
+    if sandbox.prometheus:
+        await _idling(stage)
+    else:
+        await stage.say("The chapter on idle GPUs is left out, since it needs Prometheus.")
     await stage.say(
         "That is the end. To try it yourself, run `make sandbox`, or `gpuquota sandbox` if it is installed."
     )
@@ -175,3 +179,19 @@ async def _sharing(stage: _Stage) -> None:
     await stage.pods("red", running=2, waiting=2)
     await stage.run("kubectl -n blue get pods")
     await stage.run("kubectl -n red get pods")
+
+
+async def _idling(stage: _Stage) -> None:
+    await stage.say(
+        "Two notebooks hold a team's 2 GPUs. Prometheus shows that one does nothing. It is told so, and runs on."
+    )
+    await stage.run("kubectl apply -f examples/idle/notebooks.yaml")
+    await stage.until(
+        EVENTS, "science", "an idle pod", lambda events: any(each["reason"] == "GPUsIdle" for each in events)
+    )
+    await stage.run("kubectl -n science events --for pod/forgotten --types=Warning")
+
+    await stage.say("Now somebody needs a GPU. Only then is the idle notebook evicted.")
+    await stage.run("kubectl apply -f examples/idle/analysis.yaml")
+    await stage.pods("science", running=2)
+    await stage.run("kubectl -n science get pods")

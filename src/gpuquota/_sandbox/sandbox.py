@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import aiohttp
 
+from gpuquota._api.config import Prometheus
 from gpuquota._api.names import NAME, NAMESPACE
 from gpuquota._install.install import install
 from gpuquota._install.objects import Installation
@@ -61,6 +62,8 @@ class Sandbox:
     def __init__(self, plane: ControlPlane, client: Client) -> None:
         self.plane, self.client = plane, client
         self.webhook_port = free_port()
+        # The one that scrapes the stand-in exporter, if one was started.
+        self.prometheus: Prometheus | None = None
         self._managers: list[ManagerProcess] = []
 
     async def install(self) -> None:
