@@ -55,7 +55,14 @@ def _built_in(labels: Mapping[str, str]) -> str:
 
     terms = [*(peak(*each) for each in _COMPUTE.items()), *(f"{peak(*each)} > 0" for each in _VIDEO.items())]
     series = " or ".join(terms)
-    # Without honorLabels, `pod` names the exporter, and the workload is in `exported_pod`.
+    # Without honorLabels, `pod` names the exporter, and the workload is in `exported_pod`. Overwriting `pod` before
+    # the aggregation would make the series of an exporter and of its replacement alike, which is an error.
     for label in ("namespace", "pod"):
-        series = f'label_replace({series}, "{label}", "$1", "exported_{label}", "(.+)")'
-    return f"max by (namespace, pod, {_GPU}) ({series})"
+        series = _copy(_copy(series, label, f"holder_{label}"), f"exported_{label}", f"holder_{label}")
+    series = f"max by (holder_namespace, holder_pod, {_GPU}) ({series})"
+    return _copy(_copy(series, "holder_namespace", "namespace"), "holder_pod", "pod")
+
+
+def _copy(series: str, source: str, target: str) -> str:
+    """Only where the source label is set."""
+    return f'label_replace({series}, "{target}", "$1", "{source}", "(.+)")'
