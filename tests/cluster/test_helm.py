@@ -88,6 +88,17 @@ async def test_the_chart_and_the_command_give_the_same_objects(cluster, tmp_path
     assert charts == ours
 
 
+async def test_the_secret_for_prometheus_is_mounted_where_the_docs_say(cluster):
+    token = "/etc/gpuquota-prometheus/token"
+    objects = await rendered(cluster, f"--set=config.prometheus.url=https://p,config.prometheus.tokenFile={token}")
+    config = parse_config(objects["ConfigMap", NAME]["data"]["config.yaml"].encode(), "the chart")
+    spec = objects["Deployment", NAME]["spec"]["template"]["spec"]
+    folder = str(Path(config.prometheus.token_file).parent)
+    (mount,) = (each for each in spec["containers"][0]["volumeMounts"] if each["mountPath"] == folder)
+    (volume,) = (each for each in spec["volumes"] if each["name"] == mount["name"])
+    assert volume["secret"] == {"secretName": "gpuquota-prometheus", "optional": True}
+
+
 async def test_the_options(cluster):
     options = ("certManager", "serviceMonitor", "alerts", "dashboard")
     objects = await rendered(cluster, *(f"--set={each}.enabled=true" for each in options))
