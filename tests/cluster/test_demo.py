@@ -57,9 +57,9 @@ async def test_it_plays_to_the_end_and_leaves_nothing(installed, tmp_path):
         "the resize is held",
         "GPU-HOURS",
         "training-",
-        "GPUsIdle" if shutil.which("prometheus") else "idle",
     ):
         assert sight in story
+    assert "GPUsIdle" in story or (not shutil.which("prometheus") and "is left out" in story)
     assert (leftovers(tmp_path), list(tmp_path.iterdir())) == ([], [])
 
 

@@ -53,6 +53,8 @@ CASES = {
     "lost-scrape": (ONE, [dcgm(samples(gap=(-600, -570)))], LONG),
     "outage": (ONE, [dcgm(samples(gap=(-900, -600)))], NOW - 570),
     "exporter-replaced": (ONE, [dcgm(samples(until=-600)), dcgm(samples(since=-600), pod="dcgm-exporter-y")], LONG),
+    "only-one-exporter-sees-work": (ONE, [dcgm(ZERO), dcgm(WORK, pod="dcgm-exporter-y")], None),
+    "one-of-two-from-two-exporters": (TWO, [dcgm(ZERO), dcgm(ZERO, pod="dcgm-exporter-y")], None),
     "both-quiet": (TWO, [dcgm(ZERO), dcgm(ZERO, card=1)], LONG),
     "one-of-two-busy": (TWO, [dcgm(ZERO), dcgm(WORK, card=1)], None),
     "one-of-two-missing": (TWO, [dcgm(ZERO), dcgm(ZERO, ENGINE)], None),

@@ -32,6 +32,13 @@ class UnknownError(Exception):
 class _Labels(msgspec.Struct, gc=False):
     namespace: str = ""
     pod: str = ""
+    exported_namespace: str = ""
+    exported_pod: str = ""
+
+    @property
+    def key(self) -> str:
+        """Without honorLabels, `pod` names the exporter, and the workload is in `exported_pod`."""
+        return f"{self.exported_namespace or self.namespace}/{self.exported_pod or self.pod}"
 
 
 class _Series(msgspec.Struct, gc=False):
@@ -72,7 +79,7 @@ class Client:
             if answer.warnings:  # Thanos says so when one of its stores is missing.
                 raise UnknownError("PartialData", f"Prometheus warns: {_quoted(answer.warnings[0])}")
             for count, series in enumerate(answer.data.result, 1):
-                points[f"{series.metric.namespace}/{series.metric.pod}"] = dict(_VALUES.decode(series.values))
+                _merge(points.setdefault(series.metric.key, {}), _VALUES.decode(series.values))
                 if count % max(_POINTS_AT_ONCE // (len(moments) + 1), 1) == 0:
                     await asyncio.sleep(0)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -116,6 +123,13 @@ async def connect(settings: Prometheus) -> AsyncIterator[Client]:
         connector=connector, headers=headers, auto_decompress=False, timeout=aiohttp.ClientTimeout()
     ) as session:
         yield Client(settings, session)
+
+
+def _merge(known: dict[float, float], values: list[tuple[float, float]]) -> None:
+    """An exporter and its replacement report the same GPUs, so counts do not add up. Work that either saw stands."""
+    for moment, value in values:
+        other = known.get(moment, value)
+        known[moment] = max(value, other) if value > 0 and other > 0 else min(value, other)
 
 
 def _token(path: str) -> str:

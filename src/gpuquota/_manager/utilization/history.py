@@ -15,9 +15,9 @@ _log = structlog.get_logger()
 
 # After more missed polls than this, it is as cheap to begin again and look back.
 _MAX_MISSED = 5
-# One query into the past covers this many windows at most, and fewer if the answer would have more points than that.
+# The most that one query into the past asks for: windows, and points in its answer.
 _MAX_WINDOWS = 120
-_MAX_POINTS = 150_000
+_MAX_POINTS = 100_000
 _POINTS_AT_ONCE = 5000
 
 
@@ -77,7 +77,7 @@ class History:
             moments = range(self._first - windows * step, self._first, step)
             try:
                 async with asyncio.timeout(patience):
-                    points = await client.points(f"{self._query} > 0", moments)
+                    points = await client.points(self._query, moments)
             except (TimeoutError, UnknownError) as error:  # The runs are only shorter than they could be.
                 self._most_windows = max(windows // 2, 1)
                 _log.warning("cannot read past utilization, and will ask for less", cause=repr(error))

@@ -1,7 +1,7 @@
 """The PromQL that says which pods are quiet."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from gpuquota._api.config import WINDOW, Prometheus
 
@@ -29,6 +29,8 @@ _VIDEO: Mapping[str, tuple[str, ...]] = {
     "DCGM_FI_DEV_DEC_UTIL": (),
     **_amd("gpu_vcn_busy_instantaneous"),
 }
+# The client chooses between these, since label_replace would cost Prometheus more than all the rest.
+_POD = "namespace, pod, exported_namespace, exported_pod"
 # What tells GPUs apart: NVIDIA's labels, then AMD's. A GPU that is scraped twice must count once.
 _GPU = "UUID, GPU_I_ID, serial_number, gpu_id, gpu_partition_id"
 
@@ -40,29 +42,24 @@ def window_seconds(settings: Prometheus) -> int:
 def quiet_gpus_query(settings: Prometheus) -> str:
     """For each pod, how many GPUs have samples in the window; or a negative number, if any sample is not 0."""
     peaks = (settings.query or _built_in(settings.match_labels)).replace(WINDOW, f"{window_seconds(settings)}s")
-    # One sum rather than a count and a maximum, so that Prometheus reads the samples once.
+    # One sum rather than a count and a maximum, so that Prometheus works the peaks out once.
     # The line break ends any comment in the user's query.
-    return f"sum by (namespace, pod) (1 - {_BUSY} * (({peaks}\n) != bool 0))"
+    return f"sum by ({_POD}) (1 - {_BUSY} * (({peaks}\n) != bool 0))"
 
 
 def _built_in(labels: Mapping[str, str]) -> str:
     narrowing = [f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items()]
 
-    def peak(metric: str, matchers: tuple[str, ...]) -> str:
-        selector = f"{metric}{{{','.join([*matchers, *narrowing])}}}"
-        # The function drops the name, and `or` would then keep only one metric of each GPU.
-        return f'label_replace(max_over_time({selector}[{WINDOW}]), "metric", "{metric}", "", "")'
+    def peaks(metrics: Mapping[str, tuple[str, ...]]) -> list[str]:
+        selectors = (f"{name}{{{','.join([*matchers, *narrowing])}}}" for name, matchers in metrics.items())
+        return [f"max_over_time({each}[{WINDOW}])" for each in selectors]
 
-    terms = [*(peak(*each) for each in _COMPUTE.items()), *(f"{peak(*each)} > 0" for each in _VIDEO.items())]
-    series = " or ".join(terms)
-    # Without honorLabels, `pod` names the exporter, and the workload is in `exported_pod`. Overwriting `pod` before
-    # the aggregation would make the series of an exporter and of its replacement alike, which is an error.
-    for label in ("namespace", "pod"):
-        series = _copy(_copy(series, label, f"holder_{label}"), f"exported_{label}", f"holder_{label}")
-    series = f"max by (holder_namespace, holder_pod, {_GPU}) ({series})"
-    return _copy(_copy(series, "holder_namespace", "namespace"), "holder_pod", "pod")
+    # Of a GPU's metrics `or` keeps only the first, so those that show work go ahead of all zeros.
+    work = _any_of([f"{each} != 0" for each in peaks({**_COMPUTE, **_VIDEO})])
+    return f"max by ({_POD}, {_GPU}) ({work} or {_any_of(peaks(_COMPUTE))})"
 
 
-def _copy(series: str, source: str, target: str) -> str:
-    """Only where the source label is set."""
-    return f'label_replace({series}, "{target}", "$1", "{source}", "(.+)")'
+def _any_of(terms: Sequence[str]) -> str:
+    """A balanced tree, since Prometheus copies every series at each `or` that it passes."""
+    half = len(terms) // 2
+    return f"({_any_of(terms[:half])} or {_any_of(terms[half:])})" if half else terms[0]
