@@ -1,2 +1,2 @@
 # Written by `make chart`. Do not edit.
-inference.llmkube.dev/config-schema: 12d65312f344f7f6
+inference.llmkube.dev/config-schema: 6453488e42b6e520

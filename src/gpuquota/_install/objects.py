@@ -136,6 +136,7 @@ def workload_objects(installation: Installation) -> list[Json]:
         "volumeMounts": [
             {"name": "config", "mountPath": f"/etc/{NAME}", "readOnly": True},
             {"name": "tmp", "mountPath": "/tmp"},
+            {"name": "prometheus", "mountPath": f"/etc/{NAME}-prometheus", "readOnly": True},
         ],
     }
     spread = {
@@ -149,7 +150,11 @@ def workload_objects(installation: Installation) -> list[Json]:
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "topologySpreadConstraints": [spread],
         "containers": [container],
-        "volumes": [{"name": "config", "configMap": {"name": NAME}}, {"name": "tmp", "emptyDir": {"medium": "Memory"}}],
+        "volumes": [
+            {"name": "config", "configMap": {"name": NAME}},
+            {"name": "tmp", "emptyDir": {"medium": "Memory"}},
+            {"name": "prometheus", "secret": {"secretName": f"{NAME}-prometheus", "optional": True}},
+        ],
     }
     # The manager reads its config once, so a new config must make new pods.
     checksum = {"checksum/config": hashlib.sha256((installation.config_text or "").encode()).hexdigest()}

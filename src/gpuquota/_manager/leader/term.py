@@ -30,6 +30,7 @@ from gpuquota._kube.work import Tasks, race
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.leader.registration import Registration
 from gpuquota._manager.metrics import Metrics
+from gpuquota._manager.utilization.poller import Poller
 from gpuquota._manager.writers.budget_status import BudgetStatuses
 from gpuquota._manager.writers.claim_swap import unpin_lost_claim
 from gpuquota._manager.writers.denials import Denials
@@ -113,6 +114,7 @@ class Term:
             self._unreadable.run(),
             self._usages.run(),
             self._recount(),
+            Poller(self._driver).run(),
         )
 
     async def _carry_out_step(self, step: Step) -> None:
