@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeAlias
 from msgspec import Meta
 
 from gpuquota._api.meta import LabelKey, Object, advice, doc, rule
+from gpuquota._api.names import GROUP
 from gpuquota._api.quantity import Quantity, parse
 from gpuquota._api.quota import Conditions, Count, ModelName, OwnStruct, Total, number_or_text
 
@@ -17,6 +18,10 @@ Money: TypeAlias = Annotated[
     advice("expected a plain number, such as 4.50 for $4.50"),
 ]
 Period: TypeAlias = Literal["Daily", "Weekly", "Monthly", "Total"]
+
+# On a budget that restore has created, until its spend is back. It must not pass for one with nothing spent.
+RESTORING = f"{GROUP}/quota-restoring"
+SERVERS_AT_RISK = "ServersAtRisk"
 
 _MONEY_STEP = Fraction(1, 10**12)
 _MAX_MONEY = 10**15
@@ -68,7 +73,8 @@ class SpendLine(OwnStruct, frozen=True):
     group: Annotated[str, doc("The value of groupByLabel.")] = ""
     gpu_hours: Annotated[Money, doc("Hours of whole cards.")] = 0
     unpriced_gpu_hours: Annotated[Money, doc("Those of the hours that had no rate.")] = 0
-    usd: Annotated[Money, doc("What they cost.")] = 0
+    usd: Annotated[Money, doc("What the priced hours cost.")] = 0
+    restored_from: Annotated[str, doc("If it came from a backup, the uid of the budget that metered it.")] = ""
 
 
 class ClosedPeriod(OwnStruct, frozen=True):
@@ -85,7 +91,7 @@ class BudgetStatus(OwnStruct, frozen=True):
 
     spent_usd: Annotated[Money | None, doc("Spend in this period, up to billedUntil.")] = None
     burn_usd_per_hour: Annotated[Money | None, doc("What the running pods cost each hour.")] = None
-    period_start: Annotated[datetime | None, doc("When this period began.")] = None
+    period_start: Annotated[datetime | None, doc("When this period began, or metering if that was later.")] = None
     period_end: Annotated[datetime | None, doc("When this period ends; absent for Total.")] = None
     projected_exhaustion: Annotated[
         datetime | None, doc("When the limit is reached at the present rate, if that is within this period.")
@@ -94,6 +100,8 @@ class BudgetStatus(OwnStruct, frozen=True):
     warned_percent: Annotated[Count, doc("The highest share of the limit announced in this period.")] = 0
     lines: Annotated[tuple[SpendLine, ...], doc("This period's spend by namespace, model and group.")] = ()
     history: Annotated[tuple[ClosedPeriod, ...], doc("The latest closed periods, the newest first.")] = ()
+    unpriced_gpu_hours: Annotated[Money | None, doc("Hours in this period that spentUSD leaves out.")] = None
+    restored_at: Annotated[datetime | None, doc("When gpuquota restore last added to this spend.")] = None
     observed_generation: Annotated[Total, doc("The generation that this status describes.")] = 0
     conditions: Annotated[Conditions, doc("Whether it is exhausted, and what needs attention.")] = ()
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from fractions import Fraction
 
-from gpuquota._api.budget import BudgetSpec, decimal_text, exact
-from gpuquota._api.meta import ObjectMeta
+from gpuquota._api.budget import SERVERS_AT_RISK, BudgetSpec, decimal_text, exact
+from gpuquota._api.meta import ObjectMeta, find_condition
 from gpuquota._charges.charge import Charge, ChargeRange
 from gpuquota._engine import Meter, hourly
 from gpuquota._views.shapes import BudgetView, Usage
@@ -31,6 +31,11 @@ def budget_view(meter: Meter, now: float, *, stored: bool = False) -> BudgetView
     else:
         projection = "At this rate it does not run out."
     text = f"${decimal_text(spent, 2)}" + ("" if limit is None else f" / ${dollars(limit)}")
+    if status.unpriced_gpu_hours is not None:
+        text += f" + {float(exact(status.unpriced_gpu_hours)):,.2f} unpriced GPU-hours"
+    shown = find_condition(status.conditions, SERVERS_AT_RISK)
+    if threat := shown.message if shown else meter.threat_to_servers:
+        projection += f" {threat}"
     usage = Usage("budget", float(decimal_text(spent, 2)), None if limit is None else float(limit), text)
     names = budget.metadata.namespace, budget.metadata.name
     return BudgetView(*names, budget.spec.period, usage, dollars(burn), exhausted or bool(exhaustion), projection)

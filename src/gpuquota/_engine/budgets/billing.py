@@ -21,7 +21,11 @@ class Billing:
         if pod.spec.node_name:
             holder, quotas = PodId(pod.metadata.uid), account.coverage.quotas
             since = pod.bound_at if account.coverage.has_budget else now
-            self._budgets.bill(holder, quotas, pod.metadata, self._held_by(account), since, now)
+            held = self._held_by(account)
+            self._budgets.bill(holder, quotas, pod.metadata, held, since, now)
+            kind, name = pod.workload if held else ("", "")
+            server = f"{kind} {pod.metadata.namespace}/{name}" if kind in ("Deployment", "StatefulSet") else None
+            self._budgets.note_server(holder, server, account.coverage.enforcing)
 
     def bill_claim(self, key: str, now: float, *, after_outage: bool) -> None:
         claim, holder, uses = self._store.claims.get(key), ClaimId(key), self._claims.uses_of(key)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpuquota._api.budget import BudgetStatus, CostBudget, decimal_text
+from gpuquota._api.budget import RESTORING, SERVERS_AT_RISK, BudgetStatus, CostBudget, decimal_text
 from gpuquota._api.meta import Condition, ObjectMeta, timestamp
 from gpuquota._charges.charge import Charge, ChargeRange
 from gpuquota._engine.budgets.meter import WARNING_PERCENTS, Meter, hourly
@@ -33,6 +33,7 @@ class Budgets:
         self._billed_to: dict[Holder, tuple[str, ...]] = {}
         # Holders whose past is accounted for.
         self._seen: set[Holder] = set()
+        self._servers: dict[Holder, tuple[str, list[Meter]]] = {}
         self._exhausted: set[str] = set()
         self._unchecked: set[str] = set()
         # Why each budget that is set aside cannot be metered.
@@ -41,8 +42,9 @@ class Budgets:
     def sync(self, key: str, now: float, *, reload: bool) -> None:
         """Take in a stored budget. Only a standby and a new leader `reload` its checkpoint: a leader knows better."""
         budget, meter = self._store.budgets.get(key), self.meters.get(key)
-        if not reload and budget and meter and budget.metadata.uid == meter.budget.metadata.uid:
-            if budget.spec != meter.budget.spec:
+        restoring = budget is not None and RESTORING in budget.metadata.annotations
+        if not (reload or restoring) and budget and meter and budget.metadata.uid == meter.budget.metadata.uid:
+            if (budget.spec, budget.status.restored_at) != (meter.budget.spec, meter.budget.status.restored_at):
                 self._unchecked.add(key)
             meter.update(budget, now)
             return
@@ -51,6 +53,8 @@ class Budgets:
         try:
             if budget is None:
                 self.meters.pop(key, None)
+            elif restoring:
+                raise ValueError("gpuquota restore has yet to put its spend back; if that was cut short, run it again")
             elif meter is None or meter.budget.metadata.uid != budget.metadata.uid:
                 self.meters[key] = Meter(budget, now)
             else:
@@ -104,7 +108,24 @@ class Budgets:
             meter.backfill(hourly(meter.budget.spec, meta, _least(charges)), start, min(end, now), now)
             self._unchecked.add(key)
 
+    def note_server(self, holder: Holder, name: str | None, quotas: Iterable[Quota]) -> None:
+        """This pod is one of a server's, and these quotas would hold its replacement."""
+        before = self._servers.pop(holder, None)
+        if name and (keys := self._keys(quotas)):
+            self._servers[holder] = name, [self.meters[key] for key in keys]
+        if before == self._servers.get(holder):
+            return
+        for change, entry in ((1, self._servers.get(holder)), (-1, before)):
+            server, meters = entry or ("", [])
+            for meter in meters:
+                meter.servers[server] += change
+                if not meter.servers[server]:
+                    del meter.servers[server]
+                self._unchecked.add(meter.budget.key)
+
     def stop(self, holder: Holder, now: float, *, gone: bool) -> None:
+        if holder in self._servers:
+            self.note_server(holder, None, ())
         if holder in self._billed_to:
             self.bill(holder, (), ObjectMeta(), (), now, now)
         if gone:
@@ -168,6 +189,8 @@ class Budgets:
             return replace(budget.status, conditions=(Condition("Ready", "False", "Unreadable", f"{problem}."),))
         meter = self.meters[budget.key].at(now)
         spec, unpriced = meter.budget.spec, ", ".join(meter.unpriced_models[:10])
+        left_out = f"No rate matches {unpriced}, so spentUSD leaves those hours out; add one to gpuRates."
+        threat = meter.threat_to_servers
         conditions = (
             Condition("Ready", "True", "Metering")
             if zone_of(spec)
@@ -175,9 +198,10 @@ class Budgets:
             Condition("Exhausted", "True", "LimitReached", f"Spent {_figures(meter)}.")
             if meter.has_reached(100)
             else Condition("Exhausted", "False", "WithinLimit"),
-            Condition("UnpricedUsage", "True", "NoMatchingRate", f"No rate matches {unpriced}; add one to gpuRates.")
+            Condition("UnpricedUsage", "True", "NoMatchingRate", left_out)
             if unpriced
             else Condition("UnpricedUsage", "False", "AsExpected"),
+            *([Condition(SERVERS_AT_RISK, "True", "ReplacementsWillWait", threat)] if threat else ()),
         )
         return replace(meter.status(), conditions=conditions)
 

@@ -2,16 +2,17 @@
 
 import copy
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from fractions import Fraction
-from typing import NamedTuple
 
-from gpuquota._api.budget import BudgetSpec, BudgetStatus, ClosedPeriod, CostBudget, SpendLine, decimal_text, exact
+from gpuquota._api.budget import BudgetSpec, BudgetStatus, ClosedPeriod, CostBudget, decimal_text, exact
 from gpuquota._api.meta import ObjectMeta, timestamp
 from gpuquota._api.quantity import GIB
 from gpuquota._charges.charge import Charge
+from gpuquota._engine.budgets.lines import OTHER, Line, Lines, Spend, add, read_lines, united, usd_of, write_lines
 from gpuquota._engine.budgets.periods import period_around
 from gpuquota._engine.model.prices import price_of
 
@@ -20,40 +21,11 @@ MAX_PERIODS = 31
 MAX_LINES, MAX_CLOSED_LINES = 500, 100
 MAX_LIVE_LINES = 1000
 WARNING_PERCENTS = (80, 100)
-COMPUTE, UNKNOWN_MODEL, OTHER = "(cpu and memory)", "(unknown)", "(other)"
+COMPUTE, UNKNOWN_MODEL = "(cpu and memory)", "(unknown)"
 
 _DAY = 86400
-_STORED_PLACES, SHOWN_PLACES = 9, 4
-
-
-class Line(NamedTuple):
-    """What spend is broken down by."""
-
-    namespace: str
-    model: str
-    group: str
-
-
-class Spend(NamedTuple):
-    """An amount, or as a rate an amount per hour."""
-
-    gpu_hours: Fraction = Fraction(0)
-    unpriced_gpu_hours: Fraction = Fraction(0)
-    usd: Fraction = Fraction(0)
-
-
-Lines = dict[Line, Spend]
-
-
-def _add(total: Lines, lines: Lines, times: Fraction | int = 1) -> None:
-    for line, usage in lines.items():
-        total[line] = Spend(*(a + b * times for a, b in zip(total.get(line, Spend()), usage, strict=True)))
-        if not any(total[line]):
-            del total[line]
-
-
-def _usd(lines: Lines) -> Fraction:
-    return sum((usage.usd for usage in lines.values()), Fraction(0))
+_MAX_NAMED = 5
+SHOWN_PLACES = 4
 
 
 def _hours(start: float, end: float) -> Fraction:
@@ -68,14 +40,14 @@ def hourly(spec: BudgetSpec, meta: ObjectMeta, charges: Iterable[Charge]) -> Lin
             cards = Fraction((use.devices or 0) if use.cards is None else use.cards)
             price = price_of(spec, use.model)
             usage = Spend(cards, cards) if price is None else Spend(cards, usd=cards * price)
-            _add(lines, {Line(meta.namespace, use.model or UNKNOWN_MODEL, group): usage})
+            add(lines, {Line(meta.namespace, use.model or UNKNOWN_MODEL, group): usage})
         usd = Fraction(charge.compute.requests_cpu, 1000) * exact(spec.cpu_usd_per_hour)
         usd += Fraction(charge.compute.requests_memory, GIB) * exact(spec.memory_gib_usd_per_hour)
-        _add(lines, {Line(meta.namespace, COMPUTE, group): Spend(usd=usd)})
+        add(lines, {Line(meta.namespace, COMPUTE, group): Spend(usd=usd)})
     return lines
 
 
-@dataclass
+@dataclass(eq=False)
 class _Period:
     """A day, week or month, and what was spent in it."""
 
@@ -91,12 +63,20 @@ class Meter:
         self.budget = budget
         self._running: dict[Hashable, Lines] = {}
         self.rates: Lines = {}
+        # The Deployments and StatefulSets whose pods it bills and could hold, each with its count of pods.
+        self.servers: Counter[str] = Counter()
         self.load(now)
+
+    @classmethod
+    def as_stored(cls, budget: CostBudget, now: float) -> "Meter":
+        """Left at its checkpoint, so that the time since can still be billed."""
+        billed_until = budget.status.billed_until
+        return cls(budget, min(max(billed_until.timestamp() if billed_until else 0, budget.metadata.created), now))
 
     def load(self, now: float) -> None:
         """Go back to the stored checkpoint. The time since then is billed only by `backfill`."""
         status = self.budget.status
-        self.warned_percent = status.warned_percent
+        self.warned_percent, self._restored_at = status.warned_percent, status.restored_at
 
         def moment(stored: datetime | None, otherwise: float) -> float:
             """Whoever owns the namespace can write any date into the status."""
@@ -105,11 +85,14 @@ class Meter:
         created = self.budget.metadata.created or now
         self._checkpoint = max(moment(status.billed_until, created), created)
         start, end = period_around(self.budget.spec, self._checkpoint)
-        self._period = _Period(moment(status.period_start, start), end, _read(status.lines[:MAX_LINES]))
+        self._period = _Period(moment(status.period_start, start), end, read_lines(status.lines[:MAX_LINES]))
         self._closed = [
-            _Period(moment(each.start, 0), moment(each.end, 0), _read(each.lines[:MAX_CLOSED_LINES]))
+            _Period(moment(each.start, 0), moment(each.end, 0), read_lines(each.lines[:MAX_CLOSED_LINES]))
             for each in status.history[:MAX_PERIODS]
         ]
+        first = (self._period, *self._closed)[-1]
+        if first.start < created < first.end and not any(line.restored_from for line in first.lines):
+            first.start = created  # It has metered only a part of its first period.
         self._clock = self._checkpoint
         rates, self.rates = self.rates, {}
         self.advance(now)
@@ -121,11 +104,43 @@ class Meter:
         if budget.spec != self.budget.spec:
             self._period.end = period_around(budget.spec, self._clock)[1]
         self.budget = budget
+        if budget.status.restored_at not in (None, self._restored_at):
+            self._restored_at = budget.status.restored_at
+            self.absorb(Meter.as_stored(budget, now))
+
+    def absorb(self, other: "Meter") -> bool:
+        """Take in what another record of this budget has and this one lacks. Returns whether there was any."""
+        periods = [*reversed(self._closed), self._period]
+        before = [(each.start, each.lines) for each in periods]
+        incoming: dict[_Period, Lines] = {}
+        for theirs in (*reversed(other._closed), other._period):
+            total = incoming.setdefault(self._place(periods, theirs, other._clock), {})
+            for line, usage in theirs.lines.items():
+                origin = line.restored_from or other.budget.metadata.uid
+                add(total, {line._replace(restored_from="" if origin == self.budget.metadata.uid else origin): usage})
+        for period, lines in incoming.items():
+            period.lines = united(period.lines, lines)
+        self._closed = periods[-2::-1][:MAX_PERIODS]
+        return before != [(each.start, each.lines) for each in (*reversed(self._closed), self._period)]
+
+    def _place(self, periods: list[_Period], theirs: _Period, billed_until: float) -> _Period:
+        """The period in which the last billed moment of `theirs` lies. It is added to `periods` if they lack it."""
+        moment = max(theirs.start, min(theirs.end - 1, billed_until))
+        index = next((index for index, each in enumerate(periods) if moment < each.end), len(periods) - 1)
+        ours, spec = periods[index], self.budget.spec
+        earliest = periods[index - 1].end if index else 0
+        # A part period reaches back to the calendar's turn, unless it is first only because older ones were dropped.
+        turn = 0 if spec.period == "Total" else period_around(spec, ours.start)[0]
+        if moment < (ours.start if not index and len(self._closed) == MAX_PERIODS else min(turn, ours.start)):
+            ours = _Period(theirs.start, min(theirs.end, ours.start))
+            periods.insert(index, ours)
+        ours.start = max(min(ours.start, theirs.start), earliest)
+        return ours
 
     def advance(self, now: float) -> None:
         while now > self._clock:
             until = min(now, self._period.end)
-            _add(self._period.lines, self.rates, _hours(self._clock, until))
+            add(self._period.lines, self.rates, _hours(self._clock, until))
             self._clock = until
             if until == self._period.end:
                 self._closed = [self._period, *self._closed[: MAX_PERIODS - 1]]
@@ -150,8 +165,8 @@ class Meter:
         if before == rates:
             return False
         self.advance(now)
-        _add(self.rates, before, -1)
-        _add(self.rates, rates)
+        add(self.rates, before, -1)
+        add(self.rates, rates)
         self._running[holder] = rates
         if not rates:
             del self._running[holder]
@@ -164,7 +179,7 @@ class Meter:
         for period in (self._period, *self._closed):
             since, until = max(start, self._checkpoint, period.start), min(end, period.end)
             if since < until:
-                _add(period.lines, rates, _hours(since, until))
+                add(period.lines, rates, _hours(since, until))
 
     def _within_bound(self, rates: Lines, kept: Lines) -> Lines:
         """A tenant can make a new line with each pod's label, and every line slows every change."""
@@ -173,20 +188,24 @@ class Meter:
         bounded: Lines = {}
         for line, usage in rates.items():
             known = line in kept or line in self.rates or line in self._period.lines
-            _add(bounded, {line if known else Line(OTHER, OTHER, OTHER): usage})
+            add(bounded, {line if known else Line(OTHER, OTHER, OTHER): usage})
         return bounded
 
     @property
     def spent(self) -> Fraction:
-        return _usd(self._period.lines)
+        return usd_of(self._period.lines)
 
     @property
     def burn(self) -> Fraction:
-        return _usd(self.rates)
+        return usd_of(self.rates)
 
     @property
     def period_end(self) -> float:
         return self._period.end
+
+    @property
+    def unpriced_gpu_hours(self) -> Fraction:
+        return sum((usage.unpriced_gpu_hours for usage in self._period.lines.values()), Fraction(0))
 
     @property
     def unpriced_models(self) -> list[str]:
@@ -208,45 +227,39 @@ class Meter:
             return None
         return (round(self._clock * 1000) + milliseconds) / 1000
 
+    @property
+    def threat_to_servers(self) -> str | None:
+        """A server outlives its budget only until it restarts, so its owners must hear of that beforehand."""
+        if not self.servers or not (self.has_reached(WARNING_PERCENTS[0]) or self.will_reach(100)):
+            return None
+        names = sorted(self.servers)
+        listed = ", ".join(names[:_MAX_NAMED]) + (f" and {len(names) - _MAX_NAMED} more" * (len(names) > _MAX_NAMED))
+        when = "While this budget is exhausted" if self.has_reached(100) else "Once this budget is exhausted"
+        if self.budget.spec.when_exhausted == "Evict":
+            return f"{when}, the pods of {listed} are evicted, and their replacements wait. Raise limitUSD."
+        return f"{when}, a pod of {listed} that is deleted, drained or rolled out is not replaced. Raise limitUSD."
+
     def status(self) -> BudgetStatus:
         exhaustion, end = self.will_reach(100), self._period.end
         return BudgetStatus(
             spent_usd=decimal_text(self.spent, SHOWN_PLACES),
+            unpriced_gpu_hours=decimal_text(unpriced, SHOWN_PLACES) if (unpriced := self.unpriced_gpu_hours) else None,
+            restored_at=self._restored_at,
             burn_usd_per_hour=decimal_text(self.burn, SHOWN_PLACES),
             period_start=timestamp(self._period.start),
             period_end=timestamp(end) if math.isfinite(end) else None,
             projected_exhaustion=timestamp(exhaustion) if exhaustion else None,
             billed_until=datetime.fromtimestamp(round(self._clock, 3), UTC),
             warned_percent=self.warned_percent,
-            lines=_write(self._period.lines, MAX_LINES),
+            lines=write_lines(self._period.lines, MAX_LINES),
             history=tuple(
                 ClosedPeriod(
                     timestamp(each.start),
                     timestamp(each.end),
-                    decimal_text(_usd(each.lines), SHOWN_PLACES),
-                    _write(each.lines, MAX_CLOSED_LINES),
+                    decimal_text(usd_of(each.lines), SHOWN_PLACES),
+                    write_lines(each.lines, MAX_CLOSED_LINES),
                 )
                 for each in self._closed
             ),
             observed_generation=self.budget.metadata.generation,
         )
-
-
-def _read(stored: tuple[SpendLine, ...]) -> Lines:
-    return {
-        Line(each.namespace, each.model, each.group): Spend(
-            *map(exact, (each.gpu_hours, each.unpriced_gpu_hours, each.usd))
-        )
-        for each in stored
-    }
-
-
-def _write(lines: Lines, most: int) -> tuple[SpendLine, ...]:
-    dearest = sorted(lines.items(), key=lambda item: (-item[1].usd, -item[1].gpu_hours, item[0]))
-    kept = dict(dearest[: most - 1])
-    for line, usage in dearest[most - 1 :]:
-        _add(kept, {Line(OTHER, OTHER, OTHER) if len(dearest) > most else line: usage})
-    return tuple(
-        SpendLine(line.namespace, line.model, line.group, *(decimal_text(each, _STORED_PLACES) for each in usage))
-        for line, usage in sorted(kept.items())
-    )

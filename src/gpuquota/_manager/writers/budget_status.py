@@ -4,9 +4,11 @@ import time
 
 from msgspec.structs import replace
 
-from gpuquota._api.budget import BudgetStatus, CostBudget, exact
+from gpuquota._api.budget import SERVERS_AT_RISK, BudgetStatus, CostBudget, exact
+from gpuquota._api.meta import find_condition
 from gpuquota._cluster.feed import Feed
 from gpuquota._engine import WARNING_PERCENTS, Reader
+from gpuquota._kube.causes import Cause
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.patches import operation
 from gpuquota._kube.resources import BUDGETS
@@ -16,6 +18,7 @@ from gpuquota._manager.writers.conditions import stamped, unreadable_condition
 from gpuquota._manager.writers.events import Recorder
 
 _GATHER_SECONDS = 2
+_RETRY_SECONDS = 0.2
 # A crash can lose this much of the time of pods that are deleted before the next leader starts.
 CHECKPOINT_SECONDS = 15
 
@@ -59,16 +62,24 @@ class BudgetStatuses:
             return
         # The figures are absolute, so a write that is repeated bills nothing twice.
         patch = [operation("test", ["metadata", "uid"], meta.uid), operation("add", ["status"], status)]
+        if not found:
+            # Or it could overwrite spend that was restored a moment ago.
+            patch.append(operation("replace", ["metadata", "resourceVersion"], meta.resource_version))
         try:
             await self._client.patch(BUDGETS.path_of(budget, "status"), patch, Patch.JSON, fieldManager=self._epoch)
         except ApiError as error:
-            if error.code != 404:
+            if error.cause is Cause.CONFLICT:
+                self.work.add(key, _RETRY_SECONDS)
+            elif error.code != 404:
                 raise
             return
         self._written[key] = time.monotonic(), meta.uid, status
         if meter and meter.rates:
             self.work.add(key, CHECKPOINT_SECONDS)
 
+        threat = find_condition(conditions, SERVERS_AT_RISK)
+        if threat and not find_condition(last.conditions, SERVERS_AT_RISK):
+            self._recorder.record(budget, SERVERS_AT_RISK, threat.message, warning=True)
         announced = last.warned_percent if last.period_start == status.period_start else 0
         for percent in WARNING_PERCENTS:
             if announced < percent <= status.warned_percent:
