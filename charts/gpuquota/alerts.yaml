@@ -71,3 +71,47 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Quota {{ $labels.namespace }}/{{ $labels.gpuquota }} holds more GPUs than its limit.
+  # These are about one team's quota or budget. Each takes a max, so that a change of leader does not restart its wait.
+  - name: gpuquota-teams
+    rules:
+      - alert: GPUQuotaBudgetNearLimit
+        expr: >-
+          max by (namespace, costbudget) (gpuquota_budget_spent_usd / gpuquota_budget_limit_usd) >= 0.8 < 1
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            Budget {{ $labels.namespace }}/{{ $labels.costbudget }} has spent {{ $value | humanizePercentage }} of its
+            limit. At the limit, new GPU pods wait, and so do the replacements of servers.
+      - alert: GPUQuotaBudgetExhausted
+        expr: max by (namespace, costbudget) (gpuquota_budget_spent_usd >= gpuquota_budget_limit_usd)
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Budget {{ $labels.namespace }}/{{ $labels.costbudget }} is exhausted. New GPU pods wait until its period
+            turns or limitUSD is raised.
+      - alert: GPUQuotaLongWait
+        expr: max by (namespace, gpuquota) (gpuquota_longest_wait_seconds) > 4 * 3600
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            A pod under quota {{ $labels.namespace }}/{{ $labels.gpuquota }} has waited
+            {{ $value | humanizeDuration }}. gpuquota queue -A says why.
+      - alert: GPUQuotaGuaranteeUnmet
+        expr: max by (namespace, gpuquota) (gpuquota_guaranteed_waiting_pods) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Pods under quota {{ $labels.namespace }}/{{ $labels.gpuquota }} wait although they are within its
+            guarantee. Run gpuquota explain on one of them, and gpuquota doctor.
+      - alert: GPUQuotaHeldWithoutNode
+        expr: max by (namespace, gpuquota) (gpuquota_quota_warning{condition="UnschedulablePods"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Pods hold room under quota {{ $labels.namespace }}/{{ $labels.gpuquota }}, and no node takes them. The
+            quota's UnschedulablePods condition names them.

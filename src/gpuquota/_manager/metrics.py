@@ -1,13 +1,14 @@
 """Prometheus metrics. Figures about quotas are read from the engine at each scrape."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gpuquota._engine import Reader
+from gpuquota._manager.series import QUOTA_LABELS, Series, labels_of, read_series
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -15,19 +16,10 @@ _FAST = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 
 _SLOW = (1, 2, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 
 
-class _Series(NamedTuple):
-    """One metric, with a row for each set of label values."""
-
-    name: str
-    help: str
-    labels: tuple[str, ...]
-    rows: list[tuple[tuple[str, ...], float]]
-
-
 class _Snapshot(NamedTuple):
     """Figures copied from the engine, so that another thread can render them."""
 
-    series: list[_Series]
+    series: list[Series]
 
     def collect(self) -> Iterable[Metric]:
         for name, text, labels, rows in self.series:
@@ -59,6 +51,21 @@ class Metrics:
             registry=registry,
             buckets=_SLOW,
         )
+        self._quota_wait_seconds = Histogram(
+            "gpuquota_quota_wait_duration_seconds",
+            "Time from a pod's creation to its release, for each quota over it.",
+            QUOTA_LABELS,
+            registry=registry,
+            buckets=_SLOW,
+        )
+        self._quota_evictions = Counter(
+            "gpuquota_quota_evictions",
+            "Pods evicted, for each quota over them.",
+            [*QUOTA_LABELS, "reason"],
+            registry=registry,
+        )
+        # The quotas that have series in those two, each with its reasons for eviction.
+        self._labelled: dict[str, set[str]] = {}
         self.release_failures = Counter(
             "gpuquota_release_failures", "Releases that the API server refused.", registry=registry
         )
@@ -94,49 +101,28 @@ class Metrics:
         )
         self.unreadable = Gauge("gpuquota_unreadable_objects", "Objects that could not be decoded.", registry=registry)
 
+    def note_wait(self, seconds: float, quotas: Iterable[str]) -> None:
+        self.wait_seconds.observe(seconds)
+        for key in quotas:
+            self._labelled.setdefault(key, set())
+            self._quota_wait_seconds.labels(*labels_of(key)).observe(seconds)
+
+    def note_eviction(self, reason: str, quotas: Iterable[str]) -> None:
+        """One pod was evicted. `quotas` are the keys of those over it."""
+        self.evictions.labels(reason).inc()
+        for key in quotas:
+            self._labelled.setdefault(key, set()).add(reason)
+            self._quota_evictions.labels(*labels_of(key), reason).inc()
+
+    def _forget_all_but(self, quotas: Container[str]) -> None:
+        for key in [key for key in self._labelled if key not in quotas]:
+            self._quota_wait_seconds.remove(*labels_of(key))
+            for reason in self._labelled.pop(key):
+                self._quota_evictions.remove(*labels_of(key), reason)
+
     async def render(self, reader: Reader | None) -> bytes:
         """Only the leader passes a reader, so that a sum over replicas counts each quota once."""
-        snapshot = _Snapshot([*_quota_series(reader), *_budget_series(reader)] if reader else [])
+        snapshot = _Snapshot(read_series(reader) if reader else [])
+        self._forget_all_but(reader.cluster.quotas.by_key if reader else ())
         # Thousands of series take long enough to stall the webhooks.
         return await asyncio.to_thread(lambda: generate_latest(self._registry) + generate_latest(snapshot))
-
-
-def _quota_series(reader: Reader) -> Iterator[_Series]:
-    labels = ("gpuquota", "namespace")
-    quotas = [((each.source.metadata.name, each.source.metadata.namespace), each) for each in reader.cluster.quotas]
-    for name, text, values in (
-        ("llmkube_gpuquota_used_gpu_count", "GPUs held or reserved.", (q.gpus.used for _, q in quotas)),
-        ("llmkube_gpuquota_gpu_count_limit", "The cap on GPUs.", (q.spec.gpu_count for _, q in quotas)),
-        ("llmkube_gpuquota_used_vram_bytes", "GPU memory held or reserved.", (q.vram.used for _, q in quotas)),
-        (
-            "llmkube_gpuquota_vram_bytes_limit",
-            "The cap on GPU memory; 0 is none.",
-            (q.spec.vram_bytes for _, q in quotas),
-        ),
-        (
-            "llmkube_gpuquota_admission_denials_total",
-            "Refused creations, plus pods that had to wait.",
-            (q.source.status.admission_denials or 0 for _, q in quotas),
-        ),
-        ("gpuquota_waiting_pods", "Covered pods that wait.", (reader.waiting_pods(q) for _, q in quotas)),
-        (
-            "gpuquota_unhealthy_gpu_count",
-            "Held GPUs that are unhealthy.",
-            (reader.unhealthy_gpus(q) for _, q in quotas),
-        ),
-    ):
-        yield _Series(name, text, labels, [(key, float(value)) for (key, _), value in zip(quotas, values, strict=True)])
-
-
-def _budget_series(reader: Reader) -> Iterator[_Series]:
-    budgets = reader.cluster.budgets.values()
-    meters = {
-        (each.metadata.name, each.metadata.namespace): meter for each in budgets if (meter := reader.meter(each.key))
-    }
-    for name, text, field in (
-        ("gpuquota_budget_spent_usd", "Spend in this period.", "spent"),
-        ("gpuquota_budget_limit_usd", "The limit on spend in a period.", "limit"),
-        ("gpuquota_budget_burn_usd_per_hour", "What running pods cost each hour.", "burn"),
-    ):
-        values = ((key, getattr(meter, field)) for key, meter in meters.items())
-        yield _Series(name, text, ("costbudget", "namespace"), [(k, float(v)) for k, v in values if v is not None])

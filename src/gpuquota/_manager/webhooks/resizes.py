@@ -77,6 +77,7 @@ class ResizeWebhooks:
             return _hold(request, preview.wait.message) if preview.wait else Answer(warnings=warnings)
         if not preview.needs_room:
             if preview.audit:
+                self._denials.count_findings(preview.audit.quotas)
                 self._recorder.record(
                     pod,
                     "QuotaAudit",

@@ -1,10 +1,10 @@
-"""Adds to `status.admissionDenials`. Any replica may refuse a pod, so each adds its own by compare-and-swap."""
+"""Adds to `status.admissionDenials` and `auditFindings`. Each replica adds its own, by compare-and-swap."""
 
 import time
 from collections import Counter
 from collections.abc import Iterable
 
-from gpuquota._api.meta import Object, timestamp
+from gpuquota._api.meta import Json, Object, timestamp
 from gpuquota._api.quota import QuotaStatus
 from gpuquota._kube.client import Client
 from gpuquota._kube.resources import QUOTAS
@@ -21,11 +21,12 @@ class _Counted(Object, frozen=True):
 
 
 class Denials:
-    """The denials that this replica has counted and has yet to write."""
+    """The denials, and the findings of Audit, that this replica has counted and has yet to write."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._unwritten: Counter[str] = Counter()
+        self._findings: Counter[str] = Counter()
         self._latest: dict[str, float] = {}
         self._work = WorkQueue("denials", self._write, workers=1)
 
@@ -35,24 +36,33 @@ class Denials:
             self._latest[key] = time.time()
             self._work.add(key, _GATHER_SECONDS)
 
+    def count_findings(self, quotas: Iterable[str]) -> None:
+        for key in quotas:
+            self._findings[key] += 1
+            self._work.add(key, _GATHER_SECONDS)
+
     async def run(self) -> None:
         await self._work.run()
 
     async def flush(self) -> None:
-        for key in list(self._unwritten):
+        for key in list(self._unwritten | self._findings):
             await self._write(key)
 
     async def _write(self, key: str) -> None:
         quota = await self._client.find(QUOTAS.path(*key.split("/")), _Counted)
-        added = self._unwritten[key]
-        if quota and added:
-            status = {
-                "admissionDenials": min((quota.status.admission_denials or 0) + added, _MOST),
-                "lastDenial": timestamp(self._latest[key]),
-            }
+        denied, found = self._unwritten[key], self._findings[key]
+        status: Json = {}
+        if quota and denied:
+            status["admissionDenials"] = min((quota.status.admission_denials or 0) + denied, _MOST)
+            status["lastDenial"] = timestamp(self._latest[key])
+        if quota and found:
+            status["auditFindings"] = min((quota.status.audit_findings or 0) + found, _MOST)
+        if quota and status:
             precondition = {"resourceVersion": quota.metadata.resource_version}
             await self._client.patch(QUOTAS.path_of(quota, "status"), {"metadata": precondition, "status": status})
-        self._unwritten[key] -= added
-        if not self._unwritten[key]:
-            del self._unwritten[key]
+        for unwritten, added in ((self._unwritten, denied), (self._findings, found)):
+            unwritten[key] -= added
+            if not unwritten[key]:
+                del unwritten[key]
+        if key not in self._unwritten:
             self._latest.pop(key, None)

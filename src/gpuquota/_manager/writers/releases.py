@@ -22,6 +22,7 @@ from gpuquota._kube.retry import until_definite
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.claim_swap import swap_claim
+from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
 
 _Result = TypeVar("_Result")
@@ -36,10 +37,17 @@ class Releases:
     """The releases that are being written."""
 
     def __init__(
-        self, client: Client, driver: Driver, feed: Feed, epoch: str, recorder: Recorder, metrics: Metrics
+        self,
+        client: Client,
+        driver: Driver,
+        feed: Feed,
+        epoch: str,
+        recorder: Recorder,
+        metrics: Metrics,
+        denials: Denials,
     ) -> None:
         self._client, self._driver, self._feed, self._epoch = client, driver, feed, epoch
-        self._recorder, self._metrics = recorder, metrics
+        self._recorder, self._metrics, self._denials = recorder, metrics, denials
         self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
         self._in_flight = 0
         self._idle = asyncio.Event()
@@ -96,9 +104,11 @@ class Releases:
             return
         _log.info("released", name=pod.key)
         if pod.gated:
-            self._metrics.wait_seconds.observe(max(time.time() - pod.metadata.created, 0))
+            quotas = self._driver.read().cluster.applicable_quotas(pod).quotas
+            self._metrics.note_wait(max(time.time() - pod.metadata.created, 0), (each.key for each in quotas))
         if release.audit:
             self._metrics.audited.inc()
+            self._denials.count_findings(release.audit.quotas)
             self._recorder.record(
                 pod, "QuotaAudit", f"Let through by a quota in Audit: {release.audit.message}", warning=True
             )
