@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from gpuquota._api.budget import exact
 from gpuquota._api.meta import timestamp
-from gpuquota._cli.spend import as_csv, parse_period, spend_of
+from gpuquota._cli.spend import as_csv, as_table, parse_period, spend_of
 from gpuquota._sandbox.fleet import H100, nvidia_class
-from tests.builders import ON_H100, ask, budget, claim, claim_pod, dra_node, mixed_fleet, pod, quota
+from gpuquota._views.costs import budget_view
+from tests.builders import ON_H100, ask, budget, claim, claim_pod, dra_node, mixed_fleet, pod, quota, server
 from tests.world import World, typed
 
 HOUR = 3600
@@ -78,6 +79,41 @@ def test_an_unpriced_gpu_is_avoided_under_a_limit_and_reported_without_one():
     world.advance(2 * HOUR)
     (line,) = world.checkpoint().lines
     assert (line.gpu_hours, line.unpriced_gpu_hours, line.usd) == ("2.00", "2.00", "0.00")
+    assert world.checkpoint().unpriced_gpu_hours == "2.00"
+    assert "2.00 unpriced" in budget_view(world.read().meter("team/budget"), world.now).usage.text
+    spends = [spend_of(typed(world.objects["CostBudget", "budget"]), 0, [])]
+    assert (as_csv(spends, []).endswith(",2.00,2.00,\n"), as_table(spends, []).split()[-1]) == (True, "unpriced")
+
+
+def test_a_part_month_starts_when_the_budget_did():
+    world = metered()
+    assert world.checkpoint().period_start == datetime(2026, 3, 10, tzinfo=UTC)
+    world.edit(
+        "CostBudget", "budget", status={"periodStart": "2026-03-01T00:00:00Z"}
+    )  # as an earlier release stored it
+    world.restart()
+    world.advance(30 * 24 * HOUR)
+    status = world.checkpoint()
+    assert (status.period_start.day, status.history[0].start.day) == (1, 10)
+
+
+def test_a_budget_warns_beforehand_that_it_will_hold_a_servers_replacement():
+    def warning():
+        return next((each.message for each in world.checkpoint().conditions if each.type == "ServersAtRisk"), "")
+
+    world = metered(100, period="Daily")
+    world.run(server("web-1"), "h100")
+    assert not warning()
+    start(world, "job")
+    assert warning().startswith("Once this budget is exhausted, a pod of Deployment team/web ")
+    assert warning() in budget_view(world.read().meter("team/budget"), world.now).projection
+    world.edit("GPUQuota", "quota", spec={"enforcement": "Audit"})
+    assert not warning()
+    world.edit("GPUQuota", "quota", spec={"enforcement": "Queue"})
+    world.advance(13 * HOUR)
+    assert warning().startswith("While")
+    world.delete("web-1")
+    assert not warning()
 
 
 def test_exhaustion_holds_pods_until_the_period_turns():

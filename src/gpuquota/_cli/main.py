@@ -9,8 +9,8 @@ from typing import Literal
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter, UnusedCliTokensError
 
 from gpuquota._api.errors import UserError
+from gpuquota._cli import backup, drain, inspect, operate, plan, record, report, sandbox, simulate, suggest
 from gpuquota._cli import completion as _completion
-from gpuquota._cli import drain, inspect, operate, plan, record, report, sandbox, simulate
 from gpuquota._cli import help as _help
 from gpuquota._cli.common import printable
 
@@ -35,10 +35,12 @@ _COMMANDS: dict[str, Callable[..., None]] = {
         plan.COMMANDS,
         simulate.COMMANDS,
         record.COMMANDS,
+        suggest.COMMANDS,
         report.COMMANDS,
         sandbox.COMMANDS,
         operate.COMMANDS,
         drain.COMMANDS,
+        backup.COMMANDS,
         [completion],
     )
     for command in commands
@@ -49,7 +51,8 @@ def _usage_error(error: CycloptsError) -> str:
     if isinstance(error, UnusedCliTokensError):
         return f"gpuquota: unexpected argument {printable(' '.join(error.unused_tokens or ()))}; see --help"
     if isinstance(error, MissingArgumentError) and error.argument and error.argument.name == "--filename":
-        return "gpuquota: name the manifests with -f FILE"
+        what = "backup" if "restore" in (error.command_chain or ()) else "manifests"
+        return f"gpuquota: name the {what} with -f FILE"
     return f"gpuquota: {error}".partition(" Available commands:")[0]
 
 

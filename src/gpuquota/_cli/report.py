@@ -1,6 +1,6 @@
-"""`gpuquota report`: GPU-hours and dollars, from the budgets' checkpoints."""
+"""`gpuquota report`: GPU-hours and dollars, from the budgets' checkpoints or the namespaces' GPUUsage."""
 
-import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
@@ -9,7 +9,11 @@ from gpuquota._api.errors import UserError
 from gpuquota._cli.common import Cluster
 
 if TYPE_CHECKING:
+    from datetime import date
+
     from gpuquota._api.budget import CostBudget
+    from gpuquota._api.meta import Json
+    from gpuquota._api.usage import GPUUsage
     from gpuquota._kube.client import Client
 
 
@@ -17,9 +21,9 @@ def report(
     budget: Annotated[str | None, Parameter(help="One budget. Default: all of them.")] = None,
     /,
     *,
-    namespace: Annotated[str | None, Parameter(name=["--namespace", "-n"], help="The budgets' namespace.")] = None,
+    namespace: Annotated[str | None, Parameter(name=["--namespace", "-n"], help="Default: the context's.")] = None,
     all_namespaces: Annotated[
-        bool, Parameter(name=["--all-namespaces", "-A"], help="Budgets in every namespace.")
+        bool, Parameter(name=["--all-namespaces", "-A"], help="Look at every namespace.")
     ] = False,
     period: Annotated[
         str, Parameter(help="current, previous, a number of periods back, or a date YYYY-MM-DD.")
@@ -27,43 +31,95 @@ def report(
     by: Annotated[
         str, Parameter(help="Any of namespace, model and group, with commas; or budget alone.")
     ] = "namespace,model,group",
+    source: Annotated[
+        Literal["budgets", "usage"] | None,
+        Parameter(help="usage is each namespace's own record, with idle hours. Default: budgets, if there are any."),
+    ] = None,
     output: Annotated[
         Literal["table", "json", "yaml", "csv"], Parameter(name=["--output", "-o"], help="The format.")
     ] = "table",
     cluster: Cluster = Cluster(),
 ) -> None:
     """Show GPU-hours and dollars by budget, namespace, model and label."""
-    from gpuquota._api.budget import CostBudget
     from gpuquota._cli.spend import as_csv, as_table, parse_columns, parse_period, spend_of
-    from gpuquota._kube.resources import BUDGETS
+    from gpuquota._cli.terminal import note
 
     columns, which = parse_columns(by), parse_period(period)
+    if budget and source == "usage":
+        raise UserError("--source usage reports on namespaces, so name one with -n instead of a budget")
 
-    async def read(client: "Client") -> list["CostBudget"]:
-        scope = "" if all_namespaces else namespace or client.namespace
-        budgets = [
-            each for each in await client.list(BUDGETS.path(scope), CostBudget) if budget in (None, each.metadata.name)
-        ]
-        if budget and not budgets:
-            raise UserError(f"there is no CostBudget {budget} in {f'namespace {scope}' if scope else 'any namespace'}")
-        return budgets
-
-    spends = [spend for each in cluster.run(read) if (spend := spend_of(each, which, columns))]
+    budgets, usages = cluster.run(
+        lambda client: _read(client, "" if all_namespaces else namespace or client.namespace, budget, source)
+    )
+    elsewhere = "" if all_namespaces else " here; -A looks everywhere"
+    if usages is not None:
+        _report_usage(usages, which, columns, output, elsewhere)
+        return
+    spends = [spend for each in budgets if (spend := spend_of(each, which, columns))]
     if not spends:
-        print(
-            f"No budget has figures for that period{'' if all_namespaces else ' here; -A looks everywhere'}.",
-            file=sys.stderr,
-        )
-    if output == "json":
-        import json
+        note(f"No budget has figures for that period{elsewhere}.")
+    elif output == "table" and not (source or budget):
+        note("These are the budgets. --source usage shows namespaces, with a budget or not, and their idle hours.")
+    _print(output, {"budgets": spends}, (as_csv if output == "csv" else as_table)(spends, columns))
 
-        print(json.dumps({"budgets": spends}, indent=2))
-    elif output == "yaml":
-        from gpuquota._manifests.yaml import dump_documents
 
-        print(dump_documents([{"budgets": spends}]), end="")
+async def _read(
+    client: "Client", scope: str, name: str | None, source: str | None
+) -> tuple[list["CostBudget"], list["GPUUsage"] | None]:
+    """The usage is None if the report is of the budgets."""
+    from gpuquota._api.budget import CostBudget
+    from gpuquota._api.usage import GPUUsage
+    from gpuquota._kube.client import ApiError
+    from gpuquota._kube.resources import BUDGETS, USAGES
+
+    budgets: list[CostBudget] = []
+    try:
+        if source != "usage":
+            budgets = await client.list(BUDGETS.path(scope), CostBudget)
+            budgets = [each for each in budgets if name in (None, each.metadata.name)]
+    except ApiError as error:
+        if error.code != 403 or name or source:
+            raise
+    if name and not budgets:
+        raise UserError(f"there is no CostBudget {name} in {f'namespace {scope}' if scope else 'any namespace'}")
+    if budgets or source == "budgets":
+        return budgets, None
+    try:
+        return [], await client.list(USAGES.path(scope), GPUUsage)
+    except ApiError as error:
+        if error.code == 403:
+            where = f"namespace {scope}" if scope else "every namespace"
+            raise UserError(f"you may not read the GPUUsage of {where}; name your own with -n") from None
+        if error.code == 404 and source:
+            raise UserError("this cluster has no GPUUsage kind; run gpuquota install") from None
+        if error.code == 404:
+            return [], None  # An earlier release is installed.
+        raise
+
+
+def _report_usage(
+    usages: Sequence["GPUUsage"], which: "int | date", columns: Sequence[str], output: str, elsewhere: str
+) -> None:
+    from datetime import UTC, datetime
+
+    from gpuquota._cli.terminal import note
+    from gpuquota._cli.usage_report import usage_csv, usage_in, usage_table
+
+    usage = usage_in(usages, which, datetime.now(UTC).date(), columns)
+    if usage is None:
+        note(f"No use is recorded for that month{elsewhere}.")
+    elif "group" in columns and len(columns) < 3:
+        note("Only a budget with groupByLabel records groups.")
+    _print(output, {"budgets": [], "usage": usage}, (usage_csv if output == "csv" else usage_table)(usage, columns))
+
+
+def _print(output: str, data: "Json", text: str) -> None:
+    from gpuquota._cli.terminal import emit
+
+    if output in ("json", "yaml"):
+        emit(data, output)
     else:
-        print(as_csv(spends, columns) if output == "csv" else as_table(spends, columns), end="")
+        print(text, end="")
 
 
 COMMANDS = (report,)

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time
 from fractions import Fraction
 
@@ -14,7 +14,7 @@ from gpuquota._engine import zone_of
 
 _COLUMNS = ("namespace", "model", "group")
 _AMOUNTS = {"gpuHours": "gpu_hours", "unpricedGPUHours": "unpriced_gpu_hours", "usd": "usd"}
-_PLACES = 6
+PLACES = 6
 
 
 def parse_columns(text: str) -> list[str]:
@@ -53,52 +53,71 @@ def spend_of(budget: CostBudget, which: int | date, columns: Sequence[str]) -> J
         groups[tuple(getattr(line, column) for column in columns)].append(line)
     return {
         "budget": budget.key,
-        "periodStart": _instant(start),
-        "periodEnd": _instant(end),
+        "periodStart": instant(start),
+        "periodEnd": instant(end),
         **_sums(lines),
         "lines": [dict(zip(columns, key, strict=True)) | _sums(each) for key, each in sorted(groups.items())],
     }
 
 
-def _instant(moment: datetime | None) -> str | None:
+def instant(moment: datetime | None) -> str | None:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if moment else None
 
 
 def _sums(lines: Sequence[SpendLine]) -> Json:
     return {
-        name: decimal_text(sum((exact(getattr(line, field)) for line in lines), Fraction(0)), _PLACES)
+        name: decimal_text(sum((exact(getattr(line, field)) for line in lines), Fraction(0)), PLACES)
         for name, field in _AMOUNTS.items()
     }
 
 
-def as_csv(spends: Sequence[Json], columns: Sequence[str]) -> str:
+def is_unpriced(line: Json) -> bool:
+    """Whether its cost is unknown altogether, and so must not be shown as zero."""
+    return bool(float(line["unpricedGPUHours"])) and not float(line["usd"])
+
+
+def csv_of(names: Sequence[str], lines: Iterable[Json]) -> str:
     def inert(text: str | None) -> str:
         """A spreadsheet would run a cell that starts like a formula."""
         return f"'{text}" if text and (text.lstrip()[:1] in "=+-@" or text[0] in "\t\r\n") else text or ""
 
     out = io.StringIO()
-    names = ["budget", "periodStart", "periodEnd", *columns, *_AMOUNTS]
-    rows = ([inert((spend | line)[name]) for name in names] for spend in spends for line in spend["lines"])
-    csv.writer(out, lineterminator="\n").writerows([names, *rows])
+    shown = (line | {"usd": ""} if is_unpriced(line) else line for line in lines)
+    csv.writer(out, lineterminator="\n").writerows([names, *([inert(line[name]) for name in names] for line in shown)])
     return out.getvalue()
 
 
-def as_table(spends: Sequence[Json], columns: Sequence[str]) -> str:
-    def printable(text: str) -> str:
-        return "".join(each if each.isprintable() else "?" for each in text) or "-"
+def as_csv(spends: Sequence[Json], columns: Sequence[str]) -> str:
+    names = ["budget", "periodStart", "periodEnd", *columns, *_AMOUNTS]
+    return csv_of(names, (spend | line for spend in spends for line in spend["lines"]))
 
+
+def cell(text: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in text) or "-"
+
+
+def usd_cell(line: Json) -> str:
+    at_least = "at least " if float(line["unpricedGPUHours"]) else ""
+    return "unpriced" if is_unpriced(line) else f"{at_least}{float(line['usd']):,.2f}"
+
+
+def aligned(rows: Sequence[Sequence[str]], texts: int) -> str:
+    """The first `texts` columns are set to the left, and the figures after them to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "".join(
+        "   ".join(each.ljust(widths[i]) if i < texts else each.rjust(widths[i]) for i, each in enumerate(row)) + "\n"
+        for row in rows
+    )
+
+
+def as_table(spends: Sequence[Json], columns: Sequence[str]) -> str:
     def amounts(line: Json) -> list[str]:
-        return [f"{float(line[name]):,.2f}" for name in _AMOUNTS]
+        return [*(f"{float(line[name]):,.2f}" for name in ("gpuHours", "unpricedGPUHours")), usd_cell(line)]
 
     rows = [["BUDGET", "SINCE", *map(str.upper, columns), "GPU-HOURS", "UNPRICED", "USD"]]
     for spend in spends:
         lead = [spend["budget"], spend["periodStart"]]
-        rows += [[*lead, *(printable(line[name]) for name in columns), *amounts(line)] for line in spend["lines"]]
+        rows += [[*lead, *(cell(line[name]) for name in columns), *amounts(line)] for line in spend["lines"]]
         if len(spend["lines"]) != 1:
             rows.append([*lead, *("(all)" for _ in columns), *amounts(spend)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    texts = len(widths) - len(_AMOUNTS)
-    return "".join(
-        "   ".join(cell.ljust(widths[i]) if i < texts else cell.rjust(widths[i]) for i, cell in enumerate(row)) + "\n"
-        for row in (rows if spends else ())
-    )
+    return aligned(rows, texts=2 + len(columns)) if spends else ""

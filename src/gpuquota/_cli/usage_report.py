@@ -1,0 +1,81 @@
+"""What namespaces have used in one calendar month, from their GPUUsage. It needs no quota and no budget."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, date
+from fractions import Fraction
+
+from gpuquota._api.budget import decimal_text
+from gpuquota._api.meta import Json
+from gpuquota._api.usage import GPUUsage, ModelUse, MonthOfUse
+from gpuquota._cli.spend import PLACES, aligned, cell, csv_of, instant, usd_cell
+
+_AMOUNTS = {
+    "gpuHours": "gpu_hours",
+    "unpricedGPUHours": "unpriced_gpu_hours",
+    "usd": "usd",
+    "idleGPUHours": "idle_gpu_hours",
+}
+
+_Use = tuple[MonthOfUse, ModelUse]
+
+
+def usage_in(usages: Iterable[GPUUsage], which: int | date, today: date, columns: Sequence[str]) -> Json | None:
+    wanted = _number(which) if isinstance(which, date) else _number(today) - which
+    groups = defaultdict[tuple[str, ...], list[_Use]](list)
+    for usage in usages:
+        for month in usage.status.months:
+            for use in month.models if _number(month.start.astimezone(UTC)) == wanted else ():
+                names = {"namespace": usage.metadata.namespace, "model": use.model, "group": ""}
+                groups[tuple(names[each] for each in columns)].append((month, use))
+    if not groups:
+        return None
+    lines = [
+        dict(zip(columns, key, strict=True)) | _sums(uses) | {"peakGPUCount": _peak(uses, columns)}
+        for key, uses in sorted(groups.items())
+    ]
+    return _sums([each for uses in groups.values() for each in uses]) | {"lines": lines}
+
+
+def _number(day: date) -> int:
+    return day.year * 12 + day.month
+
+
+def _text(amount: float) -> str:
+    return decimal_text(round(Fraction(amount), PLACES), PLACES)
+
+
+def _sums(uses: Sequence[_Use]) -> Json:
+    return {
+        "periodStart": instant(min(month.start for month, _ in uses)),
+        "periodEnd": instant(max(month.end for month, _ in uses)),
+        **{name: _text(sum(getattr(use, field) for _, use in uses)) for name, field in _AMOUNTS.items()},
+    }
+
+
+def _peak(uses: Sequence[_Use], columns: Sequence[str]) -> str | None:
+    """The peaks of several namespaces need not coincide, so they have no sum."""
+    if "namespace" not in columns:
+        return None
+    return _text(max((use if "model" in columns else month).peak_gpu_count for month, use in uses))
+
+
+def usage_csv(usage: Json | None, columns: Sequence[str]) -> str:
+    """It begins with a budget's columns, so that one script reads both."""
+    names = ["budget", "periodStart", "periodEnd", *columns, *_AMOUNTS, "peakGPUCount"]
+    return csv_of(names, ({"budget": ""} | line for line in (usage["lines"] if usage else ())))
+
+
+def usage_table(usage: Json | None, columns: Sequence[str]) -> str:
+    if usage is None:
+        return ""
+    shown = [each for each in columns if each != "group"]
+
+    def row(line: Json) -> list[str]:
+        figures = (line.get(name) for name in ("peakGPUCount", "gpuHours", "idleGPUHours", "unpricedGPUHours"))
+        names = (cell(line.get(name, "(all)")) for name in shown)
+        return [line["periodStart"], *names, *(f"{float(x):,.2f}" if x else "-" for x in figures), usd_cell(line)]
+
+    headings = ["SINCE", *map(str.upper, shown), "PEAK", "GPU-HOURS", "IDLE", "UNPRICED", "USD"]
+    lines = usage["lines"] + [usage] * (len(usage["lines"]) > 1)
+    return aligned([headings, *map(row, lines)], texts=1 + len(shown))
