@@ -105,6 +105,7 @@ def backup_text():
         ("kind: List\n", "", "cut short"),
         ("lines:", "line:", "stdin:12: items[0].status.spentUSD: its lines add up to only 0.00"),
         ('usd: "3.00"', "usd: 3,00", "items[0].status.lines[0].usd: expected a plain number"),
+        ("kind: List\n", "kind: List\nitems: []\n", "items is set twice"),
         ("uid: u", "", "uid is missing"),
         ("billedUntil", "until", "billedUntil is missing"),
         ("kind: CostBudget", "kind: Secret", "whose kind is one of"),

@@ -12,8 +12,10 @@ from datetime import UTC
 from typing import TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.inspect import type_info
+from msgspec.structs import astuple, fields, replace
 
+from gpuquota._api.history import RunHistory
 from gpuquota._api.meta import Json, timestamp
 from gpuquota._api.names import GROUP
 from gpuquota._api.quota import FairShareStatus, GPUQuota, PartyUse
@@ -65,6 +67,8 @@ def combined(live: Counted, saved: Counted, now: float) -> tuple[Counted, str]:
     if unrelated and status.fair_share:
         hours = _decayed(live, live, now) + _decayed(saved, live, now)
         status = replace(status, fair_share=_fair_share(hours, live, now))
+    if unrelated and status.history and live.status.history:
+        status = replace(status, history=_joined(status.history, live.status.history))
     return replace(saved, status=status), mark
 
 
@@ -84,7 +88,7 @@ def missing(live: Counted, wanted: Counted, now: float) -> Json:
         ours, theirs = _decayed(live, live, now), _decayed(wanted, live, now)
         if any(hours > ours[name] * 1.001 + _NEGLIGIBLE for name, hours in theirs.items()):
             patch["fairShare"] = _fair_share(ours | theirs, live, now)
-    if wanted.status.history and not live.status.history:
+    if _samples(wanted.status.history) > _samples(live.status.history):
         patch["history"] = wanted.status.history
     return patch
 
@@ -152,6 +156,17 @@ def _larger_month(records: list[MonthOfUse]) -> MonthOfUse:
         max(each.peak_gpu_count for each in records),
         tuple(sorted(models.values(), key=lambda use: (-use.gpu_hours, use.model))),
     )
+
+
+def _samples(history: RunHistory | None) -> int:
+    return sum(map(len, astuple(history))) if history else 0
+
+
+def _joined(older: RunHistory, newer: RunHistory) -> RunHistory:
+    """Each field is a bounded list of samples, the newest last."""
+    bounds = (getattr(type_info(each.type), "type", None) for each in fields(RunHistory))
+    lists = zip(astuple(older), astuple(newer), bounds, strict=True)
+    return RunHistory(*((*old, *new)[-getattr(bound, "max_length", 0) :] for old, new, bound in lists))
 
 
 def _decayed(quota: GPUQuota, live: GPUQuota, now: float) -> Counter[str]:

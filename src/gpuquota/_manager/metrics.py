@@ -122,7 +122,7 @@ class Metrics:
 
     async def render(self, reader: Reader | None) -> bytes:
         """Only the leader passes a reader, so that a sum over replicas counts each quota once."""
-        snapshot = _Snapshot(read_series(reader) if reader else [])
+        snapshot = _Snapshot(await read_series(reader) if reader else [])
         self._forget_all_but(reader.cluster.quotas.by_key if reader else ())
         # Thousands of series take long enough to stall the webhooks.
         return await asyncio.to_thread(lambda: generate_latest(self._registry) + generate_latest(snapshot))

@@ -1,5 +1,6 @@
 """The figures that a scrape reads from the engine."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -9,6 +10,9 @@ from gpuquota._api.quantity import Amount
 from gpuquota._engine import Limit, Meter, Quota, Reader
 
 QUOTA_LABELS = ("gpuquota", "namespace")
+
+# Between these, the webhooks are answered.
+_PODS_AT_ONCE = 1000
 
 
 class Series(NamedTuple):
@@ -20,8 +24,9 @@ class Series(NamedTuple):
     rows: list[tuple[tuple[str, ...], float]]
 
 
-def read_series(reader: Reader) -> list[Series]:
-    return [*_quota_series(reader), *_model_series(reader), *_budget_series(reader), _namespace_series(reader)]
+async def read_series(reader: Reader) -> list[Series]:
+    quotas = _quota_series(reader, *await _waits(reader))
+    return [*quotas, *_model_series(reader), *_budget_series(reader), _namespace_series(reader)]
 
 
 def labels_of(key: str) -> tuple[str, str]:
@@ -29,12 +34,11 @@ def labels_of(key: str) -> tuple[str, str]:
     return name, namespace
 
 
-def _quota_series(reader: Reader) -> Iterator[Series]:
+def _quota_series(reader: Reader, longest: dict[str, float], guaranteed: Counter[str]) -> Iterator[Series]:
     def series(name: str, text: str, read: Callable[[Quota], Amount | float | None]) -> Series:
         values = ((labels_of(each.key), read(each)) for each in reader.cluster.quotas)
         return Series(name, text, QUOTA_LABELS, [(key, float(value)) for key, value in values if value is not None])
 
-    longest, guaranteed = _waits(reader)
     yield series("llmkube_gpuquota_used_gpu_count", "GPUs held or reserved.", lambda q: q.gpus.used)
     yield series("llmkube_gpuquota_gpu_count_limit", "The cap on GPUs.", lambda q: q.spec.gpu_count)
     yield series("llmkube_gpuquota_used_vram_bytes", "GPU memory held or reserved.", lambda q: q.vram.used)
@@ -78,18 +82,20 @@ def _quota_series(reader: Reader) -> Iterator[Series]:
     )
 
 
-def _waits(reader: Reader) -> tuple[dict[str, float], Counter[str]]:
+async def _waits(reader: Reader) -> tuple[dict[str, float], Counter[str]]:
     """For each quota, how long its oldest pod has waited, and how many wait within its guarantee."""
     cluster, longest, guaranteed = reader.cluster, dict[str, float](), Counter[str]()
     ours = {GATE, *reader.config.ignored_gates}
-    for uid, pod in cluster.pods.items():
+    for count, pod in enumerate(list(cluster.pods.values()), 1):
+        if count % _PODS_AT_ONCE == 0:
+            await asyncio.sleep(0)
         gates = pod.spec.scheduling_gates
         # Behind another controller's gate, a pod does not wait for us yet.
         if gates and pod.gated and not pod.metadata.deletion_timestamp and all(each.name in ours for each in gates):
             age = reader.now - pod.metadata.created
             for quota in cluster.applicable_quotas(pod).enforcing:
                 longest[quota.key] = max(longest.get(quota.key, 0), age)
-            if team := reader.guaranteeing(uid):
+            if team := reader.guaranteeing(pod.metadata.uid):
                 guaranteed[team.key] += 1
     return longest, guaranteed
 

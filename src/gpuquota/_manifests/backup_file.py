@@ -13,7 +13,7 @@ from gpuquota._api.names import API_VERSION
 from gpuquota._api.quota import GPUQuota
 from gpuquota._api.usage import GPUUsage
 from gpuquota._manifests.convert import FieldPath, convert, mistake, read_file, read_stream
-from gpuquota._manifests.yaml import Document, read_documents
+from gpuquota._manifests.yaml import Document, decode_text, read_documents
 
 MAX_BYTES = 256 * 2**20
 
@@ -25,7 +25,9 @@ def read_backup(path: Path) -> list[tuple[Json, _Saved]]:
     """Each object as it is written, and as we read it. All are checked before any is restored."""
     source = "stdin" if str(path) == "-" else str(path)
     data = read_stream(sys.stdin.buffer, source, MAX_BYTES) if str(path) == "-" else read_file(path, MAX_BYTES)
-    documents = list(read_documents(data, source, unique_keys=True))
+    # Two YAML backups that are joined with cat repeat their keys, and the first would be lost.
+    is_json = decode_text(data, source).lstrip().startswith("{")
+    documents = list(read_documents(data, source, unique_keys=not is_json))
     if not documents:
         raise UserError(f"{source} is empty; gpuquota backup writes the file to restore")
     return [_read(document, *item) for document in documents for item in _items(document)]
