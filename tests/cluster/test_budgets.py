@@ -44,6 +44,8 @@ async def test_evict_ends_running_pods(cluster):
     await eventually(lambda: cluster.pod("doomed"), None)
     await eventually(lambda: cluster.events("doomed"), ["BudgetExhausted"])
     await cluster.settles({"cpu"})
+    labels = f'gpuquota="quota",namespace="{cluster.ns}",reason="BudgetExhausted"'
+    assert await cluster.metric(f"gpuquota_quota_evictions_total{{{labels}}}") == 1
 
 
 async def test_a_short_pod_is_billed_and_so_is_time_without_a_manager(cluster):
