@@ -590,6 +590,10 @@
         type: integer
         jsonPath: .status.admissionDenials
         priority: 1
+      - name: Audit Findings
+        type: integer
+        jsonPath: .status.auditFindings
+        priority: 1
       - name: Age
         type: date
         jsonPath: .metadata.creationTimestamp
@@ -751,7 +755,7 @@
                 periodStart:
                   type: string
                   format: date-time
-                  description: When this period began.
+                  description: When this period began, or metering if that was later.
                 periodEnd:
                   type: string
                   format: date-time
@@ -825,7 +829,10 @@
                           enum:
                           - true
                           - false
-                        description: What they cost.
+                        description: What the priced hours cost.
+                      restoredFrom:
+                        type: string
+                        description: If it came from a backup, the uid of the budget that metered it.
                   description: This period's spend by namespace, model and group.
                 history:
                   type: array
@@ -909,12 +916,33 @@
                                 enum:
                                 - true
                                 - false
-                              description: What they cost.
+                              description: What the priced hours cost.
+                            restoredFrom:
+                              type: string
+                              description: If it came from a backup, the uid of the budget that metered it.
                         description: On what.
                     required:
                     - start
                     - end
                   description: The latest closed periods, the newest first.
+                unpricedGPUHours:
+                  x-kubernetes-preserve-unknown-fields: true
+                  pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                  minimum: 0
+                  maximum: 1000000000000000
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+                  not:
+                    enum:
+                    - true
+                    - false
+                  description: Hours in this period that spentUSD leaves out.
+                restoredAt:
+                  type: string
+                  format: date-time
+                  description: When gpuquota restore last added to this spend.
                 observedGeneration:
                   type: integer
                   minimum: 0
@@ -979,6 +1007,9 @@
       - name: Runs Out
         type: string
         jsonPath: .status.projectedExhaustion
+      - name: Unpriced Hours
+        type: string
+        jsonPath: .status.unpricedGPUHours
       - name: Period Ends
         type: string
         jsonPath: .status.periodEnd

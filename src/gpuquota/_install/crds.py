@@ -30,6 +30,7 @@ def crds() -> list[Json]:
                 _column("Override Until", "string", ".status.override.until", wide=True),
                 _column("Idle GPUs", "integer", ".status.idleGPUCount", wide=True),
                 _column("Denials", "integer", ".status.admissionDenials", wide=True),
+                _column("Audit Findings", "integer", ".status.auditFindings", wide=True),
             ],
         ),
         _crd(
@@ -43,6 +44,7 @@ def crds() -> list[Json]:
                 _column("Exhausted", "string", '.status.conditions[?(@.type=="Exhausted")].status'),
                 # As a date, kubectl would show a time in the future as invalid.
                 _column("Runs Out", "string", ".status.projectedExhaustion"),
+                _column("Unpriced Hours", "string", ".status.unpricedGPUHours"),
                 _column("Period Ends", "string", ".status.periodEnd", wide=True),
             ],
         ),

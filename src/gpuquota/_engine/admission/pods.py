@@ -268,4 +268,10 @@ class PodAdmission:
         return below_floor(quotas, priority) or self._budgets.wait_reason(quotas)
 
     def _audit(self, request: PodRequest) -> WaitReason | None:
-        return self.judge([quota for quota in request.coverage.quotas if not quota.enforcing], [request])
+        quotas = [quota for quota in request.coverage.quotas if not quota.enforcing]
+        finding = self.judge(quotas, [request])
+        if finding is None:
+            return None
+        # The reason names only the worst obstacle, but each quota counts what it alone would have stopped.
+        others = {quota.key for quota in quotas if quota.key not in finding.quotas and self.judge([quota], [request])}
+        return WaitReason(finding.reason, finding.message, finding.quotas | others, finding.dedupe_key)

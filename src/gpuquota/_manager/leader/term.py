@@ -71,7 +71,7 @@ class Term:
         client, driver, recorder = replica.client, replica.driver, replica.recorder
         self._epoch = EPOCH_PREFIX + uuid.uuid4().hex[:12]
         self._registration = Registration(client, replica.elector, replica.user, self._epoch, replica.webhooks)
-        self._releases = Releases(client, driver, replica.feed, self._epoch, recorder, replica.metrics)
+        self._releases = Releases(client, driver, replica.feed, self._epoch, recorder, replica.metrics, replica.denials)
         self._pod_conditions = PodConditions(client, driver, replica.denials, recorder, self._releases)
         self._statuses = QuotaStatuses(client, driver, replica.feed, recorder, self._releases)
         self._resizes = ResizeWriter(client, driver, self._epoch, replica.denials, recorder)

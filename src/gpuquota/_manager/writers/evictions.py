@@ -59,7 +59,8 @@ class Evictions:
 
     def _on_evicted(self, pod: Pod, eviction: Eviction) -> None:
         self._usages.note_eviction(pod, eviction)
-        self._metrics.evictions.labels(eviction.reason_for(pod)).inc()
+        quotas = self._driver.read().cluster.applicable_quotas(pod).quotas
+        self._metrics.note_eviction(eviction.reason_for(pod), (each.key for each in quotas))
         self._recorder.record(pod, eviction.reason_for(pod), eviction.message_for(pod), warning=True)
 
     def _report(self, eviction: Eviction, refused: list[Pod]) -> None:
