@@ -22,6 +22,7 @@ test-node: .venv/.installed-node
 
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks.cluster
+	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.blocks
 	$(BIN)/python -m benchmarks.scheduler

@@ -271,41 +271,43 @@ async def disturb(cluster):
     return cluster.manager.log.read_text().count('"leading"')
 
 
-SCENARIOS = {
+BURSTS = {
     "bare": bare,
     "plugin": pods,
     "policy": partial(pods, policy=True),
     "fixed": fixed,
     "dra": partial(pods, dra=True),
     "resize": resizes,
-    "large": large,
 }
 
 
-async def measure(name):
+def beside_the_limit(scenario):
     """The machine's speed drifts, so each burst is held against a limit measured just before it."""
-    if name == "large":
-        return await large()
-    baseline, figures = await limit(), await SCENARIOS[name]()
-    return {"the limit, per s": baseline, "share of the limit, %": 100 * figures["burst, per s"] / baseline} | figures
+
+    async def both():
+        baseline, figures = await limit(), await scenario()
+        share = 100 * figures["burst, per s"] / baseline
+        return {"the limit, per s": baseline, "share of the limit, %": share} | figures
+
+    return both
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(SCENARIOS))
+def run_scenarios(description, scenarios):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=", ".join(scenarios))
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    if unknown := set(options.scenarios) - SCENARIOS.keys():
+    if unknown := set(options.scenarios) - scenarios.keys():
         parser.error(f"no such scenario: {', '.join(sorted(unknown))}")
-    for name in options.scenarios or SCENARIOS:
+    for name in options.scenarios or scenarios:
         print(f"{name}: median (least to most) of {options.rounds}", flush=True)
-        rounds = [uvloop.run(measure(name)) for _ in range(options.rounds)]
+        rounds = [uvloop.run(scenarios[name]()) for _ in range(options.rounds)]
         for figure in rounds[0]:
             values = [each[figure] for each in rounds]
             print(
-                f"  {figure:26} {statistics.median(values):7.2f}  ({min(values):.2f} to {max(values):.2f})", flush=True
+                f"  {figure:30} {statistics.median(values):7.2f}  ({min(values):.2f} to {max(values):.2f})", flush=True
             )
 
 
 if __name__ == "__main__":
-    main()
+    run_scenarios(__doc__, {name: beside_the_limit(each) for name, each in BURSTS.items()} | {"large": large})

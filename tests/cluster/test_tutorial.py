@@ -25,7 +25,9 @@ def missing(shown, output):
     lines = [f" {' '.join(line.split())} " for line in output.splitlines()]
     patterns = {line: ".*".join(map(re.escape, f" {' '.join(line.split())} ".split("..."))) for line in shown}
     loose = {line: pattern.replace(r"\ .*\ ", r"\ (.*\ )?") for line, pattern in patterns.items()}
-    return [f"{line!r} is not in {output}" for line, each in loose.items() if not any(re.fullmatch(each, e) for e in lines)]
+    return [
+        f"{line!r} is not in {output}" for line, each in loose.items() if not any(re.fullmatch(each, e) for e in lines)
+    ]
 
 
 @pytest.mark.since(34)

@@ -128,7 +128,9 @@ class Survey:
             own = (e for e in limits if e.quota == quota.key and e.part is not Part.PARTY and not e.measure.is_check)
             key = quota, (*own, *quota.compute_limits)[:MAX_LIMITS]
             view = self._views.get(key) or self._views.setdefault(key, quota_view(self._reader, quota, limits=key[1]))
-            notes = (*view.warnings, *view.overrides)[:_MAX_NOTES]
+            meter = self._reader.meter(quota.budget_key)
+            threat = meter.threat_to_servers if meter else None
+            notes = (*filter(None, [threat]), *view.warnings, *view.overrides)[:_MAX_NOTES]
             yield CoveringQuota(
                 view.namespace,
                 view.name,

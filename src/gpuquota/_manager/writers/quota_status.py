@@ -21,8 +21,7 @@ from gpuquota._manager.writers.releases import Releases
 _log = structlog.get_logger()
 
 _INTERVAL_SECONDS = 1.0
-# A status costs the API server as much as a release, and in a rush its figures are stale at once.
-_BUSY_INTERVAL_SECONDS = 5.0
+_RUSH_INTERVAL_SECONDS = 10.0
 _LONGEST_INTERVAL_SECONDS = 600.0
 _OVERRIDE_FIELDS = [each.encode_name for each in msgspec.structs.fields(Override)]
 
@@ -63,7 +62,7 @@ class QuotaStatuses:
 
     def _can_wait(self, last: _Written, source: GPUQuota) -> bool:
         edited = source.status.observed_generation != source.metadata.generation
-        return self._releases.busy and not edited and time.monotonic() < last.at + _BUSY_INTERVAL_SECONDS
+        return self._releases.rush.is_on and not edited and time.monotonic() < last.at + _RUSH_INTERVAL_SECONDS
 
     async def _write(self, key: str) -> None:
         reader = await self._driver.settled()

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -24,13 +23,13 @@ from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.claim_swap import swap_claim
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
+from gpuquota._manager.writers.rush import Rush
 
 _Result = TypeVar("_Result")
 _log = structlog.get_logger()
 
 _MAX_IN_FLIGHT = 16
 _MAX_DELAY_SECONDS = 0.25
-_BUSY_PER_SECOND = 50
 
 
 class Releases:
@@ -54,11 +53,7 @@ class Releases:
         self._idle.set()
         self._one_read = asyncio.Lock()
         self._unconfirmed: list[Release] = []
-        self._latest: deque[float] = deque(maxlen=_BUSY_PER_SECOND)
-
-    @property
-    def busy(self) -> bool:
-        return len(self._latest) == _BUSY_PER_SECOND and time.monotonic() - self._latest[0] < 1
+        self.rush = Rush()
 
     async def wait_for_releases(self) -> None:
         """For writes that matter less: wait for a pause in the releases, but not for long."""
@@ -89,7 +84,7 @@ class Releases:
 
     async def write(self, release: Release) -> None:
         pod = release.pod
-        self._latest.append(time.monotonic())
+        self.rush.note_write()
         try:
             self._in_flight += 1
             self._idle.clear()

@@ -14,6 +14,7 @@ from gpuquota._kube.work import WorkQueue
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
+from gpuquota._manager.writers.rush import Rush
 
 # Refusals that say nothing about the size: a later try, or a later leader's, may succeed.
 _PASSING = (Cause.NOT_FOUND, Cause.CONFLICT, Cause.FENCED, Cause.DENIED_BY_OUR_WEBHOOK)
@@ -22,9 +23,11 @@ _PASSING = (Cause.NOT_FOUND, Cause.CONFLICT, Cause.FENCED, Cause.DENIED_BY_OUR_W
 class ResizeWriter:
     """The writer of ResizeRequests' statuses, and of the resizes that were held."""
 
-    def __init__(self, client: Client, driver: Driver, epoch: str, denials: Denials, recorder: Recorder) -> None:
+    def __init__(
+        self, client: Client, driver: Driver, epoch: str, denials: Denials, recorder: Recorder, rush: Rush
+    ) -> None:
         self._client, self._driver, self._epoch = client, driver, epoch
-        self._denials, self._recorder = denials, recorder
+        self._denials, self._recorder, self._rush = denials, recorder, rush
         self._causes: dict[str, object] = {}
         self.work = WorkQueue("resizes", self._sync, workers=16)
 
@@ -115,6 +118,7 @@ class ResizeWriter:
             self._driver.report(GrantExpired(uid, grant))
 
     async def _write_status(self, request: ResizeRequest, status: ResizeStatus) -> None:
+        self._rush.note_write()
         patch = [
             operation("replace", ["metadata", "resourceVersion"], request.metadata.resource_version),
             operation("add", ["status"], status),

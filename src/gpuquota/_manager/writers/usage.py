@@ -15,15 +15,14 @@ from gpuquota._kube.informer import Informer
 from gpuquota._kube.resources import USAGES
 from gpuquota._kube.work import race
 from gpuquota._manager.driver import SLICE_SECONDS, Driver
-from gpuquota._manager.writers.releases import Releases
+from gpuquota._manager.writers.rush import Rush
 from gpuquota._tenants.bookkeeper import Bookkeeper, Draft
 from gpuquota._tenants.present import Survey
 
 _log = structlog.get_logger()
 
 _INTERVAL_SECONDS = 2.0
-# In a rush the figures are stale at once, and each write would cost a release.
-_BUSY_INTERVAL_SECONDS = 60.0
+_RUSH_INTERVAL_SECONDS = 60.0
 # However much waits, surveys take at most this share of the leader's time.
 _SHARE_OF_TIME = 0.05
 _WRITES_IN_A_ROUND = 20
@@ -33,8 +32,8 @@ _REFUSED_SECONDS = 60.0
 class Usages:
     """Surveys all namespaces in rounds, and writes the stalest of those that have changed."""
 
-    def __init__(self, client: Client, driver: Driver, releases: Releases) -> None:
-        self._client, self._driver, self._releases = client, driver, releases
+    def __init__(self, client: Client, driver: Driver, rush: Rush) -> None:
+        self._client, self._driver, self._rush = client, driver, rush
         self._stored: dict[str, GPUUsage] = {}
         query = {"fieldSelector": f"metadata.name={USAGE}"}
         self._informer = Informer(client, USAGES, GPUUsage, self._on_change, query=query, dispensable=True)
@@ -70,7 +69,7 @@ class Usages:
             except Exception as error:  # It only reports, so it must never cost the leader its term.
                 _log.error("cannot work out the namespaces' GPUUsage; this is a bug", exc_info=error)
             await asyncio.sleep(max(_INTERVAL_SECONDS, self._spent / _SHARE_OF_TIME))
-            while self._releases.busy and time.monotonic() < rest_began + _BUSY_INTERVAL_SECONDS:  # noqa: ASYNC110
+            while self._rush.is_on and time.monotonic() < rest_began + _RUSH_INTERVAL_SECONDS:  # noqa: ASYNC110
                 await asyncio.sleep(_INTERVAL_SECONDS)
 
     async def _round(self, books: Bookkeeper) -> None:
