@@ -1,7 +1,22 @@
 """How long work has run and waited under a quota. Start estimates are made from it."""
 
-from gpuquota._api.meta import KubeStruct
+from typing import Annotated, TypeAlias
+
+from msgspec import Meta
+
+from gpuquota._api.meta import KubeStruct, doc
+
+MAX_RUNS, MAX_WAITS, MAX_SECONDS = 200, 10, 2**31 - 1
+
+_Seconds: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_SECONDS, extra_json_schema={"format": "int32"})]
 
 
 class RunHistory(KubeStruct, frozen=True):
-    """What a quota's status keeps of the past."""
+    """What a quota's status keeps of the past. A gang counts once."""
+
+    run_seconds: Annotated[
+        tuple[_Seconds, ...], Meta(max_length=MAX_RUNS), doc("How long the latest work ran, the newest last.")
+    ] = ()
+    wait_seconds: Annotated[
+        tuple[_Seconds, ...], Meta(max_length=MAX_WAITS), doc("The latest waits of over a minute, the newest last.")
+    ] = ()

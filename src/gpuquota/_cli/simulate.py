@@ -31,6 +31,7 @@ def simulate(
     until: Annotated[float | None, Parameter(help="End at this second. Default: when all jobs have ended.")] = None,
     grace_seconds: Annotated[float, Parameter(help="How long an evicted pod takes to leave.")] = 30,
     checkpoint_seconds: Annotated[float, Parameter(help="How often a job saves its work. 0 is never.")] = 3600,
+    estimates: Annotated[bool, Parameter(help="Score the start estimates too, which takes longer.")] = False,
     runs: Annotated[Path | None, Parameter(help="Write a CSV row for each pod released under -f to this file.")] = None,
     html: Annotated[Path | None, Parameter(help="Write a report with plots to this file.")] = None,
     recursive: Annotated[bool, Parameter(alias="-R", help="Read subdirectories too.")] = False,
@@ -69,6 +70,7 @@ def simulate(
             scenario_of(read_manifests(each, namespace or "default", settings, recursive=recursive), settings, file),
             file,
             timing,
+            estimates=estimates,
         )
         for each in sets
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from gpuquota._simulation.accuracy import Accuracy, Errors
 from gpuquota._simulation.figures import LARGE_GPUS, PROMPT_SECONDS, Figures, GpuTime, Guaranteed, Summary
 
 _NONE = "-"
@@ -52,6 +53,10 @@ def _reasons(counts: dict[str, int]) -> str:
     return f"{total} ({', '.join(f'{count:,} {reason}' for reason, count in counts.items())})" if counts else total
 
 
+def _beside_baseline(cell: Callable[[Errors], str]) -> Callable[[Accuracy], str]:
+    return lambda e: f"{cell(e.middle)} (baseline {cell(e.baseline)})" if e.middle and e.baseline else _NONE
+
+
 _TOTALS: dict[str, Callable[[Figures], str]] = {
     "Jobs finished": lambda each: f"{each.finished:,} of {each.jobs:,}",
     "Jobs refused": lambda each: _reasons(each.refusals_by_reason),
@@ -66,6 +71,14 @@ _TOTALS: dict[str, Callable[[Figures], str]] = {
     "GPU time lost to eviction": lambda each: _share(each.lost),
     "GPU time held with no node": lambda each: _share(each.held_with_no_node),
     "Evictions": lambda each: _reasons(each.evictions_by_reason),
+}
+_ESTIMATES: dict[str, Callable[[Accuracy], str]] = {
+    "Start estimates scored": lambda e: f"{e.scored:,} of {e.scored + e.without_estimate + e.never_started:,}",
+    "Starts within the range": lambda each: _NONE if each.in_range_percent is None else f"{each.in_range_percent:.0f}%",
+    "Within a factor of 2": _beside_baseline(lambda each: f"{each.within_factor_of_two_percent:.0f}%"),
+    "Mean error": _beside_baseline(lambda each: duration(each.mean_error_seconds)),
+    "Median error": _beside_baseline(lambda each: duration(each.median_error_seconds)),
+    "Latest starts missed": lambda each: f"{each.latest_missed:,} of {each.latest_given:,}",
 }
 TEAM_COLUMNS: dict[str, Callable[[Figures], str]] = {
     "Guarantee": lambda each: _NONE if each.guaranteed_gpu_count is None else f"{each.guaranteed_gpu_count:,}",
@@ -82,10 +95,12 @@ TEAM_LEGEND = f"Met: jobs within the guarantee that {_IN_TIME}. Running, borrowe
 
 
 def total_rows(summaries: Sequence[Summary]) -> list[Row]:
+    scores = [each.estimates for each in summaries if each.estimates]
     return [
         Row("GPUs", [f"{each.gpu_count:,}" for each in summaries]),
         Row("Time simulated", [duration(each.end_seconds - each.start_seconds) for each in summaries]),
         *(Row(title, [cell(each.total) for each in summaries]) for title, cell in _TOTALS.items()),
+        *(Row(title, list(map(cell, scores))) for title, cell in _ESTIMATES.items() if scores),
     ]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpuquota._api.meta import timestamp
 
+_UNLESS = "unless higher priorities arrive or nodes run short"
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 # The size and name of each unit, and the longest time that is given in it.
 _UNITS = ((_MINUTE, "min", 90 * _MINUTE), (_HOUR, "h", 2 * _DAY), (_DAY, "days", math.inf))
@@ -30,7 +31,7 @@ class Estimate:
             likely = f"likely in {_span(self.low, self.high)}"
         if self.latest is None:
             return likely
-        return f"{likely}; by {_clock(self.latest, self.at)} at the latest, unless higher priorities arrive"
+        return f"{likely}; by {_clock(self.latest, self.at)} at the latest, {_UNLESS}"
 
 
 def _span(low: float, high: float) -> str:

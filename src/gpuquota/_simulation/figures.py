@@ -9,6 +9,7 @@ from statistics import fmean
 import msgspec
 
 from gpuquota._api.quota import camel_with_acronyms
+from gpuquota._simulation.accuracy import Accuracy, accuracy
 from gpuquota._simulation.jobs import History, Replayed, Team
 from gpuquota._simulation.usage import Span, gpu_seconds, gpu_seconds_above, running, without_node
 
@@ -76,6 +77,7 @@ class Summary(_Shape, frozen=True):
     total: Figures
     teams: tuple[Figures, ...]
     notes: tuple[str, ...]
+    estimates: Accuracy | None = None
     compared: "Summary | None" = None
 
 
@@ -92,7 +94,8 @@ def summarize(manifests: str, replayed: Replayed) -> Summary:
     everyone = Team("all", sum(guarantees) if guarantees else None)
     total = _figures(everyone, replayed.histories, within, borrowed, replayed)
     start, end = round(replayed.start, 3), round(replayed.end, 3)
-    return Summary(manifests, replayed.gpus, start, end, total, tuple(teams), tuple(replayed.notes))
+    estimates = accuracy(replayed) if replayed.estimated else None
+    return Summary(manifests, replayed.gpus, start, end, total, tuple(teams), tuple(replayed.notes), estimates)
 
 
 def by_team(replayed: Replayed) -> dict[Team, list[History]]:

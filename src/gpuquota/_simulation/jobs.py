@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from gpuquota._estimates import Estimate
+
 MAX_SECONDS = 10 * 365 * 86_400
 
 
@@ -73,6 +75,15 @@ class Team:
     guarantee: int | None
 
 
+@dataclass(frozen=True, slots=True)
+class Told:
+    """What was expected of a job when it was submitted."""
+
+    estimate: Estimate
+    # The median of its quota's latest waits.
+    baseline: float
+
+
 @dataclass(slots=True)
 class History:
     """All that happened to one job."""
@@ -83,11 +94,12 @@ class History:
     attempts: list[Attempt] = field(default_factory=list)
     # The work that its checkpoints have kept.
     saved_seconds: float = 0
-    # When it finished or was refused.
+    # When it finished, was refused or ran out of time.
     ended: float | None = None
     refusal: str = ""
     # Why its pods still waited when the simulation ended.
     wait_reason: str = ""
+    told: Told | None = None
 
     @property
     def started(self) -> float | None:
@@ -103,3 +115,5 @@ class Replayed:
     start: float
     end: float
     notes: list[str]
+    # Whether the jobs were given start estimates.
+    estimated: bool = False

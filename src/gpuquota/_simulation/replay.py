@@ -16,6 +16,7 @@ from gpuquota._api.meta import Object, ObjectMeta, OwnerReference, timestamp
 from gpuquota._api.names import GANG, GANG_SIZE
 from gpuquota._api.quota import GPUQuota
 from gpuquota._engine import Eviction, Release, guarantee_of
+from gpuquota._simulation.forecasts import Forecasts
 from gpuquota._simulation.jobs import Attempt, History, Job, JobFile, PodRun, Replayed, Team
 from gpuquota._simulation.nodes import gpu_nodes
 from gpuquota._simulation.pod_specs import PodSpecs
@@ -53,7 +54,7 @@ class Timing:
 class Replay:
     """One run of some jobs on one cluster. Making it checks the input, so that `run` has nothing to refuse."""
 
-    def __init__(self, scenario: Scenario, file: JobFile, timing: Timing) -> None:
+    def __init__(self, scenario: Scenario, file: JobFile, timing: Timing, *, estimates: bool = False) -> None:
         self._scenario, self._file, self._timing = scenario, file, timing
         self._start = self._now = min(job.submit for job in file.jobs)
         self._zero = file.first_date or (0 if self._start >= _SMALLEST_UNIX_TIME else _CLOCK_ZERO)
@@ -65,6 +66,10 @@ class Replay:
         self._all_gpus = sum(len(each.gpus) for each in nodes)
         self._scheduler = Scheduler(self._simulation, nodes, classes)
         self._rejects = any(isinstance(e, GPUQuota) and e.spec.enforcement == "Reject" for e in scenario.objects)
+        self._forecasts = Forecasts(self._simulation.now) if estimates else None
+        # Pods that have got a node or are gone, and jobs that have first started, since the engine last settled.
+        self._changed_pods: list[str] = []
+        self._first_starts: list[History] = []
 
         self._events: list[tuple[float, int, Callable[[History, Attempt], None], History, Attempt]] = []
         self._serials = count()
@@ -103,6 +108,7 @@ class Replay:
             elif moment == submit:
                 self._submit(rows.pop())
             self._settle()
+            self._forecast(self._histories[-1] if moment == submit != event else None)
             on_progress((moment - self._start) / (until - self._start) if until else self._ended / len(jobs))
         return self._result(self._last_change if until is None else until)
 
@@ -119,6 +125,17 @@ class Replay:
                 self._bound(uid, node)
             if simulation.wake_at is None or simulation.wake_at > simulation.now:
                 return
+
+    def _forecast(self, submitted: History | None) -> None:
+        if forecasts := self._forecasts:
+            reader = self._simulation.read()
+            forecasts.observe(reader, self._changed_pods)
+            for history in self._first_starts:
+                forecasts.note_start(reader, history.attempts[-1].pods[0].uid, self._now - history.job.submit)
+            if submitted and not submitted.refusal:
+                submitted.told = forecasts.ask(reader, submitted.attempts[0].pods[0].uid)
+        self._changed_pods.clear()
+        self._first_starts.clear()
 
     def _at(self, moment: float, action: Callable[[History, Attempt], None], history: History) -> None:
         heapq.heappush(self._events, (moment, next(self._serials), action, history, history.attempts[-1]))
@@ -172,9 +189,12 @@ class Replay:
     def _bound(self, uid: str, node: str) -> None:
         history, run = self._pods[uid]
         run.node, run.started, self._last_change = node, self._now, self._now
+        self._changed_pods.append(uid)
         pods = history.attempts[-1].pods
         # Pods are mostly bound in order, so from the end this stops at once.
         if len(pods) == history.job.pods and all(each.node for each in reversed(pods)):
+            if history.started is None:
+                self._first_starts.append(history)
             history.attempts[-1].started = self._now
             self._at(self._now + history.job.seconds - history.saved_seconds, self._finish, history)
 
@@ -230,6 +250,7 @@ class Replay:
         pod = self._stored(run.uid)
         run.ended = self._last_change = self._now
         del self._pods[run.uid]
+        self._changed_pods.append(run.uid)
         self._scheduler.remove(run.uid)
         if claim := self._scheduler.claim_of(pod):
             self._simulation.delete(claim)
@@ -256,4 +277,5 @@ class Replay:
         if late := len(file.jobs) - len(self._histories):
             notes.append(f"Jobs left out, as submitted after the end: {late:,}.")
         notes += (f"The engine failed on {name}, which is a bug: {e!r}" for name, e in self._simulation.faults.items())
-        return Replayed(sorted(self._histories, key=lambda each: each.row), gpus, self._start, end, notes)
+        histories = sorted(self._histories, key=lambda each: each.row)
+        return Replayed(histories, gpus, self._start, end, notes, estimated=self._forecasts is not None)

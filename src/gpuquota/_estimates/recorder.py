@@ -1,0 +1,92 @@
+"""Notes how long work waits and runs."""
+
+from collections import deque
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+
+from gpuquota._api.history import MAX_RUNS, MAX_SECONDS, MAX_WAITS, RunHistory
+from gpuquota._api.names import QUEUED_SINCE
+from gpuquota._engine import Reader
+from gpuquota._estimates.home import home_quota
+
+# How often a history is stored.
+SAVE_SECONDS = 60
+# Work that started at once says nothing of how long a wait lasts.
+_SHORTEST_WAIT_SECONDS = 60
+
+
+@dataclass(slots=True)
+class _Run:
+    """A pod or a gang that has got a node."""
+
+    quota: str
+    since: float
+    pods: int = 0
+
+
+@dataclass(slots=True)
+class _Samples:
+    """What is not stored yet of one quota's history."""
+
+    runs: deque[int] = field(default_factory=lambda: deque(maxlen=MAX_RUNS))
+    waits: deque[int] = field(default_factory=lambda: deque(maxlen=MAX_WAITS))
+
+
+class HistoryRecorder:
+    """Holds only what is to be added to the stored histories, so a new one carries on where the last left off."""
+
+    def __init__(self, now: float) -> None:
+        self._began = now
+        self._runs: dict[Hashable, _Run] = {}
+        # By a pod's uid, the key of its run.
+        self._keys: dict[str, Hashable] = {}
+        self._samples: dict[str, _Samples] = {}
+
+    def sweep(self, reader: Reader) -> Iterator[str]:
+        """The uids to observe, for a caller that is not told which pods have changed."""
+        yield from list(reader.accounts)
+        yield from [uid for uid in self._keys if uid not in reader.accounts]
+
+    def observe(self, reader: Reader, uid: str) -> None:
+        """For a pod that may have got a node, or ended."""
+        account = reader.accounts.get(uid)
+        if account is None:
+            self._end(reader, uid)
+        elif uid not in self._keys and account.pod.spec.node_name and (account.own or account.claims):
+            pod = account.pod
+            if (quota := home_quota(reader.cluster, pod)) is None:
+                return
+            key = self._keys[uid] = reader.cluster.gang_of(pod) or uid
+            if key not in self._runs:
+                since = pod.bound_at
+                self._runs[key] = _Run(quota.key, since)
+                # An earlier leader saw the earlier starts, and an evicted pod's replacement jumps the queue.
+                is_news = since >= self._began and QUEUED_SINCE not in pod.metadata.annotations
+                if is_news and (wait := since - pod.metadata.created) > _SHORTEST_WAIT_SECONDS:
+                    self._samples.setdefault(quota.key, _Samples()).waits.append(_whole(wait))
+            self._runs[key].pods += 1
+
+    def unsaved(self) -> list[str]:
+        """The keys of the quotas whose history has grown."""
+        return list(self._samples)
+
+    def added_to(self, stored: RunHistory | None, quota: str) -> RunHistory:
+        old, new = stored or RunHistory(), self._samples.get(quota) or _Samples()
+        return RunHistory((*old.run_seconds, *new.runs)[-MAX_RUNS:], (*old.wait_seconds, *new.waits)[-MAX_WAITS:])
+
+    def forget(self, quota: str) -> None:
+        """Once its history is stored, or the quota is gone."""
+        self._samples.pop(quota, None)
+
+    def _end(self, reader: Reader, uid: str) -> None:
+        if (key := self._keys.pop(uid, None)) is None:
+            return
+        run = self._runs[key]
+        run.pods -= 1
+        if not run.pods:
+            del self._runs[key]
+            self._samples.setdefault(run.quota, _Samples()).runs.append(_whole(reader.now - run.since))
+
+
+def _whole(seconds: float) -> int:
+    return min(max(round(seconds), 0), MAX_SECONDS)
