@@ -60,6 +60,7 @@ def _beside_baseline(cell: Callable[[Errors], str]) -> Callable[[Accuracy], str]
 _TOTALS: dict[str, Callable[[Figures], str]] = {
     "Jobs finished": lambda each: f"{each.finished:,} of {each.jobs:,}",
     "Jobs refused": lambda each: _reasons(each.refusals_by_reason),
+    "Jobs that ran out of time": lambda each: f"{each.run_time_exceeded:,}",
     "Jobs waiting at the end": lambda each: _reasons(each.waiting_at_end_by_reason),
     "Mean wait": wait,
     "Median wait": lambda each: wait(each, "median"),

@@ -1,7 +1,7 @@
 """The latest start that a quota's run limit allows.
 
-It plays the queue out with every pod running for as long as it may. That is a bound only while the order is fixed and the
-quota's gpuCount is all that anybody lacks, so most of this checks for that, and gives up otherwise.
+It plays the queue out with every pod running for as long as it may. That is a bound only while the order is fixed and
+the quota's gpuCount is all that anybody lacks, so most of this checks for that, and gives up otherwise.
 """
 
 import heapq
@@ -28,12 +28,11 @@ class Bound:
         self._start, self._free = reader.now, quota.gpus.free
         self._ends: list[tuple[float, Amount]] = []
         self._overtaking_is_over = False
-        self.holds = bool(spec.max_run_seconds) and self._has_plain_rules() and self._note_running(queued)
+        self._holds = self._has_plain_rules() and self._note_running(queued)
 
     def next(self, pods: Sequence[Pod], gpus: Amount) -> float | None:
-        """The latest start of these pods, which are next in line."""
-        self.holds = self.holds and all(self._is_plain(pod) and self._nodes.is_sure(pod) for pod in pods)
-        if not self.holds:
+        """The latest start of these pods, which are next in line. After a None, ask no more."""
+        if not (self._holds and all(self._is_plain(pod) and self._nodes.is_sure(pod) for pod in pods)):
             return None
         backfill, now = self._quota.spec.backfill_seconds, self._reader.now
         if not self._overtaking_is_over and max(pod.metadata.created for pod in pods) + backfill > now:
@@ -44,7 +43,6 @@ class Bound:
             end, freed = heapq.heappop(self._ends)
             self._start, self._free = max(self._start, end), self._free + freed
         if self._free < gpus:
-            self.holds = False
             return None
         self._free -= gpus
         heapq.heappush(self._ends, (self._start + self._run + self._leaving, gpus))
@@ -53,7 +51,10 @@ class Bound:
     def _has_plain_rules(self) -> bool:
         quota, spec = self._quota, self._quota.source.spec
         caps = [each for each in quota.all_limits() if each.cap is not None]
-        if caps != [quota.gpus] or spec.overrides or spec.cost_budget_ref or spec.preemption != "Never":
+        if caps != [quota.gpus] or spec.overrides or spec.cost_budget_ref:
+            return False
+        # A pod that evicts goes first, and its victim queues again.
+        if spec.preemption != "Never" or spec.idle_seconds:
             return False
         if quota.gpus.unknown or quota.gpus.used > spec.gpu_count:
             return False
@@ -74,7 +75,7 @@ class Bound:
             if deleted := pod.metadata.deletion_timestamp:
                 end = deleted.timestamp() + _HANDOVER_SECONDS
             else:
-                end = pod.bound_at + self._run + self._leaving
+                end = max(pod.bound_at + self._run, reader.must_end_at(uid) or 0) + self._leaving
             if end < reader.now:  # It hangs, or a disruption budget protects it.
                 return False
             self._ends.append((end, reader.held_by_pod(uid).get(self._quota.gpus) or 0))

@@ -41,7 +41,9 @@ class NodeRoom:
         [(resource, size)] = resources.items()
         to_fill_all = taken = 0
         for host in (host for option in demand.options for host in option.hosts):
-            if host.name and host.tolerated_by(pod.spec) and (offer := host.offer(resource)):
+            node = reader.cluster.nodes.get(host.name)
+            is_usable = node and node.ready and not node.spec.unschedulable and host.tolerated_by(pod.spec)
+            if is_usable and (offer := host.offer(resource)):
                 to_fill_all += max(offer.count - size + 1, 0)
                 taken += offer.count - reader.free_on(host.name, resource)
         outside_quotas = max(taken - sum(each.gpus.used for each in quotas), 0)

@@ -1,7 +1,7 @@
 """Notes how long work waits and runs."""
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from gpuquota._api.history import MAX_RUNS, MAX_SECONDS, MAX_WAITS, RunHistory
@@ -42,10 +42,10 @@ class HistoryRecorder:
         self._keys: dict[str, Hashable] = {}
         self._samples: dict[str, _Samples] = {}
 
-    def sweep(self, reader: Reader) -> Iterator[str]:
+    def sweep(self, reader: Reader) -> list[str]:
         """The uids to observe, for a caller that is not told which pods have changed."""
-        yield from list(reader.accounts)
-        yield from [uid for uid in self._keys if uid not in reader.accounts]
+        # Ends come first, or a gang that has started again would seem never to have stopped.
+        return [*(self._keys.keys() - reader.accounts.keys()), *reader.accounts]
 
     def observe(self, reader: Reader, uid: str) -> None:
         """For a pod that may have got a node, or ended."""

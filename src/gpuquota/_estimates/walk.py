@@ -67,6 +67,12 @@ class _Walk:
     def _queued(self) -> set[str]:
         return {each.uid for _, place in self.places for each in place}
 
+    @cached_property
+    def _victims_seconds(self) -> int:
+        """How long those that are being evicted may yet take to leave, or 0 if there are none."""
+        notices = [each.spec.notice_seconds for each in self._reader.cluster.quotas if each.gpus.leaving]
+        return max(notices) + self._reader.config.eviction_grace_seconds if notices else 0
+
     def estimate(self, first: Pod, place: _Place) -> Estimate | None:
         """None if it no longer waits."""
         reader, cluster, now = self._reader, self._reader.cluster, self._reader.now
@@ -76,14 +82,14 @@ class _Walk:
         line = self._lines.get(quota) or self._new_line(quota)
         pods = [pod for each in place if (pod := cluster.pods.get(each.uid))]
         gpus = self._size(pods[0], quota) if rank and len(pods) == len(place) else 0
-        latest = line.bound.next(pods, gpus) if line.bound and gpus else None
+        latest = line.bound.next(pods, gpus) if line.bound and gpus and rank and rank.turn is Turn.BORROWING else None
         if latest is None:
             line.bound = None  # What cannot be said of this work cannot be said of any behind it.
         if rank is None:
             return None
         middle = line.forecast.middle(line.gpus_ahead, float(gpus), now - first.metadata.created)
         line.gpus_ahead += float(gpus)
-        if rank.turn in (Turn.GUARANTEED_WITH_ROOM, Turn.WITH_ROOM) and (ready := self._room_is_ready(first)):
+        if rank.turn in (Turn.GUARANTEED_WITH_ROOM, Turn.WITH_ROOM) and (ready := self._victims_seconds):
             return Estimate(now, 0, ready / 2, ready, latest)
         if middle is None:
             return Estimate(now, latest=latest)
@@ -91,12 +97,9 @@ class _Walk:
         middle = min(middle, most)
         return Estimate(now, middle * LOW, middle, min(middle * HIGH, most), latest)
 
-    def _room_is_ready(self, pod: Pod) -> float | None:
-        """Seconds until the pods that were evicted for it should be gone."""
-        return self._reader.config.eviction_grace_seconds
-
     def _new_line(self, quota: Quota) -> _Line:
-        bound = Bound(self._reader, quota, self._queued, self._nodes) if quota.spec.max_run_seconds else None
+        is_limited = quota.enforcing and quota.spec.max_run_seconds
+        bound = Bound(self._reader, quota, self._queued, self._nodes) if is_limited else None
         line = self._lines[quota] = _Line(Forecast(quota, self._history_of(quota)), bound)
         return line
 

@@ -9,6 +9,7 @@ from statistics import fmean
 import msgspec
 
 from gpuquota._api.quota import camel_with_acronyms
+from gpuquota._engine import RUN_TIME_EXCEEDED
 from gpuquota._simulation.accuracy import Accuracy, accuracy
 from gpuquota._simulation.jobs import History, Replayed, Team
 from gpuquota._simulation.usage import Span, gpu_seconds, gpu_seconds_above, running, without_node
@@ -53,6 +54,7 @@ class Figures(_Shape, frozen=True):
     jobs: int
     finished: int
     refused: int
+    run_time_exceeded: int
     never_started: int
     wait_seconds: Waits | None
     guaranteed: Guaranteed
@@ -147,6 +149,7 @@ def _figures(
         jobs=len(histories),
         finished=sum(each.attempts[-1].outcome == "Finished" for each in histories),
         refused=sum(bool(each.refusal) for each in histories),
+        run_time_exceeded=sum(attempt.eviction_reason == RUN_TIME_EXCEEDED for _, attempt in evicted),
         never_started=sum(each.started is None and not each.refusal for each in histories),
         wait_seconds=_waits(waits(histories, replayed.end)),
         guaranteed=_guaranteed(guaranteed),

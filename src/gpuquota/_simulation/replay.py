@@ -15,7 +15,7 @@ from gpuquota._api.dra import DeviceClass
 from gpuquota._api.meta import Object, ObjectMeta, OwnerReference, timestamp
 from gpuquota._api.names import GANG, GANG_SIZE
 from gpuquota._api.quota import GPUQuota
-from gpuquota._engine import Eviction, Release, guarantee_of
+from gpuquota._engine import RUN_TIME_EXCEEDED, Eviction, Release, guarantee_of
 from gpuquota._simulation.forecasts import Forecasts
 from gpuquota._simulation.jobs import Attempt, History, Job, JobFile, PodRun, Replayed, Team
 from gpuquota._simulation.nodes import gpu_nodes
@@ -236,6 +236,9 @@ class Replay:
             if ran > attempt.lost_seconds:
                 history.saved_seconds += ran - attempt.lost_seconds
                 self._last_progress = self._now
+        if attempt.eviction_reason == RUN_TIME_EXCEEDED:
+            self._end(history, attempt)
+            return
         # Time must pass for a job that is evicted again the moment it returns.
         again = len(history.attempts) > 1 and history.attempts[-2].created == self._now
         self._at(self._now + again, self._create, history)
