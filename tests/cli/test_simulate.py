@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 import re
 from pathlib import Path
 
@@ -189,3 +190,43 @@ def test_in_the_example_borrowing_beats_caps_and_no_node_is_overfilled(gpuquota)
     for run in runs:
         at, same_node = float(run["started"]), (each for each in runs if each["node"] == run["node"])
         assert sum(int(e["gpus"]) for e in same_node if float(e["started"]) <= at < float(e["ended"])) <= 8
+
+
+def test_a_job_that_runs_out_of_time_is_not_tried_again(simulate):
+    cluster = [*ONE_NODE, team("x", 8, maxRunSeconds=1000, noticeSeconds=300)]
+    figures, runs = simulate(cluster, ["0,x,8,5000", "10,x,8,500"])
+    assert runs == ["1,1,a,8,0,0,1031,Evicted", "2,1,a,8,1031,1031,1531,Finished"]
+    assert (figures["total"]["runTimeExceeded"], figures["total"]["finished"]) == (1, 1)
+
+
+def test_a_borrower_gets_its_shortest_run_and_its_notice(simulate):
+    borrower = team("x", 8, guaranteedGPUCount=0, minRunSeconds=600, noticeSeconds=120)
+    cluster = [*ONE_NODE, borrower, team("y", 8, guaranteedGPUCount=8, capacity="Fixed")]
+    _, runs = simulate(cluster, ["0,x,8,5000", "10,y,8,100"])
+    assert runs[-1] == "2,1,a,8,751,751,851,Finished"
+
+
+def test_estimates_are_scored_by_what_was_known_at_submission(simulate, gpuquota):
+    # The second job waits before there is any history. The last two wait 500 s and 1,500 s,
+    # and are told 999 s and 1,998 s.
+    alone = [f"{2000 * index},x,8,1000" for index in range(1, 6)]
+    rows = ["0,x,8,1000", "600,x,8,1000", *alone, "20000,x,8,1000", "20500,x,8,1000", "20500,x,8,1000"]
+    figures, runs = simulate([*ONE_NODE, team("x", 8)], rows, "--estimates")
+    score = figures["estimates"]
+    assert (score["scored"], score["withoutEstimate"], score["inRangePercent"]) == (2, 1, 100)
+    assert (score["middle"]["meanErrorSeconds"], score["baseline"]["meanErrorSeconds"]) == (498.5, 1000)
+    assert re.search(r"Mean error +8 min \(baseline 17 min\)", gpuquota(*WORDS, "--estimates").out)
+    assert simulate([*ONE_NODE, team("x", 8)], rows) == (figures | {"estimates": None}, runs)
+
+
+@pytest.mark.parametrize(("capacity", "grace", "misses"), [("Fixed", 120, 0), ("Elastic", 120, 0), ("Fixed", 900, 1)])
+def test_a_latest_start_is_missed_only_if_pods_outstay_their_grace_period(simulate, capacity, grace, misses):
+    chance = random.Random(1)
+    rows = [
+        f"{chance.randrange(9000)},x,{chance.choice([1, 2])},{chance.choice([50, 900, 9000])},{chance.choice([1, 1, 2])}"
+        for _ in range(40)
+    ]
+    cluster = [*TWO_NODES, team("x", 6, maxRunSeconds=1000, noticeSeconds=60, capacity=capacity)]
+    score = simulate(cluster, rows, "--estimates", "--grace-seconds", str(grace))[0]["estimates"]
+    assert score["latestGiven"] > 10
+    assert min(score["latestMissed"], 1) == misses

@@ -3,6 +3,6 @@
 from gpuquota._estimates.estimate import Estimate
 from gpuquota._estimates.home import home_quota
 from gpuquota._estimates.recorder import SAVE_SECONDS, HistoryRecorder
-from gpuquota._estimates.walk import estimate_of, estimates
+from gpuquota._estimates.walk import SingleEstimates, estimates
 
-__all__ = ["SAVE_SECONDS", "Estimate", "HistoryRecorder", "estimate_of", "estimates", "home_quota"]
+__all__ = ["SAVE_SECONDS", "Estimate", "HistoryRecorder", "SingleEstimates", "estimates", "home_quota"]

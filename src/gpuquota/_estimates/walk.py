@@ -31,17 +31,31 @@ def estimates(reader: Reader) -> Iterator[tuple[str, Estimate]]:
             yield from ((each.uid, estimate) for each in place)
 
 
-def estimate_of(reader: Reader, uid: str, history_of: _HistoryOf) -> Estimate | None:
-    """For one pod, from histories that need not be stored. None if it holds no place."""
-    if reader.rank(uid) is None or (quota := home_quota(reader.cluster, reader.cluster.pods[uid])) is None:
+class SingleEstimates:
+    """For one pod after another, on nodes and quotas that never change, from histories that need not be stored."""
+
+    def __init__(self, history_of: _HistoryOf) -> None:
+        self._history_of = history_of
+        # By the uid of a place's first pod, its home quota and its GPUs.
+        self._known: dict[str, tuple[Quota | None, float]] = {}
+
+    def of(self, reader: Reader, uid: str) -> Estimate | None:
+        """None if it holds no place."""
+        if reader.rank(uid) is None or (quota := home_quota(reader.cluster, reader.cluster.pods[uid])) is None:
+            return None
+        walk, wanted = _Walk(reader, self._history_of), PodId(uid)
+        line = walk.line(quota)
+        for pod, place in walk.places:
+            if wanted in place:
+                return walk.estimate(pod, place)
+            if (known := self._known.get(pod.metadata.uid)) is None:
+                home = home_quota(reader.cluster, pod)
+                known = self._known[pod.metadata.uid] = home, float(walk.size(pod, home)) if home else 0
+            if known[0] is quota and line.bound:
+                walk.estimate(pod, place)
+            elif known[0] is quota:
+                line.gpus_ahead += known[1]
         return None
-    walk, members, wanted = _Walk(reader, history_of), reader.members(quota), PodId(uid)
-    for pod, place in walk.places:
-        if wanted in place:
-            return walk.estimate(pod, place)
-        if pod.metadata.uid in members:
-            walk.estimate(pod, place)
-    return None
 
 
 @dataclass(slots=True)
@@ -79,9 +93,9 @@ class _Walk:
         rank, quota = reader.rank(first.metadata.uid), home_quota(cluster, first)
         if quota is None:
             return rank and Estimate(now)
-        line = self._lines.get(quota) or self._new_line(quota)
+        line = self.line(quota)
         pods = [pod for each in place if (pod := cluster.pods.get(each.uid))]
-        gpus = self._size(pods[0], quota) if rank and len(pods) == len(place) else 0
+        gpus = self.size(pods[0], quota) if rank and len(pods) == len(place) else 0
         latest = line.bound.next(pods, gpus) if line.bound and gpus and rank and rank.turn is Turn.BORROWING else None
         if latest is None:
             line.bound = None  # What cannot be said of this work cannot be said of any behind it.
@@ -97,13 +111,14 @@ class _Walk:
         middle = min(middle, most)
         return Estimate(now, middle * LOW, middle, min(middle * HIGH, most), latest)
 
-    def _new_line(self, quota: Quota) -> _Line:
-        is_limited = quota.enforcing and quota.spec.max_run_seconds
-        bound = Bound(self._reader, quota, self._queued, self._nodes) if is_limited else None
-        line = self._lines[quota] = _Line(Forecast(quota, self._history_of(quota)), bound)
-        return line
+    def line(self, quota: Quota) -> _Line:
+        if quota not in self._lines:
+            is_limited = quota.enforcing and quota.spec.max_run_seconds
+            bound = Bound(self._reader, quota, self._queued, self._nodes) if is_limited else None
+            self._lines[quota] = _Line(Forecast(quota, self._history_of(quota)), bound)
+        return self._lines[quota]
 
-    def _size(self, pod: Pod, quota: Quota) -> Amount:
+    def size(self, pod: Pod, quota: Quota) -> Amount:
         """The GPUs that it needs with its gang, or 0 if that is unknown."""
         reader = self._reader
         try:
