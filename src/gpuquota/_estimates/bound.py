@@ -14,6 +14,8 @@ from gpuquota._estimates.node_room import NodeRoom
 
 # For an eviction, a release and a binding to be written.
 _HANDOVER_SECONDS = 30
+# To look at more in one go would hold up the manager's webhooks.
+_MOST_PODS = 4000
 
 
 class Bound:
@@ -32,7 +34,9 @@ class Bound:
 
     def next(self, pods: Sequence[Pod], gpus: Amount) -> float | None:
         """The latest start of these pods, which are next in line. After a None, ask no more."""
-        if not (self._holds and all(self._is_plain(pod) and self._nodes.is_sure(pod) for pod in pods)):
+        if not self._holds or len(pods) > _MOST_PODS:
+            return None
+        if not all(self._is_plain(pod) and self._nodes.is_sure(pod) for pod in pods):
             return None
         backfill, now = self._quota.spec.backfill_seconds, self._reader.now
         if not self._overtaking_is_over and max(pod.metadata.created for pod in pods) + backfill > now:
@@ -63,7 +67,9 @@ class Bound:
 
     def _note_running(self, queued: Set[str]) -> bool:
         reader = self._reader
-        for uid in reader.members(self._quota) - queued:
+        if len(others := reader.members(self._quota) - queued) > _MOST_PODS:
+            return False
+        for uid in others:
             # One that waits aside may come back ahead, and the time of one with no node has not begun.
             if (account := reader.accounts.get(uid)) is None:
                 return False
