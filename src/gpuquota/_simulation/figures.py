@@ -9,6 +9,8 @@ from statistics import fmean
 import msgspec
 
 from gpuquota._api.quota import camel_with_acronyms
+from gpuquota._engine import RUN_TIME_EXCEEDED
+from gpuquota._simulation.accuracy import Accuracy, accuracy
 from gpuquota._simulation.jobs import History, Replayed, Team
 from gpuquota._simulation.usage import Span, gpu_seconds, gpu_seconds_above, running, without_node
 
@@ -52,6 +54,7 @@ class Figures(_Shape, frozen=True):
     jobs: int
     finished: int
     refused: int
+    run_time_exceeded: int
     never_started: int
     wait_seconds: Waits | None
     guaranteed: Guaranteed
@@ -76,6 +79,7 @@ class Summary(_Shape, frozen=True):
     total: Figures
     teams: tuple[Figures, ...]
     notes: tuple[str, ...]
+    estimates: Accuracy | None = None
     compared: "Summary | None" = None
 
 
@@ -92,7 +96,8 @@ def summarize(manifests: str, replayed: Replayed) -> Summary:
     everyone = Team("all", sum(guarantees) if guarantees else None)
     total = _figures(everyone, replayed.histories, within, borrowed, replayed)
     start, end = round(replayed.start, 3), round(replayed.end, 3)
-    return Summary(manifests, replayed.gpus, start, end, total, tuple(teams), tuple(replayed.notes))
+    estimates = accuracy(replayed) if replayed.estimated else None
+    return Summary(manifests, replayed.gpus, start, end, total, tuple(teams), tuple(replayed.notes), estimates)
 
 
 def by_team(replayed: Replayed) -> dict[Team, list[History]]:
@@ -144,6 +149,7 @@ def _figures(
         jobs=len(histories),
         finished=sum(each.attempts[-1].outcome == "Finished" for each in histories),
         refused=sum(bool(each.refusal) for each in histories),
+        run_time_exceeded=sum(attempt.eviction_reason == RUN_TIME_EXCEEDED for _, attempt in evicted),
         never_started=sum(each.started is None and not each.refusal for each in histories),
         wait_seconds=_waits(waits(histories, replayed.end)),
         guaranteed=_guaranteed(guaranteed),
