@@ -9,8 +9,9 @@ demo: .venv/.installed
 sandbox: .venv/.installed
 	$(BIN)/gpuquota sandbox
 
+# The cluster tests mostly wait, so three workers are faster even on two cores. Each has its own control plane.
 test: .venv/.installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # Everything that needs no cluster and no browser.
 test-fast: .venv/.installed

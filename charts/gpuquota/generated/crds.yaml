@@ -504,7 +504,25 @@
                   description: In Audit, the pods and resizes that it would have stopped.
                 history:
                   type: object
-                  properties: {}
+                  properties:
+                    runSeconds:
+                      type: array
+                      items:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                      maxItems: 200
+                      description: How long the latest work ran, the newest last.
+                    waitSeconds:
+                      type: array
+                      items:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                      maxItems: 10
+                      description: The latest waits of over a minute, the newest last.
                   description: How long work has run and waited here, for start estimates.
                 observedGeneration:
                   type: integer

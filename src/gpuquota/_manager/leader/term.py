@@ -36,6 +36,7 @@ from gpuquota._manager.writers.claim_swap import unpin_lost_claim
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
 from gpuquota._manager.writers.evictions import Evictions
+from gpuquota._manager.writers.history import Histories
 from gpuquota._manager.writers.pod_conditions import PodConditions
 from gpuquota._manager.writers.quota_status import QuotaStatuses
 from gpuquota._manager.writers.releases import Releases
@@ -74,6 +75,7 @@ class Term:
         self._releases = Releases(client, driver, replica.feed, self._epoch, recorder, replica.metrics, replica.denials)
         self._pod_conditions = PodConditions(client, driver, replica.denials, recorder, self._releases)
         self._statuses = QuotaStatuses(client, driver, replica.feed, recorder, self._releases)
+        self._histories = Histories(client, driver, self._releases)
         self._resizes = ResizeWriter(client, driver, self._epoch, replica.denials, recorder, self._releases.rush)
         self._usages = Usages(client, driver, self._releases.rush)
         self._evictions = Evictions(client, driver, self._epoch, recorder, replica.metrics, self._usages)
@@ -108,6 +110,7 @@ class Term:
             self._registration.maintain(self._on_webhooks_probed),
             self._pod_conditions.run(),
             self._statuses.run(),
+            self._histories.run(),
             self._evictions.annotations.run(),
             self._resizes.work.run(),
             self.checkpoints.work.run(),

@@ -24,7 +24,7 @@ class Histories:
         self._client, self._driver, self._releases = client, driver, releases
 
     async def run(self) -> None:
-        recorder, next_save = HistoryRecorder(self._driver.read().now), time.monotonic() + SAVE_SECONDS
+        recorder, next_save = HistoryRecorder(self._driver.read().now), 0.0
         while True:
             await self._sweep(recorder)
             if time.monotonic() >= next_save and recorder.unsaved():

@@ -82,6 +82,7 @@ class QuotaStatuses:
             admission_denials=stored.admission_denials,
             last_denial=stored.last_denial,
             audit_findings=stored.audit_findings,
+            history=stored.history,
             conditions=stamped(counted.conditions, stored.conditions, source.metadata.generation),
         )
         if wanted == stored and (last is None or last.status == counted):
@@ -95,7 +96,7 @@ class QuotaStatuses:
             _log.warning("another controller overwrites this quota's status", name=key)
 
         status: Json = msgspec.to_builtins(
-            replace(wanted, admission_denials=None, last_denial=None, audit_findings=None)
+            replace(wanted, admission_denials=None, last_denial=None, audit_findings=None, history=None)
         )
         status["used"] = dict.fromkeys(stored.used) | wanted.used
         # A merge patch would leave whatever the new value lacks.
