@@ -77,3 +77,22 @@ def test_the_example_saves_on_notice_and_goes_on_from_there(tmp_path):
             outputs.append([child.stdout.readline() for _ in range(2)])
             child.kill()
     assert [first for first, _ in outputs] == [b"step 0\n", b"step 1\n"]
+
+
+async def test_run_times_are_stored_for_estimates_and_outlast_other_writes_of_the_status(cluster):
+    await cluster.enforce(quota(2))
+    await cluster.create(pod("a"))
+    await cluster.settles({"a"})
+    async with cluster.manager_down():  # A new leader saves its first run at once, and not after a minute.
+        pass
+    await cluster.create(pod("b"))
+    await cluster.settles({"a", "b"})
+    await cluster.delete("a")
+
+    async def runs():
+        return len((await cluster.get(QUOTAS, "quota"))["status"].get("history", {}).get("runSeconds", ()))
+
+    await eventually(runs, 1)
+    await cluster.delete("b")
+    await cluster.shows(usedGPUCount=0)
+    assert await runs() == 1
