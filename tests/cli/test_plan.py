@@ -113,7 +113,8 @@ def test_a_shared_claim_and_a_groups_claim_count_once(plan):
 def test_cpu_only_pods_wait_under_hard(plan):
     result = plan(team(0, hard={"cpu": 3}), cpu_pod("a", "2500m"), cpu_pod("b", 1))
     assert fates(result) == {"a": "Start", "b": "QuotaExceeded"}
-    assert {"limit": "requests.cpu", "used": 2.5, "cap": 3, "text": "2500m / 3"} in result["quotas"][0]["usage"]
+    shown = result["quotas"][0]["usage"][2]
+    assert {"limit": "requests.cpu", "used": 2.5, "cap": 3, "text": "2500m / 3"}.items() <= shown.items()
 
 
 def test_a_gang_starts_whole_or_not_at_all(plan):

@@ -17,6 +17,9 @@ from gpuquota._install.pause import is_paused
 from gpuquota._kube.client import ApiError, Client
 from gpuquota._kube.resources import CONFIG_MAPS
 from gpuquota._manifests.config_file import load_config, parse_config
+from gpuquota._views.amounts import duration
+from gpuquota._views.snapshot import Snapshot
+from gpuquota._views.wording import PAUSED
 
 
 async def installed_config(client: Client) -> Config | None:
@@ -44,9 +47,12 @@ async def open_observer(
         raise UserError(f"you may not list pods in namespace {namespace}; name yours with -n")
     with suppress(ApiError):  # A tenant may not read the marker.
         if needs_install and await is_paused(client):
-            note("Gating is paused, so no quota binds until gpuquota resume.")
+            note(PAUSED)
     return observer
 
 
-def unseen_note(unseen: tuple[str, ...]) -> str:
-    return f"You may not read {', '.join(unseen)}. Figures and reasons are those that the manager last wrote."
+def unseen_note(snapshot: Snapshot, namespace: str | None) -> str:
+    written = snapshot.recorded.as_of(namespace)
+    when = f", {duration(snapshot.now - written.timestamp())} ago" if written else ""
+    unseen = ", ".join(snapshot.unseen)
+    return f"You may not read {unseen}. Figures and reasons are those that the manager last wrote{when}."

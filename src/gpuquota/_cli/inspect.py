@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpuquota._views.snapshot import Snapshot
 
 _NONE_VISIBLE = "No GPUQuota that you may read. One stored elsewhere may cover your pods: see gpuquota queue."
+_SUGGEST = "gpuquota suggest prints quotas that fit this use."
 
 
 def _nothing(what: str, scope: str | None) -> str:
@@ -32,22 +33,33 @@ def status(
 ) -> None:
     """Show each quota's usage, and how many pods wait."""
     from gpuquota._cli.access import open_observer, unseen_note
-    from gpuquota._cli.screens import quotas_screen
-    from gpuquota._cli.terminal import emit, paragraph, show
+    from gpuquota._cli.screens import quotas_screen, use_screen
+    from gpuquota._cli.terminal import emit, paragraph, show, text
     from gpuquota._cli.watch import follow
+    from gpuquota._views.holders import use_by_namespace
 
     async def work(client: "Client") -> None:
         observer = await open_observer(client, namespace, config)
         scope = None if all_namespaces else namespace or client.namespace
 
         def data(snapshot: "Snapshot") -> object:
-            return {"quotas": snapshot.quotas(scope), "budgets": snapshot.budgets(scope), "unseen": snapshot.unseen}
+            return {
+                "quotas": snapshot.quotas(scope),
+                "budgets": snapshot.budgets(scope),
+                "use": use_by_namespace(snapshot, scope),
+                "unseen": snapshot.unseen,
+            }
 
         def screen(snapshot: "Snapshot") -> "Lines":
             quotas = snapshot.quotas(scope)
-            none = _NONE_VISIBLE if snapshot.unseen else _nothing("GPUQuota", scope)
+            is_unsure = snapshot.unseen and not snapshot.recorded.statuses(scope)
+            none = _NONE_VISIBLE if is_unsure else _nothing("GPUQuota", scope)
             lines = quotas_screen(quotas) if quotas else paragraph(none, 0)
-            return lines + (paragraph(unseen_note(snapshot.unseen), 0, "dim") if snapshot.unseen else [])
+            # A tenant's quota may be shared, so it does not tell the tenant's own part.
+            if (snapshot.unseen or not quotas) and (use := use_by_namespace(snapshot, scope)):
+                lines += [text(""), *use_screen(use)]
+                lines += paragraph(_SUGGEST, 0, "dim") if not snapshot.unseen else []
+            return lines + (paragraph(unseen_note(snapshot, scope), 0, "dim") if snapshot.unseen else [])
 
         if watch:
             await follow(observer, screen, data, output)
@@ -67,7 +79,7 @@ def queue(
     config: Settings = None,
     cluster: Cluster = Cluster(),
 ) -> None:
-    """List who waits, in order, since when and why."""
+    """List who waits, in order, why, and when they may start."""
     from gpuquota._cli.access import open_observer, unseen_note
     from gpuquota._cli.screens import queue_screen
     from gpuquota._cli.terminal import emit, note, paragraph, show
@@ -79,10 +91,10 @@ def queue(
         if output:
             emit({"pods": pods, "resizes": resizes, "unseen": snapshot.unseen}, output)
             return
-        entries = sorted([*pods, *resizes], key=lambda each: (each.position is None, each.position or 0))
+        entries = snapshot.in_order(scope)
         show(queue_screen(entries, snapshot.now) if entries else paragraph(_nothing("pod waits", scope), 0))
         if snapshot.unseen:
-            note(unseen_note(snapshot.unseen))
+            note(unseen_note(snapshot, scope))
 
     cluster.run(work)
 
@@ -136,11 +148,12 @@ def explain(
     config: Settings = None,
     cluster: Cluster = Cluster(),
 ) -> None:
-    """Say what a pod is charged, why it waits, and what would let it start."""
+    """Say what a pod is charged, why it waits or was evicted, and what would let it start."""
     from gpuquota._cli.access import open_observer, unseen_note
     from gpuquota._cli.screens import explanation_screen
-    from gpuquota._cli.targets import frameworks_named, pods_of, workload_of
+    from gpuquota._cli.targets import NoPodError, frameworks_named, pods_of
     from gpuquota._cli.terminal import emit, paragraph, show, text
+    from gpuquota._views.evicted import explain_gone
     from gpuquota._views.explain import explain as explain_pod
     from gpuquota._views.shapes import counted, some
 
@@ -149,8 +162,18 @@ def explain(
     async def work(client: "Client") -> None:
         observer = await open_observer(client, namespace, config)
         frameworks, snapshot = frameworks_named(kind or "pod", observer.config), await observer.snapshot()
-        pods = pods_of(snapshot, frameworks, namespace or client.namespace, wanted)
-        owner = await workload_of(client, pods[0])
+        scope = namespace or client.namespace
+        try:
+            pods = pods_of(snapshot, frameworks, scope, wanted)
+        except NoPodError:
+            if not (gone := explain_gone(snapshot, scope, wanted, [each.kind for each in frameworks])):
+                raise
+            if output:
+                emit({"pods": [gone], "unseen": snapshot.unseen}, output)
+            else:
+                show(explanation_screen(gone, snapshot.now))
+            return
+        owner = await observer.workload_of(pods[0])
         if output:
             emit({"pods": [explain_pod(snapshot, each, owner) for each in pods], "unseen": snapshot.unseen}, output)
             return
@@ -168,7 +191,7 @@ def explain(
             listed = f": {some(waits)}" if waits else ""
             lines += paragraph(f"{counted(len(pods), 'pod')}, {len(waits)} waiting for a quota{listed}.", 0)
         if snapshot.unseen:
-            lines += paragraph(unseen_note(snapshot.unseen), 0, "dim")
+            lines += paragraph(unseen_note(snapshot, scope), 0, "dim")
         show(lines if lines[-1].plain else lines[:-1])
 
     cluster.run(work)

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import UTC
 
 from rich.text import Text
 
 from gpuquota._cli.terminal import Lines, age, bar, paragraph, table, text
+from gpuquota._estimates import Estimate
 from gpuquota._views.shapes import (
     DeviceGroup,
+    EvictionView,
     Explanation,
     Finding,
     HeldResize,
@@ -15,17 +18,19 @@ from gpuquota._views.shapes import (
     Plan,
     QuotaView,
     Usage,
+    UseView,
     Waiting,
     counted,
     some,
 )
+from gpuquota._views.spending import month_spend
+from gpuquota._views.wording import place_text
 
 _Row = Sequence[Text | str | int]
-_LABELS = {"gpuCount": "GPUs", "vramBytes": "VRAM", "requests.cpu": "CPU", "requests.memory": "memory"}
 _COLOURS = {
     **dict.fromkeys(("ok", "Start", "Bound"), "green"),
     **dict.fromkeys(("warning", "Wait", "Waiting", "Released"), "yellow"),
-    **dict.fromkeys(("error", "Refuse", "Evict"), "red"),
+    **dict.fromkeys(("error", "Refuse", "Evict", "Evicted"), "red"),
 }
 _MAX_HOLDERS = 10
 _MAX_PARTS = 5
@@ -36,7 +41,8 @@ def _coloured(word: str) -> Text:
 
 
 def _usage_row(usage: Usage) -> _Row:
-    return _LABELS.get(usage.limit, usage.limit), bar(usage.used, usage.cap), usage.text
+    standing = f", {usage.standing}" if usage.standing.startswith("borrowing") else ""
+    return usage.label, bar(usage.used, usage.cap), usage.text + standing
 
 
 def _parties(quota: QuotaView) -> Lines:
@@ -55,31 +61,51 @@ def quotas_screen(quotas: Sequence[QuotaView]) -> Lines:
         for quota in quotas:
             # A cap on each namespace or user has a row for each, the fullest first.
             left_out = [each.limit for each in quota.usage if each.limit.startswith("per")][_MAX_PARTS:]
-            first, *rest = (_usage_row(each) for each in quota.usage if each.limit not in left_out)
+            first, *rest = [_usage_row(each) for each in quota.usage if each.limit not in left_out] or [("", "", "")]
             mode = "" if quota.enforcement == "Queue" else f" ({quota.enforcement})"
             waiting = text(quota.waiting_pods, "yellow" if quota.waiting_pods else "dim")
             yield text(quota.key + mode, "bold"), *first, waiting
             yield from (("", *row, "") for row in rest)
             yield from [("", f"and {len(left_out)} more", "", "", "")] * bool(left_out)
             yield from ([line] for each in quota.overrides for line in paragraph(each, style="cyan"))
+            yield from ([line] for each in quota.notes for line in paragraph(each, style="dim"))
             yield from ([line] for line in _parties(quota))
             yield from ([line] for each in quota.warnings for line in paragraph(f"! {each}", style="yellow"))
 
     return table(("QUOTA", "LIMIT", "USE", "USED", "WAITING"), rows())
 
 
+def use_screen(use: Sequence[UseView]) -> Lines:
+    has_past = any(each.gpu_hours is not None for each in use)
+
+    def row(each: UseView) -> _Row:
+        past = ("-", "-") if each.gpu_hours is None else (f"{each.gpu_hours:,.1f}", month_spend(each))
+        return each.namespace, each.model, f"{round(each.gpu_count, 3):g}", *(past if has_past else ())
+
+    more = ("GPU-HOURS THIS MONTH", "SPEND") if has_past else ()
+    return table(("NAMESPACE", "MODEL", "GPUS", *more), map(row, use))
+
+
 def queue_screen(queue: Sequence[Waiting], now: float) -> Lines:
+    # With no history every row would say the same.
+    has_estimates = any(each.estimate and each.estimate.text != Estimate(now).text for each in queue)
+
     def rows() -> Iterator[_Row]:
         for each, following in zip(queue, [*queue[1:], None], strict=True):
-            place = each.position or "-"
             name = f"{each.name} (resize)" if isinstance(each, HeldResize) else each.name
-            yield place, each.namespace, name, each.priority, age(each.since, now), text(each.reason, "yellow")
+            row = each.position or "-", each.namespace, name, each.priority, age(each.since, now)
+            likely, _, latest = (each.estimate.text if each.estimate else "-").partition("; ")
+            yield *row, text(each.reason, "yellow"), *[likely] * has_estimates
+            yield from ([line] for line in paragraph(latest and f"It starts {latest}.", 4, "cyan"))
             if isinstance(each, HeldResize):
                 yield from ([line] for line in paragraph(f"{each.change}: {each.message}", 4, "dim"))
             elif following is None or following.message != each.message:
                 yield from ([line] for line in paragraph(each.message, 4, "dim"))
 
-    return table(("#", "NAMESPACE", "POD", "PRIORITY", "WAITED", "REASON"), rows())
+    lines = table(("#", "NAMESPACE", "POD", "PRIORITY", "WAITED", "REASON", *["START"] * has_estimates), rows())
+    if not has_estimates and any(each.estimate for each in queue):
+        lines += paragraph("There is too little history to estimate when they will start.", 0, "dim")
+    return lines
 
 
 def devices_screen(groups: Sequence[DeviceGroup], *, wide: bool) -> Lines:
@@ -115,25 +141,33 @@ def explanation_screen(case: Explanation, now: float) -> Lines:
         if messages:
             lines.extend([Text(), text(heading, "bold"), *(line for each in messages for line in paragraph(each))])
 
+    section("Evictions", [_eviction_text(each, now, case.summary) for each in case.evictions[:_MAX_PARTS]])
+    section("Time", case.times)
     section("Asks for", case.asks)
     section("Charge", case.charge)
     for verdict in case.quotas:
         word, style = {True: ("", ""), False: (": holds it", "yellow"), None: ("", "")}[verdict.has_room]
         lines += [Text(), Text.assemble(text(f"GPUQuota {verdict.quota.key}", "bold"), (word, style))]
+        notes = *verdict.quota.overrides, *verdict.quota.notes
         lines += table((), map(_usage_row, verdict.quota.usage), 2)
-        lines += [*(line for each in verdict.quota.overrides for line in paragraph(each)), *_parties(verdict.quota)]
+        lines += [*(line for each in notes for line in paragraph(each)), *_parties(verdict.quota)]
         lines += paragraph(verdict.message) if verdict.message != case.summary else []
         if holders := verdict.holders:
             lines += [Text("  Held by"), *table((), ((h.holder, h.amount) for h in holders[:_MAX_HOLDERS]), 4)]
             lines += [Text(f"    and {len(holders) - _MAX_HOLDERS} more")] * (len(holders) > _MAX_HOLDERS)
-    if not case.quotas:
+    if not case.quotas and case.state != "Evicted":
         section("Quotas", ["No GPUQuota that you can see limits what it asks for."])
-    if case.ahead:
-        section("Queue", [f"Place {len(case.ahead) + 1} under its quotas, behind {some(case.ahead, 5)}.", *case.order])
-    elif case.waiting and case.waiting.position:
-        section("Queue", ["First under its quotas."])
-    section("What would let it start", case.advice)
+    section("Queue", [*filter(None, [place_text(case)]), *case.order])
+    if case.waiting and case.waiting.estimate:
+        section("Start", [f"{case.waiting.estimate.text[:1].upper()}{case.waiting.estimate.text[1:]}."])
+    section("What next" if case.state == "Evicted" else "What would let it start", case.advice)
     return lines
+
+
+def _eviction_text(eviction: EvictionView, now: float, said: str) -> str:
+    who = eviction.name + (f" and {eviction.pods - 1} more" if eviction.pods > 1 else "")
+    when = f"{eviction.at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC, {age(eviction.at, now)} ago"
+    return f"{who}, at {when} ({eviction.reason}). {eviction.message if eviction.message != said else ''}"
 
 
 def plan_screen(plan: Plan) -> Lines:

@@ -4,11 +4,9 @@ from gpuquota._api.config import Config
 from gpuquota._api.core import Pod
 from gpuquota._api.errors import UserError
 from gpuquota._api.frameworks import Framework
-from gpuquota._kube.client import ApiError, Client
 from gpuquota._manifests.convert import suggestion
-from gpuquota._manifests.objects import WORKLOAD_KINDS
 from gpuquota._views.snapshot import Snapshot
-from gpuquota._views.workloads import Workload, owners_of
+from gpuquota._views.workloads import owners_of
 
 _SHORT_NAMES = {
     "po": "pod",
@@ -20,6 +18,10 @@ _SHORT_NAMES = {
     "lws": "leaderworkerset",
     "vcjob": "job.batch.volcano.sh",
 }
+
+
+class NoPodError(UserError):
+    """No pod goes by the name that was given."""
 
 
 def frameworks_named(word: str, config: Config) -> list[Framework]:
@@ -55,17 +57,8 @@ def pods_of(snapshot: Snapshot, frameworks: list[Framework], namespace: str, nam
         what = f"pod of {frameworks[0].kind.lower()}/{name}" if frameworks else f"pod {name}"
         if frameworks and not hint:
             hint = "; if its pods are refused, kubectl events says why"
-        raise UserError(f"there is no {what} in namespace {namespace}{hint}")
+        raise NoPodError(f"there is no {what} in namespace {namespace}{hint}")
     order = {uid: index for index, uid in enumerate(snapshot.waiting)}
     return sorted(found, key=lambda pod: (order.get(pod.metadata.uid, len(order)), pod.finished, pod.key))
 
 
-async def workload_of(client: Client, pod: Pod) -> Workload | None:
-    kind, name = pod.workload
-    resource = next((each for each in WORKLOAD_KINDS if each.kind == kind), None)
-    try:
-        return await client.find(resource.path(pod.metadata.namespace, name), Workload) if resource else None
-    except ApiError as error:
-        if error.code != 403:
-            raise
-        return None

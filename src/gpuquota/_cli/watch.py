@@ -9,6 +9,7 @@ from rich.text import Text
 from gpuquota._cli.terminal import Lines, console, emit, note, paragraph, show
 from gpuquota._cluster.observer import Observer
 from gpuquota._views.snapshot import Snapshot
+from gpuquota._views.wording import PAUSED
 
 
 async def follow(
@@ -16,6 +17,11 @@ async def follow(
 ) -> None:
     last: object = None
     lines: Lines = []
+    paused = False
+
+    def drawn(snapshot: Snapshot) -> Lines:
+        return [*(paragraph(PAUSED, 0, "yellow") if snapshot.paused else ()), *screen(snapshot)]
+
     with ExitStack() as stack:
         in_place = console().is_terminal and not console().is_dumb_terminal and not output
         live = (
@@ -26,11 +32,13 @@ async def follow(
         async with aclosing(observer.follow()) as snapshots:
             async for snapshot in snapshots:
                 current = data(snapshot) if isinstance(snapshot, Snapshot) else f"Out of date: {snapshot}"
+                if isinstance(snapshot, Snapshot) and snapshot.paused != paused:
+                    paused, last = snapshot.paused, None
                 if current == last:
                     continue
                 last = current
                 if live:
-                    lines = screen(snapshot) if isinstance(snapshot, Snapshot) else lines
+                    lines = drawn(snapshot) if isinstance(snapshot, Snapshot) else lines
                     problem = paragraph(current, 0, "red") if isinstance(current, str) else []
                     live.update(Text("\n").join([*problem, *lines]), refresh=True)
                 elif not isinstance(snapshot, Snapshot):
@@ -39,4 +47,4 @@ async def follow(
                     print("---\n" * (output == "yaml"), end="")
                     emit(current, output)
                 else:
-                    show([*screen(snapshot), Text()])
+                    show([*drawn(snapshot), Text()])

@@ -3,17 +3,31 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 from gpuquota._api.config import Config
 from gpuquota._api.core import Namespace, Pod
 from gpuquota._api.meta import Object
+from gpuquota._api.names import NAMESPACE, PAUSE
+from gpuquota._api.usage import GPUUsage
+from gpuquota._cluster.polling import PollingInformer
 from gpuquota._kube.client import ApiError, Client, KubeError
-from gpuquota._kube.informer import Informer
 from gpuquota._kube.kinds import ENGINE_KINDS, owner_kinds
-from gpuquota._kube.resources import NAMESPACES, VOLUME_CLAIMS, VOLUMES, Resource
+from gpuquota._kube.resources import (
+    CONFIG_MAPS,
+    DEPLOYMENTS,
+    JOBS,
+    NAMESPACES,
+    USAGES,
+    VOLUME_CLAIMS,
+    VOLUMES,
+    Resource,
+)
 from gpuquota._views.snapshot import Snapshot
+from gpuquota._views.workloads import Workload
+
+_Item = TypeVar("_Item", bound=Object)
 
 _PAUSE_SECONDS = 0.5
 # Verdicts and spending change with time alone.
@@ -44,28 +58,31 @@ class Observer:
     own_namespace: tuple[Namespace, ...]
     # Frameworks whose objects the caller may not read. That matters only if some pod belongs to one.
     unread: frozenset[str] = frozenset()
+    # Where the GPUUsages are, if the cluster serves them and the caller may read any. No engine counts from them.
+    usages: tuple[Source, ...] = ()
 
     def reaches(self, shape: type[Object]) -> bool:
         return any(each.shape is shape for each in self.sources)
 
     async def read(self) -> list[Object]:
-        lists = await asyncio.gather(
-            *(
-                self.client.list(each.resource.path(each.namespace), each.shape, each.resource.query)
-                for each in self.sources
-            )
-        )
-        return [*self.own_namespace, *(item for items in lists for item in items)]
+        return [*self.own_namespace, *await self._list(self.sources)]
 
     async def snapshot(self) -> Snapshot:
-        return self._snapshot(await self.read())
+        objects, usages = await asyncio.gather(self.read(), self._list(self.usages))
+        return self._snapshot([*objects, *usages])
+
+    async def workload_of(self, pod: Pod) -> Workload | None:
+        """Only a Deployment or a Job has traps to point out."""
+        kind, name = pod.workload
+        resource = next((each for each in (DEPLOYMENTS, JOBS) if each.kind == kind), None)
+        return await self._find(resource.path(pod.metadata.namespace, name), Workload) if resource else None
 
     async def follow(self) -> AsyncGenerator[Snapshot | KubeError]:
         """A snapshot after each change, or the error while the cluster does not answer."""
         changed = asyncio.Event()
         informers = [
-            Informer(self.client, each.resource, each.shape, lambda *_: changed.set(), namespace=each.namespace)
-            for each in self.sources
+            PollingInformer(self.client, each.resource, each.shape, lambda *_: changed.set(), namespace=each.namespace)
+            for each in (*self.sources, *self.usages)
         ]
         tasks: list[asyncio.Task[object]] = [asyncio.create_task(each.run()) for each in informers]
         try:
@@ -74,12 +91,13 @@ class Observer:
             while True:
                 changed.clear()
                 started = time.monotonic()
-                # An informer retries in silence, so ask whether what it holds can still be current.
-                if problem := await self._problem():
+                try:
+                    paused = await self._check(informers)
+                except KubeError as problem:
                     yield problem
                 else:
                     objects = [*self.own_namespace, *(item for each in informers for item in each.items.values())]
-                    yield await asyncio.to_thread(self._snapshot, objects)
+                    yield await asyncio.to_thread(self._snapshot, objects, paused=paused)
                 # On a large cluster, rest for longer than the work took.
                 await asyncio.sleep(min(max(_PAUSE_SECONDS, 2 * (time.monotonic() - started)), _REFRESH_SECONDS))
                 waiter = asyncio.create_task(changed.wait())
@@ -90,16 +108,29 @@ class Observer:
             for task in tasks:
                 task.cancel()
 
-    def _snapshot(self, objects: Iterable[Object]) -> Snapshot:
-        return Snapshot(self.config, objects, time.time(), self.unseen, self.unread)
+    def _snapshot(self, objects: Iterable[Object], *, paused: bool = False) -> Snapshot:
+        return Snapshot(self.config, objects, time.time(), self.unseen, self.unread, paused=paused)
 
-    async def _problem(self) -> KubeError | None:
+    async def _check(self, informers: Iterable[PollingInformer]) -> bool:
+        """Raises unless what the informers hold can still be current. Returns whether gating is paused."""
         source = next((each for each in self.sources if each.shape is Pod), self.sources[0])
+        await self.client.request("GET", source.resource.path(source.namespace), query={"limit": 1}, seconds=5)
+        if problem := next((each.problem for each in informers if each.problem), None):
+            raise problem.with_traceback(None)
+        return await self._find(CONFIG_MAPS.path(NAMESPACE, PAUSE), Object) is not None
+
+    async def _list(self, sources: Iterable[Source]) -> list[Object]:
+        lists = (self.client.list(s.resource.path(s.namespace), s.shape, s.resource.query) for s in sources)
+        return [item for items in await asyncio.gather(*lists) for item in items]
+
+    async def _find(self, path: str, shape: type[_Item]) -> _Item | None:
+        """None also if the caller may not read it."""
         try:
-            await self.client.request("GET", source.resource.path(source.namespace), query={"limit": 1}, seconds=5)
-        except KubeError as error:
-            return error
-        return None
+            return await self.client.find(path, shape, seconds=5)
+        except ApiError as error:
+            if error.code != 403:
+                raise
+            return None
 
 
 async def observe(client: Client, namespace: str, config: Config | None) -> Observer:
@@ -121,7 +152,17 @@ async def observe(client: Client, namespace: str, config: Config | None) -> Obse
     unseen += ["the gpuquota config"] if config is None else []
     absent = frozenset(shape for shape, each in zip(ENGINE_KINDS, found, strict=True) if each == 404)
     owners, unread = await _locate_owners(client, config or Config(), namespace)
-    return Observer(client, config or Config(), owners + sources, absent, tuple(unseen), (own,) if own else (), unread)
+    usages = await _locate(client, GPUUsage, replace(USAGES, optional=True), namespace)
+    return Observer(
+        client,
+        config or Config(),
+        owners + sources,
+        absent,
+        tuple(unseen),
+        (own,) if own else (),
+        unread,
+        (usages,) if isinstance(usages, Source) else (),
+    )
 
 
 async def _locate_owners(client: Client, config: Config, namespace: str) -> tuple[tuple[Source, ...], frozenset[str]]:

@@ -2,22 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
+
+from msgspec.structs import replace
 
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import NODE, WAITED_FOR
-from gpuquota._api.quantity import Amount
 from gpuquota._charges.demand import Demand, MissingError
-from gpuquota._engine import (
-    Costs,
-    Limit,
-    Part,
-    Quota,
-    Reason,
-)
-from gpuquota._views.shapes import Explanation, Holding, QuotaVerdict, some
+from gpuquota._engine import Costs, Part, PodId, Quota, Reason
+from gpuquota._views.holders import holders_in, holders_of
+from gpuquota._views.shapes import Explanation, QuotaVerdict, QuotaView, some
 from gpuquota._views.sharing import why_ahead
 from gpuquota._views.snapshot import Snapshot
+from gpuquota._views.times import times_of
 from gpuquota._views.wording import flatten, range_text, request_lines
 from gpuquota._views.workloads import Workload
 
@@ -71,45 +69,54 @@ class _Explainer:
             self._short = min(ways, key=_distance)
 
     def explanation(self) -> Explanation:
-        pod, meta = self._pod, self._pod.metadata
+        pod, meta, snapshot = self._pod, self._pod.metadata, self._snapshot
         asks = tuple(request_lines(pod, self._reader.cluster))
-        quotas = tuple(map(self._verdict, self._coverage.quotas))
+        elsewhere = snapshot.quotas_elsewhere(meta.namespace) if self._reader.cluster.wants_devices(pod) else ()
+        quotas = (*map(self._verdict, self._coverage.quotas), *map(self._recorded_verdict, elsewhere))
+        past = snapshot.recorded.evictions(meta.namespace)
+        evictions = tuple(each for each in past if each.name == meta.name or each.workload == "/".join(pod.workload))
+        case = Explanation(
+            meta.namespace,
+            meta.name,
+            "Ended",
+            "It has ended, and is charged nothing.",
+            asks,
+            charge=(),
+            quotas=quotas,
+            waiting=None,
+            ahead=(),
+            advice=(),
+            times=tuple(times_of(snapshot, pod)),
+            evictions=evictions,
+        )
         if waiting := self._waiting:
-            charge, advice, others = tuple(self._options()), tuple(self._advice()), self._ahead()
-            ahead = tuple(each.key for each in others)
+            others = self._ahead()
             # The first of each workload stands for the rest.
             firsts = {(each.metadata.namespace, each.workload): each for each in reversed(others)}
             reasons = (why_ahead(self._reader, each, pod) for each in [*reversed(firsts.values())][:_MAX_COMPARED])
-            order = tuple(filter(None, reasons))
-            return Explanation(
-                meta.namespace,
-                meta.name,
-                "Waiting",
-                waiting.message,
-                asks,
-                charge,
-                quotas,
-                waiting,
-                ahead,
-                advice,
-                order,
+            return replace(
+                case,
+                state="Waiting",
+                summary=waiting.message,
+                charge=tuple(self._options()),
+                waiting=waiting,
+                ahead=tuple(each.key for each in others),
+                advice=tuple(self._advice()),
+                order=tuple(filter(None, reasons)),
             )
         if self._account is None:
-            summary = "It has ended, and is charged nothing."
-            return Explanation(meta.namespace, meta.name, "Ended", summary, asks, (), quotas, None, (), ())
+            return case
         held = range_text(flatten(self._reader.devices_held(self._account).values()))
         if node := pod.spec.node_name:
-            exact = "at most " if self._snapshot.unseen and held != "no GPU" else ""
-            summary, charge = f"It is on node {node}, and waits for no quota.", (f"holds {exact}{held}",)
-            for resize in self._snapshot.resizes(meta.namespace):
+            exact = "at most " if snapshot.unseen and held != "no GPU" else ""
+            summary = f"It is on node {node}, and waits for no quota."
+            for resize in snapshot.resizes(meta.namespace):
                 if resize.name == meta.name:
                     summary = f"It is on node {node}, and its resize ({resize.change}) is held. {resize.message}"
-            return Explanation(meta.namespace, meta.name, "Bound", summary, asks, charge, quotas, None, (), ())
-        scheduled = pod.condition("PodScheduled")
+            return replace(case, state="Bound", summary=summary, charge=(f"holds {exact}{held}",))
         meant = f" It was meant for {name}." if (name := meta.annotations.get(NODE)) else ""
-        summary = f"It waits for a node, not for a quota.{meant} {scheduled.message if scheduled else ''}".strip()
-        charge = (f"reserves {held}",)
-        return Explanation(meta.namespace, meta.name, "Released", summary, asks, charge, quotas, None, (), ())
+        summary = f"It waits for a node, not for a quota.{meant} {pod.scheduler_message}".strip()
+        return replace(case, state="Released", summary=summary, charge=(f"reserves {held}",))
 
     def _options(self) -> Iterator[str]:
         if not self._reader.cluster.wants_devices(self._pod):
@@ -136,7 +143,7 @@ class _Explainer:
         if not self._waiting:
             return QuotaVerdict(view, True, "It counts this pod." if self._account else "", ())
         short = [each for each in limits if each in self._short]
-        holders = self._holders(short or limits[:1])
+        holders = holders_of(self._reader, short or limits[:1])
         if self._snapshot.unseen or self._demand is None:
             if f"GPUQuota {quota.key} " in self._waiting.message:
                 return QuotaVerdict(view, False, "The pod waits for this quota.", holders)
@@ -150,37 +157,27 @@ class _Explainer:
             return QuotaVerdict(view, True, f"In Audit it holds nothing, or else: {verdict.message}", holders)
         return QuotaVerdict(view, False, verdict.message, holders)
 
-    def _holders(self, limits: list[Limit]) -> tuple[Holding, ...]:
-        reader, rows = self._reader, []
-        held = [(account.pod.key, reader.held_by_pod(uid)) for uid, account in reader.accounts.items()]
-        for key in reader.cluster.claims:
-            users = [reader.accounts[uid].pod.key for uid in reader.users_of_claim(key)]
-            held.append((some(users) or f"{key} (claim)", reader.held_by_claim(key)))
-        amounts: dict[str, Costs] = defaultdict(dict)
-        for name, costs in held:
-            for limit in costs.keys() & limits:
-                cost, before = costs[limit], amounts[name].get(limit, 0)
-                amounts[name][limit] = None if cost is None or before is None else before + cost
-
-        def largest_first(name: str) -> tuple[bool, Amount, str]:
-            cost = amounts[name].get(limits[0], 0)
-            return cost is not None, -(cost or 0), name
-
-        for name in sorted(amounts, key=largest_first):
-            shown = (f"{each.name} {each.show(amounts[name][each])}" for each in limits if each in amounts[name])
-            rows.append(Holding(name, ", ".join(shown)))
-        return tuple(rows)
+    def _recorded_verdict(self, view: QuotaView) -> QuotaVerdict:
+        if self._waiting and f"GPUQuota {view.key} " in self._waiting.message:
+            holders = holders_in(self._reader, self._pod.metadata.namespace)
+            return QuotaVerdict(view, False, "The pod waits for this quota. Only your own holders are listed.", holders)
+        return QuotaVerdict(view, None, "The pod's condition does not name this quota." if self._waiting else "", ())
 
     def _ahead(self) -> tuple[Pod, ...]:
-        """Only pods under one of its quotas compete with it."""
+        """Those that compete with it. A tenant sees only its own, and only under the quotas that it may read."""
         assert self._waiting
-        mine, ahead = self._coverage.enforcing, []
-        for uid, other in self._snapshot.waiting.items():
-            if other.position == self._waiting.position and (other is self._waiting or other.position):
-                break
-            if any(uid in self._reader.members(quota) for quota in mine) and other.reason != Reason.NEVER_FITS:
-                ahead.append(self._reader.cluster.pods[uid])
-        return tuple(ahead) if self._waiting.position or self._snapshot.unseen else ()
+        snapshot, uid = self._snapshot, self._pod.metadata.uid
+        earlier = list(takewhile(uid.__ne__, snapshot.waiting))
+        if snapshot.unseen:
+            members = [self._reader.members(quota) for quota in self._coverage.enforcing]
+            rivals = [each for each in earlier if snapshot.waiting[each].reason != Reason.NEVER_FITS]
+            rivals = [each for each in rivals if any(each in under for under in members)]
+        elif mine := snapshot.standings.get(PodId(uid)):
+            theirs = ((each, snapshot.standings[PodId(each)]) for each in earlier)
+            rivals = [each for each, other in theirs if other is not mine and mine.line in other.lines]
+        else:
+            rivals = []
+        return tuple(self._reader.cluster.pods[each] for each in rivals)
 
     def _advice(self) -> Iterator[str]:
         assert self._waiting
@@ -206,11 +203,21 @@ class _Explainer:
             )
         if self._ahead() and self._waiting.reason in (Reason.QUOTA_EXCEEDED, Reason.HELD_BACK):
             yield "A higher PriorityClass would put it ahead of the pods that wait before it."
-        named = filter(None, self._pod.metadata.annotations.get(WAITED_FOR, "").split(","))
-        for key in named if self._snapshot.unseen else ():
-            if key not in self._reader.cluster.quotas.by_key:
-                yield f"It has waited for GPUQuota {key}, which you cannot see; ask that quota's owner."
+        if self._snapshot.unseen:
+            yield from self._advice_to_a_tenant()
         yield from self._job_deadline()
+
+    def _advice_to_a_tenant(self) -> Iterator[str]:
+        assert self._waiting
+        known = [each.key for each in self._snapshot.quotas(self._pod.metadata.namespace)]
+        for key in (each for each in known if f"GPUQuota {each} " in self._waiting.message):
+            if self._waiting.reason == Reason.QUOTA_EXCEEDED:
+                yield f"End pods under GPUQuota {key}, or ask its owner to raise the limit."
+            elif self._waiting.reason == Reason.NEVER_FITS:
+                yield f"Ask for less, or ask the owner of GPUQuota {key} to raise the limit."
+        for key in filter(None, self._pod.metadata.annotations.get(WAITED_FOR, "").split(",")):
+            if key not in known:
+                yield f"It has waited for GPUQuota {key}, which you cannot see; ask that quota's owner."
 
     def _rolling_update(self) -> Iterator[str]:
         pod, owner, reader = self._pod, self._owner, self._reader

@@ -11,7 +11,7 @@ from gpuquota._devices.cards import Unit
 from gpuquota._devices.drivers import Device
 from gpuquota._devices.plugins import HAMI
 from gpuquota._engine import unhealthy_gpus
-from gpuquota._views.shapes import DeviceGroup, Holding
+from gpuquota._views.shapes import DeviceGroup, Holding, NodeUse
 from gpuquota._views.snapshot import Snapshot
 
 
@@ -26,9 +26,12 @@ class _Tally:
     taints: Counter[str] = field(default_factory=Counter)
     holders: Counter[str] = field(default_factory=Counter)
     free: Counter[str] = field(default_factory=Counter)
+    total_on: Counter[str] = field(default_factory=Counter)
+    held_on: Counter[str] = field(default_factory=Counter)
 
     def add(self, count: int, node: str, taints: Iterable[Taint]) -> None:
         self.total += count
+        self.total_on[node] += count
         self.nodes.update([node] if node else [])
         for text in {f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in taints}:
             self.taints[text] += count
@@ -56,6 +59,7 @@ def fleet(snapshot: Snapshot) -> list[DeviceGroup]:
             tuple(f"{text} ({count})" for text, count in sorted(tally.taints.items())),
             tuple(Holding(name, str(n)) for name, n in sorted(tally.holders.items(), key=lambda e: (-e[1], e[0]))),
             dict(sorted((+tally.free).items(), key=lambda e: (-e[1], e[0]))),
+            tuple(NodeUse(n, tally.total_on[n], tally.held_on[n], tally.free[n]) for n in sorted(tally.nodes)),
         )
         for (unit, source), tally in tallies.items()
     ]
@@ -122,6 +126,7 @@ def _count_plugins(snapshot: Snapshot, sick: set[str], tallies: _Tallies) -> Non
             for pod in (accounts[uid].pod for uid in cluster.pods_on_node[name] if uid in accounts):
                 if count := cluster.estimator.resources(pod.spec).get(offer.resource):
                     tally.held += count
+                    tally.held_on[name] += count
                     tally.holders[pod.key] += count
 
 
@@ -146,6 +151,7 @@ def _count_drivers(snapshot: Snapshot, sick: set[str], tallies: _Tallies) -> Non
             tally.unhealthy += f"{device.driver}/{device.pool}/{name}" in sick or bool(node and not node.ready)
             holders = users.get((device.driver, device.pool, name), [])
             tally.held += bool(holders)
+            tally.held_on[node_of.get(name, "")] += bool(holders)
             tally.holders.update(holders)
             if node and (node.key, device.kind) not in counted:
                 counted.add((node.key, device.kind))

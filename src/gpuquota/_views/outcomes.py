@@ -18,8 +18,8 @@ from gpuquota._charges.plugin_charge import extended_resources
 from gpuquota._engine import Decision, Eviction, Quota, Reader, Release, widest
 from gpuquota._views.costs import dollars, most_per_hour
 from gpuquota._views.findings import looks_like_uncounted_gpu
+from gpuquota._views.quotas import quota_view
 from gpuquota._views.shapes import Outcome, Plan, Planned
-from gpuquota._views.snapshot import quota_view
 from gpuquota._views.wording import brief_text, flatten
 
 

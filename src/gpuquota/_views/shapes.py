@@ -20,6 +20,9 @@ class Usage(View, frozen=True):
     cap: float | None
     text: str
     guaranteed: int | None = None
+    # The limit's name in words, and how the use stands to the guarantee.
+    label: str = ""
+    standing: str = ""
 
 
 class PartyView(View, frozen=True):
@@ -46,16 +49,40 @@ class QuotaView(View, frozen=True):
     overrides: tuple[str, ...] = ()
     # Those who have used least first.
     parties: tuple[PartyView, ...] = ()
+    # Its time rules and the figures below, in words.
+    notes: tuple[str, ...] = ()
+    idle_gpu_count: int | None = None
+    idle_gpu_hours: float | None = None
+    audit_findings: int | None = None
 
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
 
 
+class Relations(View, frozen=True):
+    """Whom a quota covers, and what else binds them."""
+
+    namespaces: tuple[str, ...]
+    # The narrowest first.
+    pools: tuple[str, ...]
+    budget: str | None
+
+
+class StartEstimate(View, frozen=True):
+    """When a waiting pod may start. A GPUUsage has only the words."""
+
+    text: str
+    low_seconds: int | None = None
+    middle_seconds: int | None = None
+    high_seconds: int | None = None
+    latest: datetime | None = None
+
+
 class Waiting(View, frozen=True):
     """A waiting pod's place in the queue, and its reason."""
 
-    # None for a pod that waits for something other than room, and so holds no place.
+    # Among the work that it competes with. None for a pod that waits for something other than room.
     position: int | None
     namespace: str
     name: str
@@ -63,12 +90,49 @@ class Waiting(View, frozen=True):
     since: datetime
     reason: str
     message: str
+    # What that work competes for: the key of a quota, or "nodes". Empty if that is not known.
+    competes_for: str = ""
+    priority_class: str = ""
+    estimate: StartEstimate | None = None
 
 
 class HeldResize(Waiting, frozen=True):
     """A resize that waits, and the change that it asks for."""
 
-    change: str
+    change: str = ""
+
+
+class Unplaced(View, frozen=True):
+    """A released pod that holds quota, and for which the scheduler finds no node."""
+
+    namespace: str
+    name: str
+    holds: str
+    quotas: tuple[str, ...]
+    message: str
+
+
+class EvictionView(View, frozen=True):
+    """A past eviction. Of pods that went together, the first is named."""
+
+    namespace: str
+    name: str
+    at: datetime
+    reason: str
+    message: str
+    workload: str
+    pods: int
+
+
+class UseView(View, frozen=True):
+    """What one namespace holds of one model, in whole cards. The rest is this month's, if it was recorded."""
+
+    namespace: str
+    model: str
+    gpu_count: float
+    gpu_hours: float | None
+    unpriced_gpu_hours: float | None
+    usd: float | None
 
 
 class BudgetView(View, frozen=True):
@@ -83,11 +147,37 @@ class BudgetView(View, frozen=True):
     projection: str
 
 
+class Share(View, frozen=True):
+    """One part of a budget's spend."""
+
+    name: str
+    usd: float
+    gpu_hours: float
+    text: str
+
+
+class Breakdown(View, frozen=True):
+    """A budget's spend in this period, the dearest first."""
+
+    by_namespace: tuple[Share, ...]
+    by_model: tuple[Share, ...]
+    by_both: tuple[Share, ...]
+
+
 class Holding(View, frozen=True):
     """Who holds some room, and how much."""
 
     holder: str
     amount: str
+
+
+class NodeUse(View, frozen=True):
+    """Some alike devices on one node. Those that are neither held nor free are unusable, or kept for a released pod."""
+
+    name: str
+    total: int
+    held: int
+    free: int
 
 
 class DeviceGroup(View, frozen=True):
@@ -106,6 +196,39 @@ class DeviceGroup(View, frozen=True):
     holders: tuple[Holding, ...]
     # By node, the emptiest first, without those that have none. Released pods count on the node meant for them.
     free: dict[str, int] = {}
+    by_node: tuple[NodeUse, ...] = ()
+
+
+class ModelSize(View, frozen=True):
+    """A model's whole cards, or its slices of one size."""
+
+    size: str
+    total: int
+    held: int
+    free: int
+    unhealthy: int
+    # The emptiest first.
+    nodes: tuple[NodeUse, ...]
+
+
+class TeamHolding(View, frozen=True):
+    """What one team holds of a model."""
+
+    # The key of its quota, or the namespace of pods that have no team.
+    team: str
+    devices: int
+    holders: tuple[Holding, ...]
+
+
+class ModelView(View, frozen=True):
+    """One kind of card, through every plugin and driver that offers it."""
+
+    name: str
+    spellings: tuple[str, ...]
+    sources: tuple[str, ...]
+    sizes: tuple[ModelSize, ...]
+    taints: tuple[str, ...]
+    teams: tuple[TeamHolding, ...]
 
 
 class QuotaVerdict(View, frozen=True):
@@ -123,7 +246,7 @@ class Explanation(View, frozen=True):
 
     namespace: str
     name: str
-    state: Literal["Waiting", "Released", "Bound", "Ended"]
+    state: Literal["Waiting", "Released", "Bound", "Ended", "Evicted"]
     summary: str
     asks: tuple[str, ...]
     charge: tuple[str, ...]
@@ -133,6 +256,10 @@ class Explanation(View, frozen=True):
     advice: tuple[str, ...]
     # Why the nearest of those ahead go first.
     order: tuple[str, ...] = ()
+    # Its run limit, a notice, idleness, and what delays it.
+    times: tuple[str, ...] = ()
+    # Of this pod or its workload, the newest first.
+    evictions: tuple[EvictionView, ...] = ()
 
 
 Outcome: TypeAlias = Literal["Running", "Start", "Wait", "Refuse", "Evict"]

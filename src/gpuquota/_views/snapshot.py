@@ -1,22 +1,29 @@
 """An engine of one's own, run over a copy of the cluster. Its decisions are read, never carried out."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from fractions import Fraction
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from gpuquota._api.config import Config
 from gpuquota._api.core import Node, Pod
 from gpuquota._api.meta import Object, timestamp
 from gpuquota._api.names import ADMITTED
-from gpuquota._api.quantity import Amount, parse, simplify
-from gpuquota._api.quota import QuotaSpec
-from gpuquota._engine import Engine, Limit, PodId, Quota, Reader, ResizeId, covers, effective_priority
+from gpuquota._api.usage import MAX_WAITING, GPUUsage
+from gpuquota._engine import Engine, Limit, PodId, Quota, ResizeId, covers, effective_priority
+from gpuquota._estimates import Estimate, estimates
+from gpuquota._views.amounts import labelled, with_commas
 from gpuquota._views.costs import budget_view
-from gpuquota._views.shapes import BudgetView, HeldResize, QuotaView, Usage, Waiting
-from gpuquota._views.sharing import overrides_of, parties_under
-from gpuquota._views.wording import size_change
+from gpuquota._views.places import Standing, standings
+from gpuquota._views.quotas import quota_view as quota_view
+from gpuquota._views.recorded import Recorded
+from gpuquota._views.shapes import BudgetView, HeldResize, QuotaView, StartEstimate, Unplaced, Waiting, some
+from gpuquota._views.wording import brief_text, flatten, size_change
 
 FITS = "Fits"
+_MAX_NAMED = 10
+# Reasons of conditions that no object but the quota's status shows.
+_KNOWN_TO_THE_MANAGER = ("WebhookUnreachable", "WebhookPending")
 
 
 class Snapshot:
@@ -29,14 +36,21 @@ class Snapshot:
         now: float,
         unseen: tuple[str, ...] = (),
         unread_frameworks: frozenset[str] = frozenset(),
+        *,
+        paused: bool = False,
     ) -> None:
-        self.now = now
+        self.now, self.paused = now, paused
         engine = Engine(config, count_nodes=True)
         self.nodes: dict[str, Node] = {}
+        usages = []
         for item in objects:
+            if isinstance(item, GPUUsage):
+                usages.append(item)
+                continue
             engine.store(item)
             if isinstance(item, Node):
                 self.nodes[item.key] = item
+        self.recorded = Recorded(usages)
         engine.lead()
         while (wake_at := engine.step(now).wake_at) is not None and wake_at <= now:
             pass
@@ -54,70 +68,130 @@ class Snapshot:
         engine.step(now)
 
     def quotas(self, namespace: str | None = None) -> list[QuotaView]:
-        quotas = sorted(self.reader.cluster.quotas, key=lambda each: each.key)
-        return [self.quota(each) for each in quotas if namespace is None or self._concerns(each, namespace)]
+        own = (each for each in self.reader.cluster.quotas if namespace is None or self._concerns(each, namespace))
+        return sorted([*map(self.quota, own), *self.quotas_elsewhere(namespace)], key=lambda each: each.key)
+
+    def quotas_elsewhere(self, namespace: str | None) -> list[QuotaView]:
+        """Those over the namespace that the caller may not read."""
+        recorded = self.recorded.quotas(namespace) if self.unseen else {}
+        return [view for key, view in recorded.items() if key not in self.reader.cluster.quotas.by_key]
 
     def quota(self, quota: Quota, limits: Sequence[Limit] = ()) -> QuotaView:
-        return quota_view(self.reader, quota, stored=bool(self.unseen), limits=limits)
+        view = quota_view(self.reader, quota, stored=bool(self.unseen), limits=limits)
+        if self.unseen:
+            return view
+        # An engine that has only just started knows neither of these.
+        stored = quota.source.status.conditions
+        warnings = [each.message for each in stored if each.reason in _KNOWN_TO_THE_MANAGER]
+        if names := [f"{each.namespace}/{each.name}" for each in self._unplaced if quota.key in each.quotas]:
+            warnings.append(f"Holding quota, with no node to take them: {some(names, _MAX_NAMED)}.")
+        return replace(view, warnings=(*view.warnings, *warnings))
+
+    def unplaced(self, namespace: str | None = None) -> list[Unplaced]:
+        return [each for each in self._unplaced if namespace in (None, each.namespace)]
+
+    @cached_property
+    def _unplaced(self) -> list[Unplaced]:
+        reader, found = self.reader, []
+        for account in reader.accounts.values():
+            pod = account.pod
+            scheduled = None if pod.spec.node_name else pod.condition("PodScheduled")
+            if not (scheduled and scheduled.reason in ("Unschedulable", "SchedulerError")):
+                continue
+            keys = [quota.key for quota in reader.cluster.applicable_quotas(pod).quotas]
+            if reader.cluster.wants_devices(pod):
+                keys += (each.key for each in self.quotas_elsewhere(pod.metadata.namespace))
+            if keys:
+                held = brief_text(flatten(reader.devices_held(account).values()))
+                found.append(Unplaced(pod.metadata.namespace, pod.metadata.name, held, tuple(keys), scheduled.message))
+        return sorted(found, key=lambda each: (each.namespace, each.name))
 
     def budgets(self, namespace: str | None = None) -> list[BudgetView]:
         named = {
             each.budget_key for each in self.reader.cluster.quotas if namespace and self._concerns(each, namespace)
         }
-        return [
+        views = [
             budget_view(meter, self.now, stored=bool(self.unseen))
             for key, budget in sorted(self.reader.cluster.budgets.items())
             if (key in named or namespace in (None, budget.metadata.namespace)) and (meter := self.reader.meter(key))
         ]
+        return [replace(each, usage=labelled(each.usage), projection=with_commas(each.projection)) for each in views]
 
     def resizes(self, namespace: str | None = None) -> list[HeldResize]:
-        cluster, held = self.reader.cluster, []
+        return [each for each in self.in_order(namespace) if isinstance(each, HeldResize)]
+
+    def queue(self, namespace: str | None = None) -> list[Waiting]:
+        return [each for each in self.waiting.values() if namespace in (None, each.namespace)]
+
+    def in_order(self, namespace: str | None = None) -> list[Waiting]:
+        """Pods and resizes together."""
+        return [each for each in self._entries.values() if namespace in (None, each.namespace)]
+
+    @cached_property
+    def standings(self) -> dict[PodId | ResizeId, Standing]:
+        """In the order of the queue. None are known if pods that the caller cannot see may be ahead."""
+        return {} if self.unseen else {member: each for each in standings(self.reader) for member in each.members}
+
+    @cached_property
+    def waiting(self) -> dict[str, Waiting]:
+        """By uid, in the order of the queue, and then those that hold no place in it."""
+        return {key.uid: each for key, each in self._entries.items() if isinstance(key, PodId)}
+
+    @cached_property
+    def _entries(self) -> dict[PodId | ResizeId, Waiting]:
+        pods = [pod for pod in self._gated if not (pod.finished or pod.metadata.deletion_timestamp)]
+        entries: dict[PodId | ResizeId, Waiting] = {}
+        for pod in pods:
+            since = timestamp(pod.metadata.created)
+            entries[PodId(pod.metadata.uid)] = Waiting(*self._head(pod), since, *self._why(pod))
+        entries |= self._held_resizes()
+        for key, entry in entries.items():
+            name = self.reader.cluster.pods[key.uid].spec.priority_class_name
+            entries[key] = replace(entry, priority_class=name)
+        order = self._place_as_recorded(entries) if self.unseen else self._place(entries)
+
+        def rank(key: PodId | ResizeId) -> tuple[int, int, float]:
+            return order.get(key, len(entries) + MAX_WAITING), -entries[key].priority, entries[key].since.timestamp()
+
+        return {key: entries[key] for key in sorted(entries, key=rank)}
+
+    def _head(self, pod: Pod) -> tuple[None, str, str, int]:
+        return None, pod.metadata.namespace, pod.metadata.name, effective_priority(pod, self.reader.config)
+
+    def _held_resizes(self) -> dict[PodId | ResizeId, Waiting]:
+        cluster = self.reader.cluster
+        held: dict[PodId | ResizeId, Waiting] = {}
         for uid, request in cluster.resize_requests.items():
             pod, size, wait = cluster.pods.get(uid), request.spec.size, self._resize_reasons.get(uid)
-            if not (pod and size) or namespace not in (None, pod.metadata.namespace):
-                continue
             why = request.status.reason, request.status.message
             if wait and not self.unseen:
                 why = wait.reason.value, wait.message
             elif request.status.phase != "Waiting":
                 continue
-            names = pod.metadata.namespace, pod.metadata.name
-            place, priority = self._places.get(ResizeId(uid)), effective_priority(pod, cluster.config)
-            held.append(HeldResize(place, *names, priority, request.spec.requested_at, *why, size_change(pod, size)))
-        return sorted(held, key=lambda each: (each.position is None, each.position, each.since))
+            if pod and size:
+                since = request.spec.requested_at
+                held[ResizeId(uid)] = HeldResize(*self._head(pod), since, *why, change=size_change(pod, size))
+        return held
 
-    def queue(self, namespace: str | None = None) -> list[Waiting]:
-        return [each for each in self.waiting.values() if namespace in (None, each.namespace)]
+    def _place(self, entries: dict[PodId | ResizeId, Waiting]) -> dict[PodId | ResizeId, int]:
+        """Fills in places and estimates, and returns the order."""
+        placed = [key for key in self.standings if key in entries]
+        for key in placed:
+            standing = self.standings[key]
+            entries[key] = replace(entries[key], position=standing.place, competes_for=standing.line)
+        for uid, estimate in estimates(self.reader):
+            if (entry := entries.get(PodId(uid))) and entry.reason != FITS:
+                entries[PodId(uid)] = replace(entry, estimate=_start_estimate(estimate))
+        return {key: index for index, key in enumerate(placed)}
 
-    @cached_property
-    def _places(self) -> dict[PodId | ResizeId, int]:
-        """None are known if pods that the caller cannot see may be ahead."""
-        queue = [] if self.unseen else self.reader.queue()
-        return {each: place for place, members in enumerate(queue, 1) for each in members}
-
-    @cached_property
-    def waiting(self) -> dict[str, Waiting]:
-        """By uid, in the order of the queue, and then those that hold no place in it."""
-        config, places = self.reader.cluster.config, self._places
-        pods = [pod for pod in self._gated if not (pod.finished or pod.metadata.deletion_timestamp)]
-        pods.sort(
-            key=lambda pod: (
-                places.get(PodId(pod.metadata.uid), len(places) + 1),
-                -effective_priority(pod, config),
-                pod.metadata.created,
-            )
-        )
-        return {
-            pod.metadata.uid: Waiting(
-                places.get(PodId(pod.metadata.uid)),
-                pod.metadata.namespace,
-                pod.metadata.name,
-                effective_priority(pod, config),
-                timestamp(pod.metadata.created),
-                *self._why(pod),
-            )
-            for pod in pods
-        }
+    def _place_as_recorded(self, entries: dict[PodId | ResizeId, Waiting]) -> dict[PodId | ResizeId, int]:
+        order: dict[PodId | ResizeId, int] = {}
+        for uid, (index, work) in self.recorded.waiting(self.reader.cluster).items():
+            if entry := entries.get(PodId(uid)):
+                estimate = StartEstimate(work.estimate) if work.estimate else None
+                entries[PodId(uid)] = replace(entry, position=work.position, estimate=estimate)
+                order[PodId(uid)] = index
+        return order
 
     def _why(self, pod: Pod) -> tuple[str, str]:
         if self.unseen:
@@ -137,56 +211,7 @@ class Snapshot:
         return covers(quota.spec, namespace, {}, cluster.namespaces.get(namespace, {}))
 
 
-def quota_view(reader: Reader, quota: Quota, *, stored: bool = False, limits: Sequence[Limit] = ()) -> QuotaView:
-    status = quota.source.status if stored else reader.quota_status(quota)
-    warnings = [each.message for each in status.conditions if (each.status == "True") != (each.type == "Ready")]
-    if status.observed_generation != quota.source.metadata.generation:
-        warnings.append("The manager has not counted this version of the quota yet.")
-    usage = [_usage(each, status.used.get(each.name, "0") if stored else None) for each in limits or quota.limits]
-    if meter := reader.meter(quota.budget_key):
-        usage.append(budget_view(meter, reader.now, stored=stored).usage)
-    return QuotaView(
-        quota.source.metadata.namespace,
-        quota.source.metadata.name,
-        _scope(quota.spec),
-        quota.spec.enforcement,
-        tuple(usage),
-        status.waiting_pods or 0,
-        tuple(warnings),
-        tuple(overrides_of(quota, reader.now)),
-        parties_under(reader, quota, stored=stored),
-    )
-
-
-def _usage(limit: Limit, reported: str | None) -> Usage:
-    # The ledger counts CPU in thousandths, where a status and the JSON output count cores.
-    unit = parse(limit.measure.exact(1))
-    used: Amount = limit.used if reported is None else simplify(Fraction(parse(reported)) / unit)
-    text = limit.show(used)
-    if limit.unknown and reported is None:
-        text = f"over {text}" if used else "unknown"
-    if limit.cap is None:
-        return Usage(limit.name, _number(used * unit), None, text)
-    text += f" / {limit.show(limit.cap)}" + ("" if limit.guarantee is None else f", {limit.guarantee} guaranteed")
-    return Usage(limit.name, _number(used * unit), _number(limit.cap * unit), text, limit.guarantee)
-
-
-def _number(amount: Amount) -> float:
-    return int(amount) if amount.denominator == 1 else float(amount)
-
-
-def _scope(spec: QuotaSpec) -> str:
-    if spec.selector is None:
-        return f"namespace {spec.namespace_ref}"
-    tests = ", ".join(_tests(spec))
-    return f"{spec.selector_target.lower()} with {tests}" if tests else f"all {spec.selector_target.lower()}"
-
-
-def _tests(spec: QuotaSpec) -> Iterator[str]:
-    assert spec.selector
-    yield from (f"{key}={value}" for key, value in spec.selector.match_labels.items())
-    for each in spec.selector.match_expressions:
-        if each.values:
-            yield f"{each.key} {each.operator.lower()} ({','.join(each.values)})"
-        else:
-            yield each.key if each.operator == "Exists" else f"!{each.key}"
+def _start_estimate(estimate: Estimate) -> StartEstimate:
+    seconds = estimate.low, estimate.middle, estimate.high
+    low, middle, high = (None if each is None else round(each) for each in seconds)
+    return StartEstimate(estimate.text, low, middle, high, timestamp(estimate.latest) if estimate.latest else None)

@@ -1,25 +1,29 @@
 """Serves the page and its data on loopback, from what the caller's own credentials can read."""
 
-from collections.abc import Callable
-from contextlib import aclosing
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from importlib.resources import files
 
 import msgspec
 from aiohttp import web
 
+from gpuquota._api.core import Pod
 from gpuquota._api.errors import UserError
 from gpuquota._api.meta import Json
 from gpuquota._cluster.observer import Observer
-from gpuquota._views.fleet import fleet
+from gpuquota._kube.client import KubeError
 from gpuquota._views.snapshot import Snapshot
+from gpuquota._views.workloads import Workload
+from gpuquota._web.contents import budget_detail, find_pod, overview, pod_detail, quota_detail
 from gpuquota._web.history import WINDOW_SECONDS, History
 
 _HOST = "127.0.0.1"
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/app.js": ("app.js", "text/javascript"),
-    "/style.css": ("style.css", "text/css"),
-}
+_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+_FILES = {f"/{each.name}": each for each in (files(__package__) / "page").iterdir() if each.name.endswith(tuple(_TYPES))}
+# A snapshot is due every 10 s at the most, and on a large cluster takes some more to make.
+_CURRENT_SECONDS = 30
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
@@ -32,31 +36,30 @@ _HEADERS = {
 class Page:
     """The data that the page shows, ready to be served."""
 
-    def __init__(self, scope: str | None) -> None:
-        self._scope = scope
+    def __init__(
+        self,
+        scope: str | None,
+        workload_of: Callable[[Pod], Awaitable[Workload | None]] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._scope, self._workload_of, self._clock = scope, workload_of, clock
         self._history = History()
-        self._data: Json = {"problem": "Reading the cluster"}
-        self._body = msgspec.json.encode(self._data)
+        self._snapshot: Snapshot | None = None
+        self._shown_at = clock()
+        self._problem = "Reading the cluster"
+        self._data: Json = {}
+        self._body = b""
 
     def show(self, snapshot: Snapshot) -> None:
-        quotas = snapshot.quotas(self._scope)
-        self._history.record(snapshot.now, {each.key: each.usage[0].used for each in quotas})
-        self._data = {
-            "time": snapshot.now,
-            "scope": self._scope,
-            "unseen": snapshot.unseen,
-            "quotas": quotas,
-            "history": self._history.points,
-            "historySeconds": WINDOW_SECONDS,
-            "queue": snapshot.queue(self._scope),
-            "resizes": snapshot.resizes(self._scope),
-            "budgets": snapshot.budgets(self._scope),
-            "devices": fleet(snapshot),
-        }
-        self._body = msgspec.json.encode(self._data)
+        """It may be called in a thread, while the last snapshot is served."""
+        data = overview(snapshot, self._scope)
+        self._history.record(snapshot.now, {each.key: each.usage[0].used for each in data["quotas"] if each.usage})
+        data |= {"history": msgspec.to_builtins(self._history.points), "historySeconds": WINDOW_SECONDS}
+        self._body = msgspec.json.encode(data)
+        self._snapshot, self._data, self._shown_at, self._problem = snapshot, data, self._clock(), ""
 
     def show_problem(self, problem: str) -> None:
-        self._body = msgspec.json.encode(self._data | {"problem": problem})
+        self._problem = problem
 
     async def start(self, port: int) -> tuple[web.AppRunner, str]:
         if not 0 <= port < 2**16:
@@ -77,23 +80,47 @@ class Page:
         if request.headers.get("Host", "").lower().partition(":")[0] not in (_HOST, "localhost"):
             raise web.HTTPForbidden(text=f"This page answers only as {_HOST} or localhost.\n")
         if request.path == "/data.json":
-            return web.Response(body=self._body, content_type="application/json", headers=_HEADERS)
-        if request.path not in _FILES:
+            return web.Response(body=self._overview(), content_type="application/json", headers=_HEADERS)
+        if request.path == "/detail.json":
+            body = msgspec.json.encode(await self._detail(request.query.get("kind", ""), request.query.get("name", "")))
+            return web.Response(body=body, content_type="application/json", headers=_HEADERS)
+        if (file := _FILES.get("/index.html" if request.path == "/" else request.path)) is None:
             raise web.HTTPNotFound
-        name, kind = _FILES[request.path]
-        body = (files(__package__) / "page" / name).read_bytes()
-        return web.Response(body=body, content_type=kind, charset="utf-8", headers=_HEADERS)
+        kind = _TYPES[file.name.rpartition(".")[2]]
+        return web.Response(body=file.read_bytes(), content_type=kind, charset="utf-8", headers=_HEADERS)
+
+    def _overview(self) -> bytes:
+        is_old = self._clock() - self._shown_at > _CURRENT_SECONDS
+        problem = self._problem or ("Out of date: the cluster has not been read lately." if is_old else "")
+        return msgspec.json.encode(self._data | {"problem": problem}) if problem else self._body
+
+    async def _detail(self, kind: str, name: str) -> Json | None:
+        """None for what does not exist, or lies outside the page's scope."""
+        if (snapshot := self._snapshot) is None:
+            return None
+        if kind == "pod" and self._scope in (None, name.partition("/")[0]):
+            pod, owner = find_pod(snapshot, name), None
+            if pod and pod.gated and self._workload_of:
+                # The rest of the explanation is worth showing without it, and in time.
+                with suppress(KubeError, TimeoutError):
+                    owner = await asyncio.wait_for(self._workload_of(pod), 2)
+            return pod_detail(snapshot, name, pod, owner)
+        if kind == "quota" and any(each.key == name for each in self._data["quotas"]):
+            return quota_detail(snapshot, name, self._data["relations"][name].namespaces)
+        if kind == "budget" and any(f"{each.namespace}/{each.name}" == name for each in self._data["budgets"]):
+            return budget_detail(snapshot, name)
+        return None
 
 
 async def serve(observer: Observer, port: int, scope: str | None, announce: Callable[[str], None]) -> None:
-    page = Page(scope)
+    page = Page(scope, observer.workload_of)
     runner, url = await page.start(port)
     try:
         announce(url)
         async with aclosing(observer.follow()) as snapshots:
             async for snapshot in snapshots:
                 if isinstance(snapshot, Snapshot):
-                    page.show(snapshot)
+                    await asyncio.to_thread(page.show, snapshot)
                 else:
                     page.show_problem(f"Out of date: {snapshot}")
     finally:

@@ -1,0 +1,79 @@
+"""One quota, as people are shown it."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuquota._api.quota import QuotaSpec
+from gpuquota._engine import Limit, Quota, Reader
+from gpuquota._views.amounts import duration, labelled, usage_of
+from gpuquota._views.costs import budget_view
+from gpuquota._views.shapes import QuotaView, counted
+from gpuquota._views.sharing import overrides_of, parties_under
+
+
+def quota_view(reader: Reader, quota: Quota, *, stored: bool = False, limits: Sequence[Limit] = ()) -> QuotaView:
+    written = quota.source.status
+    status = written if stored else reader.quota_status(quota)
+    warnings = [each.message for each in status.conditions if (each.status == "True") != (each.type == "Ready")]
+    if status.observed_generation != quota.source.metadata.generation:
+        warnings.append("The manager has not counted this version of the quota yet.")
+    usage = [usage_of(each, status.used.get(each.name, "0") if stored else None) for each in limits or quota.limits]
+    if meter := reader.meter(quota.budget_key):
+        usage.append(labelled(budget_view(meter, reader.now, stored=stored).usage))
+    return QuotaView(
+        quota.source.metadata.namespace,
+        quota.source.metadata.name,
+        _scope(quota.spec),
+        quota.spec.enforcement,
+        tuple(usage),
+        status.waiting_pods or 0,
+        tuple(warnings),
+        tuple(overrides_of(quota, reader.now)),
+        parties_under(reader, quota, stored=stored),
+        (*_time_rules(quota), *_tallies(quota)),
+        written.idle_gpu_count,
+        written.idle_gpu_hours,
+        written.audit_findings,
+    )
+
+
+def _time_rules(quota: Quota) -> Iterator[str]:
+    spec, rules = quota.spec, []
+    if spec.max_run_seconds:
+        rules.append(f"run for at most {duration(spec.max_run_seconds)}")
+    if spec.min_run_seconds:
+        rules.append(f"are not evicted for room in their first {duration(spec.min_run_seconds)}")
+    if spec.notice_seconds:
+        rules.append(f"get {duration(spec.notice_seconds)} of notice before an eviction")
+    if spec.idle_seconds:
+        spared = ", except those of Deployments" * (spec.idle_deployments == "Spare")
+        rules.append(f"give way to waiting work after {duration(spec.idle_seconds)} idle{spared}")
+    if rules:
+        listed = " and ".join(rules) if len(rules) < 3 else f"{', '.join(rules[:-1])}, and {rules[-1]}"
+        yield f"Pods {listed}." + ("" if quota.enforcing else " In Audit that is only reported.")
+
+
+def _tallies(quota: Quota) -> Iterator[str]:
+    """Only the manager counts these, so they come from the stored status."""
+    status = quota.source.status
+    if quota.spec.idle_seconds and status.idle_gpu_count is not None:
+        hours = status.idle_gpu_hours or 0
+        yield f"Idle: {counted(status.idle_gpu_count, 'GPU')} now, and {hours:,.1f} GPU-hours so far."
+    if not quota.enforcing and (found := status.audit_findings) is not None:
+        yield f"Audit findings: it would have stopped {found:,} {'pod or resize' if found == 1 else 'pods or resizes'}."
+
+
+def _scope(spec: QuotaSpec) -> str:
+    if spec.selector is None:
+        return f"namespace {spec.namespace_ref}"
+    tests = ", ".join(_tests(spec))
+    return f"{spec.selector_target.lower()} with {tests}" if tests else f"all {spec.selector_target.lower()}"
+
+
+def _tests(spec: QuotaSpec) -> Iterator[str]:
+    assert spec.selector
+    yield from (f"{key}={value}" for key, value in spec.selector.match_labels.items())
+    for each in spec.selector.match_expressions:
+        if each.values:
+            yield f"{each.key} {each.operator.lower()} ({','.join(each.values)})"
+        else:
+            yield each.key if each.operator == "Exists" else f"!{each.key}"

@@ -1,0 +1,68 @@
+"""What the leader has written in GPUUsages: all that a tenant can know of quotas elsewhere, and of past evictions."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from gpuquota._api.usage import USAGE, CoveringQuota, GPUUsage, UsageStatus, WaitingWork
+from gpuquota._engine import Store
+from gpuquota._views.amounts import labelled
+from gpuquota._views.shapes import EvictionView, QuotaView, Usage
+
+_SHOWN_AS = {"costBudgetRef": "budget"}
+
+
+class Recorded:
+    """The GPUUsages that the caller may read. A namespace of None stands for all of them."""
+
+    def __init__(self, usages: Iterable[GPUUsage]) -> None:
+        ours = sorted((each for each in usages if each.metadata.name == USAGE), key=lambda each: _written(each.status))
+        # The oldest first, so that of two accounts of one pool the newer stands.
+        self._statuses = {each.metadata.namespace: each.status for each in ours}
+
+    def statuses(self, namespace: str | None) -> dict[str, UsageStatus]:
+        if namespace is None:
+            return self._statuses
+        return {namespace: self._statuses[namespace]} if namespace in self._statuses else {}
+
+    def as_of(self, namespace: str | None) -> datetime | None:
+        return max(filter(None, (each.as_of for each in self.statuses(namespace).values())), default=None)
+
+    def quotas(self, namespace: str | None) -> dict[str, QuotaView]:
+        latest = {(q.namespace, q.name): q for status in self.statuses(namespace).values() for q in status.quotas}
+        return {view.key: view for view in map(_quota_view, latest.values())}
+
+    def waiting(self, cluster: Store) -> dict[str, tuple[int, WaitingWork]]:
+        """By uid, each with its index in the list. A gang is listed under one member's name."""
+        found = {}
+        for namespace, status in self._statuses.items():
+            listed = {each.pod: (index, each) for index, each in enumerate(status.waiting)}
+            # A pod that is younger than the record has only the name in common with the one that it describes.
+            pods = (cluster.pods[uid] for uid in cluster.pods_in_namespace[namespace] if listed)
+            waiting = {p.metadata.uid: p for p in pods if p.gated and p.metadata.created <= _written(status)}
+            named = {uid: work for uid, pod in waiting.items() if (work := listed.get(pod.metadata.name))}
+            gangs = {uid: member.gang for uid in waiting if (member := cluster.gangs.of(uid))}
+            of_gang = {gangs[uid]: work for uid, work in named.items() if work[1].pods > 1 and uid in gangs}
+            found |= {uid: of_gang[gang] for uid, gang in gangs.items() if gang in of_gang} | named
+        return found
+
+    def evictions(self, namespace: str | None) -> list[EvictionView]:
+        """The newest first."""
+        found = (
+            EvictionView(name, each.pod, each.at, each.reason, each.message, each.workload, each.pods)
+            for name, status in self.statuses(namespace).items()
+            for each in status.evictions
+        )
+        return sorted(found, key=lambda each: each.at.timestamp(), reverse=True)
+
+
+def _written(status: UsageStatus) -> float:
+    return status.as_of.timestamp() if status.as_of else 0
+
+
+def _quota_view(quota: CoveringQuota) -> QuotaView:
+    usage = (
+        Usage(_SHOWN_AS.get(each.limit, each.limit), each.used, each.cap, each.text, each.guaranteed)
+        for each in quota.limits
+    )
+    names = quota.namespace, quota.name, quota.covers, quota.enforcement
+    return QuotaView(*names, tuple(map(labelled, usage)), quota.waiting_pods, (), notes=quota.notes)

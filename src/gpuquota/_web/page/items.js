@@ -1,0 +1,83 @@
+// How one quota, pod, budget or model looks in a list.
+
+import { element, keyed, muted, span, split } from "./dom.js";
+import { linkTo } from "./routes.js";
+import { chart, meter, tableRow } from "./widgets.js";
+import { capital, counted, dollars, key, number, since, some } from "./words.js";
+
+const title = (view, name) => element("h3", "", linkTo(view, name));
+const card = (name, ...children) => keyed(name, element("article", "card", ...children));
+
+// `whole` leaves out none of the caps on each namespace or user, of which the fullest come first.
+export function quotaCard(quota, data, whole = false) {
+  const leftOut = whole ? [] : quota.usage.filter(({ limit }) => limit.startsWith("per")).slice(3);
+  const points = data.history[key(quota)];
+  return card(
+    key(quota),
+    split(title("quota", key(quota)), quota.waitingPods && span(`${number(quota.waitingPods)} waiting`, "warning")),
+    muted(quota.covers + (quota.enforcement === "Queue" ? "" : ` · ${quota.enforcement}`)),
+    quota.usage.filter((usage) => !leftOut.includes(usage)).map(meter),
+    leftOut.length && muted(`and ${leftOut.length} more`),
+    [...quota.overrides, ...quota.notes].map((note) => muted(note)),
+    quota.warnings.map((warning) => element("p", "warning", warning)),
+    points && quota.usage[0]?.limit === "gpuCount" && chart(points, quota.usage[0].cap, data),
+  );
+}
+
+function podRow(item, place, facts, ...said) {
+  const names = element("div", "", title("pod", key(item)), muted(facts));
+  return keyed(key(item), element("div", "row", span(place, "place"), names, element("div", "", ...said)));
+}
+
+const reason = (item) => element("p", "", span(item.reason, "warning"), " ", item.message);
+
+export function waitingRow(item, data) {
+  const facts = [
+    `waited ${since(item.since, data.time)}`,
+    item.change || item.priorityClass,
+    item.competesFor && `in line for ${item.competesFor}`,
+  ];
+  const estimate = item.estimate && element("p", "estimate", capital(item.estimate.text));
+  return podRow(item, String(item.position ?? "–"), facts.filter(Boolean).join(" · "), reason(item), estimate);
+}
+
+export function unplacedRow(item) {
+  return podRow(item, "!", `holds ${item.holds} of ${some(item.quotas)}`, element("p", "", item.message));
+}
+
+export function evictionRow(item, data) {
+  const facts = `${since(item.at, data.time)} ago${item.pods > 1 ? ` · with ${counted(item.pods - 1, "other pod")}` : ""}`;
+  return keyed(`${key(item)} ${item.at}`, podRow(item, "", facts, reason(item)));
+}
+
+export function budgetCard(budget) {
+  return card(
+    key(budget),
+    split(title("budget", key(budget)), span(`${dollars(budget.burnUSDPerHour)} an hour`)),
+    muted(budget.period),
+    meter(budget.usage),
+    element("p", budget.runsOut ? "warning" : "muted", budget.projection),
+  );
+}
+
+export function modelCard(model) {
+  const nodes = new Set(model.sizes.flatMap((size) => size.nodes.map(({ name }) => name)));
+  const size = ({ size, held, total, free, unhealthy, nodes }) => [
+    meter({ label: size === "unknown" ? "Size unknown" : size, used: held, cap: total, text: `${number(held)} / ${number(total)} held` }),
+    element("p", "free", free ? `${number(free)} free, up to ${nodes[0].free} on one node` : "None free"),
+    unhealthy && element("p", "error", `${number(unhealthy)} unhealthy`),
+  ];
+  return card(
+    model.name,
+    title("model", model.name),
+    muted(`${model.sources.join(", ")} · ${counted(nodes.size, "node")}`),
+    model.sizes.flatMap(size),
+    model.taints.length && element("p", "warning", `Taints: ${some(model.taints)}`),
+    model.teams.length && muted(`Held by ${some(model.teams.map(({ team, devices }) => `${team} (${devices})`))}`),
+  );
+}
+
+export function useRow(row, hasPast) {
+  const past = row.gpuHours === null ? ["–", "–"] : [number(row.gpuHours, 1), row.spend];
+  return keyed(`${row.namespace} ${row.model}`, tableRow(row.namespace, row.model, number(row.gpuCount), ...(hasPast ? past : [])));
+}

@@ -1,0 +1,64 @@
+// The sections, all together or one alone, and the links to them.
+
+import { element, keyed, span, withAttributes } from "./dom.js";
+import { budgetCard, evictionRow, modelCard, quotaCard, unplacedRow, useRow, waitingRow } from "./items.js";
+import { link } from "./routes.js";
+import { cards, empty, paged, rows, table } from "./widgets.js";
+import { number } from "./words.js";
+
+const hasPast = (data) => data.use.some(({ gpuHours }) => gpuHours !== null);
+
+// A section with no `none` text is left out while it has nothing.
+export const SECTIONS = {
+  quotas: {
+    heading: "Quotas",
+    draw: (quota, data) => quotaCard(quota, data),
+    wrap: () => cards,
+    none: (data) => (data.unseen.length && !data.writtenAt
+      ? "There is no quota that you may read."
+      : "There are no quotas. gpuquota suggest prints some that fit the present use."),
+    order: (a, b) => b.waitingPods - a.waitingPods,
+  },
+  unplaced: { heading: "Holding quota, with no node", short: "No node", draw: unplacedRow, wrap: () => rows },
+  queue: { heading: "Queue", draw: waitingRow, wrap: () => rows, none: () => "No pod waits." },
+  resizes: { heading: "Held resizes", short: "Resizes", draw: waitingRow, wrap: () => rows },
+  budgets: { heading: "Budgets", draw: budgetCard, wrap: () => cards },
+  devices: { heading: "Fleet", field: "models", draw: modelCard, wrap: () => cards },
+  use: {
+    heading: "Use by namespace and model",
+    short: "Use",
+    draw: (row, data) => useRow(row, hasPast(data)),
+    wrap: (data) => table("Namespace", "Model", "GPUs now", ...(hasPast(data) ? ["GPU-hours this month", "Spend"] : [])),
+  },
+  evictions: { heading: "Recent evictions", short: "Evictions", draw: evictionRow, wrap: () => rows },
+};
+
+const itemsOf = (name, data) => data[SECTIONS[name].field ?? name];
+
+function present(data) {
+  const names = Object.keys(SECTIONS).filter((name) => itemsOf(name, data).length || SECTIONS[name].none);
+  // With no quota yet, the use is what there is to see.
+  return data.quotas.length || !data.use.length ? names : [...new Set(["quotas", "use", ...names])];
+}
+
+function section(name, data, kept, size) {
+  const { heading, draw, wrap, none, order } = SECTIONS[name];
+  const items = order ? [...itemsOf(name, kept)].sort(order) : itemsOf(name, kept);
+  const nothing = itemsOf(name, data).length ? "Nothing matches the filter." : none?.(data) ?? "There is nothing here now.";
+  const body = items.length ? paged(name, items, (item) => draw(item, data), wrap(data), size) : empty(nothing);
+  return keyed(name, withAttributes(element("section", "", element("h2", "", heading), body), { id: name }));
+}
+
+export function overview(route, data, kept) {
+  if (Object.hasOwn(SECTIONS, route.view)) return [section(route.view, data, kept, 100)];
+  return present(data).map((name) => section(name, data, kept));
+}
+
+export function sectionLinks(route, data, kept) {
+  function tab(view, ...children) {
+    const node = keyed(view, link({ view, filter: route.filter }, ...children));
+    return view === route.view ? withAttributes(node, { "aria-current": "page" }) : node;
+  }
+  const count = (name) => span(number(itemsOf(name, kept).length), name === "unplaced" ? "warning" : "muted");
+  return [tab("", "All"), ...present(data).map((name) => tab(name, SECTIONS[name].short ?? SECTIONS[name].heading, " ", count(name)))];
+}
