@@ -3,6 +3,7 @@ import json
 import pytest
 import yaml
 
+from gpuquota._api.names import EVICT_AT, GATE, NOTICE
 from gpuquota._sandbox.fleet import H100, nvidia_class
 from tests.builders import (
     GI,
@@ -165,3 +166,21 @@ def test_it_says_what_it_had_to_assume(plan):
     assert "covers namespace 'taem', and nothing" in plan(quota(1, namespaceRef="taem"))["notes"][0]
     for phrase in ("PriorityClass gold is not in the files", "No quota counts nvidia.com/gpus", "no nodes here"):
         assert phrase in notes
+
+
+def test_a_pod_that_would_get_notice_is_shown_as_evicted(plan):
+    rules = team(2, preemption="LowerPriority", noticeSeconds=120)
+    low = pod("low", 2, nodeName="l4") | {"status": {"phase": "Running"}}
+    result = plan(*mixed_fleet(), rules, priority_class("top", 10**6), low, pod("high", priorityClassName="top"))
+    assert [each["outcome"] for each in result["workloads"]] == ["Evict", "Start"]
+    assert result["workloads"][0]["message"].endswith("It would first get 2 min of notice.")
+
+
+@pytest.mark.parametrize(("gpus", "fate"), [(2, "Preempted"), (3, "Running")])
+def test_a_notice_in_a_dump_ends_in_an_eviction_unless_the_files_make_room(plan, gpus, fate):
+    warned = pod("low", 2, annotations={NOTICE: "Preempted@u", EVICT_AT: "2999-01-01T00:00:00Z"}, nodeName="l4")
+    waiting = pod("high", priorityClassName="top", priority=10**6, schedulingGates=[{"name": GATE}])
+    waiting["metadata"]["uid"], warned["metadata"]["uid"] = "u", "v"
+    dumped = warned | {"status": {"phase": "Running"}}, waiting | {"status": {"phase": "Pending"}}
+    result = plan(*mixed_fleet(), team(gpus, preemption="LowerPriority", noticeSeconds=120), *dumped)
+    assert fates(result) == {"low": fate, "high": "Start"}

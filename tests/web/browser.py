@@ -58,7 +58,29 @@ class Tab:
         await self.value("0")
         self.errors.clear()
         await self.call("Page.navigate", url=url)
-        await eventually(lambda: self.value(f"location.href == {url!r} && !document.getElementById('quotas').hidden"))
+        await self.until_drawn()
+
+    async def until_drawn(self):
+        await eventually(lambda: self.value("!!document.querySelector('main > :not(.loading)')"))
+
+    async def text(self, selector="main"):
+        return "\n".join(await self.texts(selector))
+
+    async def follow(self, selector, text):
+        """Click the first link with this text, and wait for the view that it opens."""
+        links = f"[...document.querySelectorAll({selector + ' a'!r})]"
+        found = f"{links}.find(each => each.innerText.startsWith({text!r}))"
+        click = f"new Promise(done => {{ addEventListener('hashchange', () => done()); {found}.click() }})"
+        assert "exceptionDetails" not in await self.call("Runtime.evaluate", expression=click, awaitPromise=True)
+        await self.until_drawn()
+
+    async def type_in_filter(self, text):
+        await self.value("document.getElementById('filter').focus(), document.getElementById('filter').select()")
+        await self.call("Input.insertText", text=text)
+
+    async def look_again(self):
+        """As when someone comes back to the tab, which saves waiting for the next poll."""
+        await self.value("document.dispatchEvent(new Event('visibilitychange'))")
 
     async def prefer(self, scheme):
         await self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])

@@ -3,33 +3,16 @@ import pytest
 
 from gpuquota._api.errors import UserError
 from gpuquota._sandbox.fleet import plugin_node
-from gpuquota._views.snapshot import Snapshot
 from gpuquota._web.history import History
 from gpuquota._web.server import Page
 from tests.builders import budget, cpu_pod, mixed_fleet, pod, quota
 from tests.cluster.harness import eventually
-from tests.web.browser import CHROMIUM, chromium
-from tests.world import World, typed
-
-
-@pytest.fixture(scope="module")
-async def tab(tmp_path_factory):
-    if not CHROMIUM:
-        pytest.skip("the page is not tested in a browser: install Chromium, or set CHROMIUM")
-    async with chromium(tmp_path_factory.mktemp("profile")) as tab:
-        yield tab
-
-
-@pytest.fixture
-async def served():
-    page = Page(None)
-    runner, url = await page.start(0)
-    yield page, url
-    await runner.cleanup()
+from tests.looking import look
+from tests.world import World
 
 
 def show(page, world):
-    page.show(Snapshot(world.config, map(typed, world.objects.values()), world.now))
+    page.show(look(world))
 
 
 async def test_the_page_follows_changes_and_says_when_it_cannot(tab, served):
@@ -51,8 +34,8 @@ async def test_the_page_follows_changes_and_says_when_it_cannot(tab, served):
     assert "team/c" in row
     assert "has 2 of gpuCount 2 in use" in row
     assert await tab.value("document.querySelector('#quotas .line').getAttribute('d')") == "M0 20H0V20H50V0H100"
-    assert "team/b (1)" in (await tab.texts("#devices .card"))[1]
-    assert await tab.texts("#notice") == ["Out of date"]
+    assert "Held by team (1)" in (await tab.texts("#devices .card"))[1]
+    assert (await tab.text("#notice")).startswith("Out of date. These figures are from ")
     assert tab.errors == []
 
 
@@ -85,6 +68,11 @@ async def test_names_and_messages_stay_text(tab, served):
     assert text.count(markup) == 5
     assert "<b>card</b>" in text
     assert await tab.texts("main img, main b") == []
+    for section, name in (("#queue", f"team/{markup}"), ("#quotas", f"team/{markup}"), ("#devices", "<b>card</b>")):
+        await tab.open(url)
+        await tab.follow(section, name)
+        assert name in await tab.text(".title")
+        assert await tab.texts("main img, main b") == []
 
 
 async def test_a_thousand_quotas_on_a_phone_in_the_dark(tab, served):
@@ -116,6 +104,8 @@ async def test_a_thousand_quotas_on_a_phone_in_the_dark(tab, served):
         ("GET", "data.json", "localhost:9000", 200),
         ("GET", "data.json", "localhost.example.com", 403),
         ("GET", "", "example.com", 403),
+        ("GET", "detail.json?kind=pod&name=a/b", "example.com", 403),
+        ("GET", "detail.json?kind=quota&name=%00", "localhost", 200),
         ("POST", "data.json", "localhost", 405),
         ("GET", "..%2f_server.py", "localhost", 404),
     ],

@@ -60,5 +60,3 @@ def pods_of(snapshot: Snapshot, frameworks: list[Framework], namespace: str, nam
         raise NoPodError(f"there is no {what} in namespace {namespace}{hint}")
     order = {uid: index for index, uid in enumerate(snapshot.waiting)}
     return sorted(found, key=lambda pod: (order.get(pod.metadata.uid, len(order)), pod.finished, pod.key))
-
-

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from gpuquota._api.config import Config
 from gpuquota._api.core import Node, Pod, Resources, SchedulingGroup, Taint, Toleration, tolerated
 from gpuquota._api.meta import Object
-from gpuquota._api.names import GUARDED_ANNOTATIONS
+from gpuquota._api.names import EVICT_AT, GUARDED_ANNOTATIONS, NOTICE
 from gpuquota._api.owners import Owner
 from gpuquota._charges.plugin_charge import extended_resources
-from gpuquota._engine import POD_GROUP_QUIET_SECONDS, Eviction
+from gpuquota._engine import POD_GROUP_QUIET_SECONDS, Eviction, EvictionNotice
 from gpuquota._manifests.objects import Manifests, PriorityClass
 from gpuquota._manifests.overlay import Overlay
 from gpuquota._simulation.simulation import Simulation
@@ -55,7 +55,7 @@ def _replacement(pod: Pod) -> Pod:
 
 
 class _Rehearsal:
-    """A simulation in which time stands still, and evicted pods are gone at once."""
+    """A simulation in which time stands still, and pods that are evicted or given notice are gone at once."""
 
     def __init__(self, config: Config, now: float, *, offline: bool) -> None:
         self._simulation, self._offline = Simulation(config, now), offline
@@ -85,6 +85,22 @@ class _Rehearsal:
                 simulation.make_claims(item)
         simulation.lead()
         self.decide()
+        self._serve_notices()
+
+    def _serve_notices(self) -> None:
+        """Those that were given before the plan began, and that the files have not made needless."""
+        for pod in list(self._simulation.read().cluster.pods.values()):
+            notes = pod.metadata.annotations
+            if NOTICE in notes and EVICT_AT in notes and not (pod.finished or pod.metadata.deletion_timestamp):
+                message = f"It is under notice, and will be evicted at {notes[EVICT_AT]}."
+                self.outcomes.evict(pod, notes[NOTICE].partition("@")[0], message)
+                self._remove([pod])
+        self.decide()
+
+    def _remove(self, victims: Sequence[Pod]) -> None:
+        self.evicted += victims
+        for pod in victims:
+            self._simulation.delete(pod)
 
     def end_pod_group(self) -> None:
         """Time passes only here: the engine waits a moment for more pods of a PodGroup."""
@@ -96,9 +112,9 @@ class _Rehearsal:
         for decision in self._simulation.run_until(self._simulation.now + seconds):
             self.outcomes.record(decision)
             if isinstance(decision, Eviction):
-                self.evicted += decision.pods
-                for pod in decision.pods:
-                    self._simulation.delete(pod)
+                self._remove(decision.pods)
+            elif isinstance(decision, EvictionNotice):
+                self._remove(decision.eviction.pods)
 
     def create(self, pod: Pod) -> Pod:
         if pod.spec.scheduling_group != self._group:

@@ -33,6 +33,13 @@ def shown(limit: Limit, amount: Amount | None) -> str:
     return limit.show(amount)
 
 
+def held_text(limit: Limit, amount: Amount | None) -> str:
+    label = label_of(limit.name)
+    if amount is None:
+        return f"unknown {label}"
+    return f"{shown(limit, amount)} {label.replace('GPUs', 'GPU', 1) if amount == 1 else label}"
+
+
 def with_commas(text: str) -> str:
     return re.sub(r"(?<=\$)\d{4,}", lambda found: f"{int(found[0]):,}", text)
 
@@ -65,7 +72,8 @@ def labelled(usage: Usage) -> Usage:
 
 def duration(seconds: float) -> str:
     """Its two largest units, such as 1 h 30 min."""
-    parts, left = [], max(int(seconds), 0)
+    parts: list[str] = []
+    left = max(int(seconds), 0)
     for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")):
         count, left = divmod(left, size)
         if count or parts:

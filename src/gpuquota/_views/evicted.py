@@ -28,9 +28,7 @@ def explain_gone(snapshot: Snapshot, namespace: str, name: str, kinds: Collectio
         advice = f"To see how its workload fares now, run gpuquota explain {found[0].workload.lower()} -n {namespace}"
     else:
         advice = "No pod has replaced it. To run it again, create it again."
-    return Explanation(
-        namespace, name, "Evicted", summary, (), (), (), None, (), (advice,), evictions=tuple(found)
-    )
+    return Explanation(namespace, name, "Evicted", summary, (), (), (), None, (), (advice,), evictions=tuple(found))
 
 
 def _may_include(eviction: EvictionView, name: str) -> bool:

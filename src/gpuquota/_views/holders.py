@@ -10,7 +10,7 @@ from gpuquota._api.meta import timestamp
 from gpuquota._api.quantity import Amount
 from gpuquota._api.usage import MonthOfUse
 from gpuquota._engine import Costs, Limit, Reader
-from gpuquota._views.amounts import as_number, label_of, shown
+from gpuquota._views.amounts import as_number, held_text
 from gpuquota._views.shapes import Holding, UseView, some
 from gpuquota._views.snapshot import Snapshot
 from gpuquota._views.wording import brief_text, flatten
@@ -50,7 +50,7 @@ def holders_of(reader: Reader, limits: Sequence[Limit]) -> tuple[Holding, ...]:
         return cost is not None, -(cost or 0), name
 
     def text(costs: Costs) -> str:
-        return ", ".join(f"{label_of(each.name)} {shown(each, costs[each])}" for each in limits if each in costs)
+        return ", ".join(held_text(each, costs[each]) for each in limits if each in costs)
 
     return tuple(Holding(name, text(amounts[name])) for name in sorted(amounts, key=largest_first))
 

@@ -15,7 +15,8 @@ from gpuquota._charges.arithmetic import pod_compute
 from gpuquota._charges.charge import Charge, ChargeRange, exactly
 from gpuquota._charges.demand import MissingError
 from gpuquota._charges.plugin_charge import extended_resources
-from gpuquota._engine import Decision, Eviction, Quota, Reader, Release, widest
+from gpuquota._engine import Decision, Eviction, EvictionNotice, Quota, Reader, Release, widest
+from gpuquota._views.amounts import duration
 from gpuquota._views.costs import dollars, most_per_hour
 from gpuquota._views.findings import looks_like_uncounted_gpu
 from gpuquota._views.quotas import quota_view
@@ -46,10 +47,14 @@ class Outcomes:
             self._releases[decision.pod.metadata.uid] = decision
         elif isinstance(decision, Eviction):
             for pod in decision.pods:
-                self._ended[pod.metadata.uid] = (
-                    pod,
-                    _Fate("Evict", self._bounds(pod), decision.reason, decision.message),
-                )
+                self.evict(pod, decision.reason_for(pod), decision.message_for(pod))
+        elif isinstance(decision, EvictionNotice):
+            notice = f" It would first get {duration(decision.at - self._reader.now)} of notice."
+            for pod in decision.eviction.pods:
+                self.evict(pod, decision.eviction.reason_for(pod), decision.eviction.message_for(pod) + notice)
+
+    def evict(self, pod: Pod, reason: str, message: str) -> None:
+        self._ended[pod.metadata.uid] = pod, _Fate("Evict", self._bounds(pod), reason, message)
 
     def refuse(self, pod: Pod, reason: str, message: str) -> None:
         self._ended[pod.metadata.uid] = pod, _Fate("Refuse", self._bounds(pod), reason, message)

@@ -33,7 +33,7 @@ class Recorded:
 
     def waiting(self, cluster: Store) -> dict[str, tuple[int, WaitingWork]]:
         """By uid, each with its index in the list. A gang is listed under one member's name."""
-        found = {}
+        found: dict[str, tuple[int, WaitingWork]] = {}
         for namespace, status in self._statuses.items():
             listed = {each.pod: (index, each) for index, each in enumerate(status.waiting)}
             # A pod that is younger than the record has only the name in common with the one that it describes.

@@ -61,7 +61,8 @@ def pod_detail(snapshot: Snapshot, key: str, pod: Pod | None, owner: Workload | 
 def quota_detail(snapshot: Snapshot, key: str, namespaces: Sequence[str]) -> Json:
     quota = snapshot.reader.cluster.quotas.by_key.get(key)
     if quota is None:
-        return {"holders": [each for name in namespaces for each in holders_in(snapshot.reader, name)]}
+        holders = [each for name in namespaces for each in holders_in(snapshot.reader, name)]
+        return {"holders": holders, "elsewhere": True}
     # Without the nodes, a count of VRAM would be a guess.
     limits = [quota.gpus, *([] if snapshot.unseen else [quota.vram]), *quota.compute_limits]
     return {"holders": holders_of(snapshot.reader, limits)}

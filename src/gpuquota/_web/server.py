@@ -21,7 +21,8 @@ from gpuquota._web.history import WINDOW_SECONDS, History
 
 _HOST = "127.0.0.1"
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
-_FILES = {f"/{each.name}": each for each in (files(__package__) / "page").iterdir() if each.name.endswith(tuple(_TYPES))}
+_FOLDER = files(__package__) / "page"
+_FILES = {f"/{each.name}": each for each in _FOLDER.iterdir() if each.name.endswith(tuple(_TYPES))}
 # A snapshot is due every 10 s at the most, and on a large cluster takes some more to make.
 _CURRENT_SECONDS = 30
 _HEADERS = {
@@ -56,7 +57,7 @@ class Page:
         self._history.record(snapshot.now, {each.key: each.usage[0].used for each in data["quotas"] if each.usage})
         data |= {"history": msgspec.to_builtins(self._history.points), "historySeconds": WINDOW_SECONDS}
         self._body = msgspec.json.encode(data)
-        self._snapshot, self._data, self._shown_at, self._problem = snapshot, data, self._clock(), ""
+        self._data, self._snapshot, self._shown_at, self._problem = data, snapshot, self._clock(), ""
 
     def show_problem(self, problem: str) -> None:
         self._problem = problem
@@ -96,7 +97,8 @@ class Page:
 
     async def _detail(self, kind: str, name: str) -> Json | None:
         """None for what does not exist, or lies outside the page's scope."""
-        if (snapshot := self._snapshot) is None:
+        snapshot, data = self._snapshot, self._data
+        if snapshot is None:
             return None
         if kind == "pod" and self._scope in (None, name.partition("/")[0]):
             pod, owner = find_pod(snapshot, name), None
@@ -105,9 +107,9 @@ class Page:
                 with suppress(KubeError, TimeoutError):
                     owner = await asyncio.wait_for(self._workload_of(pod), 2)
             return pod_detail(snapshot, name, pod, owner)
-        if kind == "quota" and any(each.key == name for each in self._data["quotas"]):
-            return quota_detail(snapshot, name, self._data["relations"][name].namespaces)
-        if kind == "budget" and any(f"{each.namespace}/{each.name}" == name for each in self._data["budgets"]):
+        if kind == "quota" and any(each.key == name for each in data["quotas"]):
+            return quota_detail(snapshot, name, data["relations"][name].namespaces)
+        if kind == "budget" and any(f"{each.namespace}/{each.name}" == name for each in data["budgets"]):
             return budget_detail(snapshot, name)
         return None
 

@@ -1,7 +1,7 @@
 // Draws the view that the address names, whenever the address or the data changes.
 
 import { DETAILS } from "./details.js";
-import { update } from "./dom.js";
+import { element, update } from "./dom.js";
 import { filtered } from "./filter.js";
 import { follow } from "./live.js";
 import { overview, sectionLinks } from "./overview.js";
@@ -36,15 +36,16 @@ function drawHeader(data) {
   ].filter(Boolean).join(" · "));
   say("paused", data.paused);
   const when = data.writtenAt ? `, ${since(data.writtenAt, data.time)} ago` : "";
-  say("unseen", data.unseen.length
-    && `You may not read ${data.unseen.join(", ")}. Figures and reasons are those that the manager last wrote${when}.`);
+  const source = `Figures and reasons are those that the manager last wrote${when}.`;
+  say("unseen", data.unseen.length && `You may not read ${data.unseen.join(", ")}. ${source}`);
 }
 
 function drawDetail(route, { data, detail }) {
   const { draw, fetched } = detailOf(route);
-  if (fetched && detail.query !== detailQuery()) return [empty("Loading")];
+  if (fetched && detail.query !== detailQuery()) return [element("p", "empty loading", "Loading")];
   const parts = (!fetched || detail.found) && draw(route.name, data, detail.found);
-  return parts ? parts.filter(Boolean) : [empty(`There is no ${route.view} ${route.name} here. It may have been deleted.`)];
+  const missing = `There is no ${route.view} ${route.name} here. It may have been deleted.`;
+  return parts ? parts.filter(Boolean) : [empty(missing)];
 }
 
 function draw(state) {

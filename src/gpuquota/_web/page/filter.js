@@ -3,6 +3,7 @@
 import { key } from "./words.js";
 
 const lower = (names) => names.filter(Boolean).map((name) => name.toLowerCase());
+const bare = (word) => word.replaceAll('"', "");
 const spellings = (path) => [path, ...path.split("/")];
 
 // For each section, the names that an item goes by, and other text to look in.
@@ -26,12 +27,12 @@ function describers(data) {
     evictions: (item) => pod(item),
     budgets: (budget) => [spellings(key(budget)), []],
     use: (row) => [[row.namespace], [row.model]],
-    models: (model) => [
+    models: ({ name, spellings: others, sources, teams, sizes }) => [
       [
-        ...model.teams.flatMap(({ team, holders }) => [team, ...holders.map(({ holder }) => holder)]).flatMap(spellings),
-        ...model.sizes.flatMap(({ nodes }) => nodes.map(({ name }) => name)),
+        ...teams.flatMap(({ team, holders }) => [team, ...holders.map(({ holder }) => holder)]).flatMap(spellings),
+        ...sizes.flatMap(({ nodes }) => nodes.map((node) => node.name)),
       ],
-      [model.name, ...model.spellings, ...model.sources],
+      [name, ...others, ...sources],
     ],
   };
 }
@@ -43,13 +44,13 @@ function matcher(text, data) {
     ...data.quotas.flatMap((quota) => [...spellings(key(quota)), ...data.relations[key(quota)].namespaces]),
     ...[data.queue, data.use, data.evictions].flat().map(({ namespace }) => namespace),
   ]));
-  const words = text.toLowerCase().split(/[\s,]+/).filter((word) => word.replaceAll('"', ""));
+  const words = text.toLowerCase().split(/[\s,]+/).filter(bare);
   const named = words.filter((word) => teams.has(word));
   const others = words.filter((word) => !teams.has(word));
   return ([names, texts]) => {
     const whole = new Set(lower(names));
     const all = [...whole, ...lower(texts)].join(" ");
-    const occurs = (word) => (/^".+"$/.test(word) ? whole.has(word.slice(1, -1)) : all.includes(word.replaceAll('"', "")));
+    const occurs = (word) => (/^".+"$/.test(word) ? whole.has(bare(word)) : all.includes(bare(word)));
     return (!named.length || named.some((word) => whole.has(word))) && others.every(occurs);
   };
 }

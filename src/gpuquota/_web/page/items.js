@@ -3,7 +3,7 @@
 import { element, keyed, muted, span, split } from "./dom.js";
 import { linkTo } from "./routes.js";
 import { chart, meter, tableRow } from "./widgets.js";
-import { capital, counted, dollars, key, number, since, some } from "./words.js";
+import { capital, counted, dollars, hours, key, number, since, some } from "./words.js";
 
 const title = (view, name) => element("h3", "", linkTo(view, name));
 const card = (name, ...children) => keyed(name, element("article", "card", ...children));
@@ -46,7 +46,8 @@ export function unplacedRow(item) {
 }
 
 export function evictionRow(item, data) {
-  const facts = `${since(item.at, data.time)} ago${item.pods > 1 ? ` · with ${counted(item.pods - 1, "other pod")}` : ""}`;
+  const others = item.pods > 1 ? ` · with ${counted(item.pods - 1, "other pod")}` : "";
+  const facts = `${since(item.at, data.time)} ago${others}`;
   return keyed(`${key(item)} ${item.at}`, podRow(item, "", facts, reason(item)));
 }
 
@@ -63,7 +64,7 @@ export function budgetCard(budget) {
 export function modelCard(model) {
   const nodes = new Set(model.sizes.flatMap((size) => size.nodes.map(({ name }) => name)));
   const size = ({ size, held, total, free, unhealthy, nodes }) => [
-    meter({ label: size === "unknown" ? "Size unknown" : size, used: held, cap: total, text: `${number(held)} / ${number(total)} held` }),
+    meter({ label: size.replace("unknown", "size unknown"), used: held, cap: total, text: `${held} / ${total} held` }),
     element("p", "free", free ? `${number(free)} free, up to ${nodes[0].free} on one node` : "None free"),
     unhealthy && element("p", "error", `${number(unhealthy)} unhealthy`),
   ];
@@ -78,6 +79,7 @@ export function modelCard(model) {
 }
 
 export function useRow(row, hasPast) {
-  const past = row.gpuHours === null ? ["–", "–"] : [number(row.gpuHours, 1), row.spend];
-  return keyed(`${row.namespace} ${row.model}`, tableRow(row.namespace, row.model, number(row.gpuCount), ...(hasPast ? past : [])));
+  const past = row.gpuHours === null ? ["–", "–"] : [hours(row.gpuHours), row.spend];
+  const cells = [row.namespace, row.model, number(row.gpuCount), ...(hasPast ? past : [])];
+  return keyed(`${row.namespace} ${row.model}`, tableRow(...cells));
 }

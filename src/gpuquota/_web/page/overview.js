@@ -4,7 +4,7 @@ import { element, keyed, span, withAttributes } from "./dom.js";
 import { budgetCard, evictionRow, modelCard, quotaCard, unplacedRow, useRow, waitingRow } from "./items.js";
 import { link } from "./routes.js";
 import { cards, empty, paged, rows, table } from "./widgets.js";
-import { number } from "./words.js";
+import { key, naturally, number } from "./words.js";
 
 const hasPast = (data) => data.use.some(({ gpuHours }) => gpuHours !== null);
 
@@ -17,7 +17,7 @@ export const SECTIONS = {
     none: (data) => (data.unseen.length && !data.writtenAt
       ? "There is no quota that you may read."
       : "There are no quotas. gpuquota suggest prints some that fit the present use."),
-    order: (a, b) => b.waitingPods - a.waitingPods,
+    order: (a, b) => b.waitingPods - a.waitingPods || naturally(key(a), key(b)),
   },
   unplaced: { heading: "Holding quota, with no node", short: "No node", draw: unplacedRow, wrap: () => rows },
   queue: { heading: "Queue", draw: waitingRow, wrap: () => rows, none: () => "No pod waits." },
@@ -28,7 +28,7 @@ export const SECTIONS = {
     heading: "Use by namespace and model",
     short: "Use",
     draw: (row, data) => useRow(row, hasPast(data)),
-    wrap: (data) => table("Namespace", "Model", "GPUs now", ...(hasPast(data) ? ["GPU-hours this month", "Spend"] : [])),
+    wrap: (data) => table("Namespace", "Model", "GPUs", ...(hasPast(data) ? ["GPU-hours this month", "Spend"] : [])),
   },
   evictions: { heading: "Recent evictions", short: "Evictions", draw: evictionRow, wrap: () => rows },
 };
@@ -44,7 +44,7 @@ function present(data) {
 function section(name, data, kept, size) {
   const { heading, draw, wrap, none, order } = SECTIONS[name];
   const items = order ? [...itemsOf(name, kept)].sort(order) : itemsOf(name, kept);
-  const nothing = itemsOf(name, data).length ? "Nothing matches the filter." : none?.(data) ?? "There is nothing here now.";
+  const nothing = itemsOf(name, data).length ? "Nothing matches the filter." : none?.(data) ?? "There are none now.";
   const body = items.length ? paged(name, items, (item) => draw(item, data), wrap(data), size) : empty(nothing);
   return keyed(name, withAttributes(element("section", "", element("h2", "", heading), body), { id: name }));
 }
@@ -60,5 +60,6 @@ export function sectionLinks(route, data, kept) {
     return view === route.view ? withAttributes(node, { "aria-current": "page" }) : node;
   }
   const count = (name) => span(number(itemsOf(name, kept).length), name === "unplaced" ? "warning" : "muted");
-  return [tab("", "All"), ...present(data).map((name) => tab(name, SECTIONS[name].short ?? SECTIONS[name].heading, " ", count(name)))];
+  const label = (name) => SECTIONS[name].short ?? SECTIONS[name].heading;
+  return [tab("", "All"), ...present(data).map((name) => tab(name, label(name), " ", count(name)))];
 }

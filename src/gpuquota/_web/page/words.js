@@ -1,7 +1,9 @@
 // Names and amounts as people write them.
 
 export const key = (item) => `${item.namespace}/${item.name}`;
-export const number = (amount, places = 2) => amount.toLocaleString("en", { maximumFractionDigits: places });
+export const number = new Intl.NumberFormat("en", { maximumFractionDigits: 2 }).format;
+export const hours = new Intl.NumberFormat("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 }).format;
+export const naturally = new Intl.Collator("en", { numeric: true }).compare;
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
