@@ -9,8 +9,9 @@ from gpuquota._sandbox.fleet import H100, nvidia_class
 from gpuquota._views.amounts import duration
 from gpuquota._views.evicted import explain_gone
 from gpuquota._views.explain import explain
-from gpuquota._views.holders import model_key, use_by_namespace
+from gpuquota._views.holders import use_by_namespace
 from gpuquota._views.relations import relations
+from gpuquota._views.spellings import model_key
 from tests.builders import ask, budget, claim, claim_pod, dra_node, gang, gpu_nodes, mixed_fleet, namespace, pod, quota
 from tests.engine.test_time_rules import lending
 from tests.looking import covering, eviction, look, look_as_tenant, usage, waits

@@ -13,12 +13,15 @@ import aiohttp
 import pytest
 import yaml
 
-from gpuquota._api.names import ADMITTED
+from gpuquota._api.names import ADMITTED, NAMESPACE
+from gpuquota._api.usage import USAGE
+from gpuquota._install.crds import crds
+from gpuquota._install.pause import mark_paused, resume
 from gpuquota._kube import resources as kinds
 from gpuquota._manifests.yaml import read_documents
 from gpuquota._sandbox.demo import EXAMPLES
 from gpuquota._sandbox.fleet import demo_fleet
-from tests.builders import GI, ON_L4, pod, quota, workload
+from tests.builders import GI, ON_L4, mixed_fleet, pod, quota, workload
 from tests.cluster.harness import condition, eventually, gated
 
 CHARTS = Path(__file__).parents[2] / "charts"
@@ -51,6 +54,26 @@ async def on_page(url, section):
         return (await response.json()).get(section, [])
 
 
+async def viewer(cluster, ns, role="view", user=None):
+    """The flags of someone who has only this role, and only in this namespace."""
+    name, group = f"{role}-{user or ns}", kinds.ROLES.group
+    subjects = [{"apiGroup": group, "kind": "User", "name": name}]
+    reference = {"apiGroup": group, "kind": "ClusterRole", "name": role}
+    await cluster.client.apply(kinds.ROLE_BINDINGS.manifest(role, ns, roleRef=reference, subjects=subjects))
+    asked = {"user": name, "resourceAttributes": {"namespace": ns, "verb": "list", "resource": "pods"}}
+
+    async def allowed():
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        return json.loads(await cluster.client.request("POST", path, {"spec": asked}))["status"]["allowed"]
+
+    await eventually(allowed)
+    return "-n", ns, "--kubeconfig", cluster.sandbox.plane.kubeconfig_for(name)
+
+
+async def recorded(cluster, field, ns=None):
+    return (await cluster.get(kinds.USAGES, USAGE, ns) or {}).get("status", {}).get(field)
+
+
 async def test_an_admin_and_a_tenant_see_the_same_wait(cluster):
     ns, admins = cluster.ns, await cluster.new_namespace()
     await cluster.enforce(quota(4, vramBytes=100 * GI), quota(2, "hidden", admins, namespaceRef=ns))
@@ -66,19 +89,56 @@ async def test_an_admin_and_a_tenant_see_the_same_wait(cluster):
     assert case["summary"] == await cluster.why("waiter")
     assert {each["quota"]["name"]: each["hasRoom"] for each in case["quotas"]} == {"quota": True, "hidden": False}
 
-    async with cluster.tenant():
-        tenant = ("-n", ns, "--kubeconfig", cluster.sandbox.plane.kubeconfig_for(f"tenant-{ns}"))
-        status = await text_of(cluster, "status", *tenant)
-        explained = await text_of(cluster, "explain", "waiter", *tenant)
-        elsewhere = await cluster.sandbox.run("gpuquota", "queue", "-n", admins, *tenant[2:])
-        refused = await cluster.sandbox.run("gpuquota", "plan", "--live", "-f", EXAMPLES, *tenant)
+    tenant = await viewer(cluster, ns)
+    await eventually(lambda: recorded(cluster, "waiting"))
+    status, queue, explained, elsewhere, refused = await asyncio.gather(
+        text_of(cluster, "status", *tenant),
+        data_of(cluster, "queue", *tenant),
+        text_of(cluster, "explain", "waiter", *tenant),
+        cluster.sandbox.run("gpuquota", "queue", "-n", admins, *tenant[2:]),
+        cluster.sandbox.run("gpuquota", "plan", "--live", "-f", EXAMPLES, *tenant),
+    )
     assert f"you may not list pods in namespace {admins}" in elsewhere.err
     assert "48Gi / 100Gi" in status
-    assert "hidden" not in status
+    assert re.search(rf"{admins}/hidden +GPUs +█{{20}} +2 / 2 +1\n", status)
+    assert re.search(rf"{ns} +NVIDIA-L4 +2\b", status)
+    assert [each["position"] for each in queue["pods"]] == [1]
     assert case["summary"] in explained
-    assert f"GPUQuota {admins}/hidden, which you cannot see" in explained
+    assert f"GPUQuota {admins}/hidden: holds it" in explained
     for output in (status, explained, refused.err):
         assert f"may not read namespaces other than {ns}, nodes" in output
+
+
+async def test_an_evicted_pod_is_explained_to_its_tenant_and_to_an_admin(two_teams):
+    cluster, borrower = two_teams, two_teams.borrower
+    await cluster.create(pod("borrows", 4, ns=borrower))
+    await cluster.settles(1, ns=borrower)
+    await cluster.create(pod("owed"))
+    await cluster.settles(["owed"])
+    tenant = await viewer(cluster, borrower)
+    await eventually(lambda: recorded(cluster, "evictions", borrower))
+    for text in await asyncio.gather(*(text_of(cluster, "explain", "borrows", *who) for who in (tenant, tenant[:2]))):
+        assert f"pod {borrower}/borrows: Evicted" in text
+        assert "(Reclaimed)" in text
+
+
+async def test_someone_who_may_list_but_not_watch_sees_changes_and_a_pause(cluster):
+    await cluster.enforce(quota(2))
+    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]
+    await cluster.client.apply(kinds.CLUSTER_ROLES.manifest("lister", rules=rules))
+    await viewer(cluster, NAMESPACE, "lister", user=cluster.ns)
+    async with started("ui", "--port", "0", *await viewer(cluster, cluster.ns, "lister")) as ui:
+        url = re.search(r"http://\S+", (await ui.readline()).decode())[0]
+        await eventually(lambda: on_page(url, "quotas"))
+        await cluster.create(pod("a", 2), pod("b"))
+        await eventually(lambda: on_page(url, "queue"))
+        try:
+            await mark_paused(cluster.client)
+            await eventually(lambda: on_page(url, "paused"))
+        finally:
+            await resume(cluster.client)
+        await cluster.delete("lister", kind=kinds.ROLE_BINDINGS)
+        assert "forbidden" in await eventually(lambda: on_page(url, "problem"))
 
 
 async def test_a_rolling_update_that_waits_on_itself_is_spotted_and_the_fix_works(cluster):
@@ -214,6 +274,17 @@ async def test_before_installation_commands_say_to_install(own_cluster):
     result = await own_cluster.sandbox.run("gpuquota", "doctor")
     assert result.code == 1
     assert re.search(r"error +installation +CRD .* is missing.*\n +Fix: Run gpuquota install", result.out)
+
+    # As with the CRDs of an earlier release, and before any quota.
+    await own_cluster.create(*mixed_fleet(), pod("a", 2, nodeName="l4"))
+    for each in crds():
+        if each["spec"]["names"]["kind"] != kinds.USAGES.kind:
+            await own_cluster.client.apply(each)
+
+    async def use():
+        return re.search(r"NVIDIA-L4 +2\n", (await own_cluster.sandbox.run("gpuquota", "status", "-A")).out)
+
+    await eventually(use)
 
 
 SCALARS = (

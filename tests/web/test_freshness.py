@@ -7,7 +7,7 @@ import aiohttp
 from gpuquota._web.server import Page
 from tests.builders import mixed_fleet, pod, quota
 from tests.cluster.harness import eventually
-from tests.looking import look
+from tests.looking import look, look_as_tenant, usage
 from tests.world import World
 
 
@@ -65,6 +65,19 @@ async def test_figures_that_nothing_has_renewed_are_called_out_of_date():
             problems.append((await response.json()).get("problem"))
     await runner.cleanup()
     assert problems == [None, "Out of date: the cluster has not been read lately."]
+
+
+async def test_a_tenant_is_told_when_the_manager_has_stopped_writing(served):
+    page, url = served
+    world = World()
+    problems = []
+    for held, seconds in ((1, 600), (0, 1200), (1, 1200)):
+        recorded = usage(world, heldGPUCount=held)
+        world.advance(seconds)
+        page.show(look_as_tenant(world, recorded))
+        async with aiohttp.request("GET", f"{url}data.json") as response:
+            problems.append((await response.json()).get("problem", ""))
+    assert ["written nothing here for 20 min" in each for each in problems] == [False, False, True]
 
 
 async def test_it_shows_a_pause_and_pods_that_hold_quota_with_no_node(tab, served):

@@ -55,4 +55,5 @@ def unseen_note(snapshot: Snapshot, namespace: str | None) -> str:
     written = snapshot.recorded.as_of(namespace)
     when = f", {duration(snapshot.now - written.timestamp())} ago" if written else ""
     unseen = ", ".join(snapshot.unseen)
-    return f"You may not read {unseen}. Figures and reasons are those that the manager last wrote{when}."
+    said = f"You may not read {unseen}. Figures and reasons are those that the manager last wrote{when}."
+    return f"{said} {snapshot.recorded.overdue_warning(namespace, snapshot.now)}".rstrip()

@@ -68,7 +68,7 @@ def quotas_screen(quotas: Sequence[QuotaView]) -> Lines:
             yield from (("", *row, "") for row in rest)
             yield from [("", f"and {len(left_out)} more", "", "", "")] * bool(left_out)
             yield from ([line] for each in quota.overrides for line in paragraph(each, style="cyan"))
-            yield from ([line] for each in quota.notes for line in paragraph(each, style="dim"))
+            yield from ([line] for each in quota.notes for line in paragraph(each))
             yield from ([line] for line in _parties(quota))
             yield from ([line] for each in quota.warnings for line in paragraph(f"! {each}", style="yellow"))
 

@@ -1,36 +1,17 @@
 """Who holds GPUs: of some limits, and by namespace and model."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import UTC
-from fractions import Fraction
+from collections.abc import Sequence
 
-from gpuquota._api.meta import timestamp
+from gpuquota._api.meta import month_around
 from gpuquota._api.quantity import Amount
 from gpuquota._api.usage import MonthOfUse
 from gpuquota._engine import Costs, Limit, Reader
-from gpuquota._views.amounts import as_number, held_text
+from gpuquota._views.amounts import held_text
 from gpuquota._views.shapes import Holding, UseView, some
 from gpuquota._views.snapshot import Snapshot
+from gpuquota._views.spellings import spellings
 from gpuquota._views.wording import brief_text, flatten
-
-UNKNOWN_MODEL = "(unknown)"
-# Clouds, device plugins and DRA drivers disagree on whether these belong to a product's name.
-_BRANDS = {"nvidia", "tesla", "amd", "instinct", "intel"}
-
-
-def model_key(name: str | None) -> str:
-    """The same for every spelling of one card."""
-    words = re.findall(r"[^\W_]+", (name or UNKNOWN_MODEL).lower())
-    return "".join(each for each in words if each not in _BRANDS) or "".join(words)
-
-
-def spellings(names: Iterable[str]) -> dict[str, str]:
-    """For each name, the fullest of those that stand for the same card."""
-    ordered = sorted(set(names), key=lambda each: (-len(each), each))
-    best = {model_key(each): each for each in reversed(ordered)}
-    return {each: best[model_key(each)] for each in ordered}
 
 
 def holders_of(reader: Reader, limits: Sequence[Limit]) -> tuple[Holding, ...]:
@@ -65,7 +46,8 @@ def holders_in(reader: Reader, namespace: str | None) -> tuple[Holding, ...]:
 def use_by_namespace(snapshot: Snapshot, namespace: str | None) -> list[UseView]:
     """Whole cards that pods on nodes hold, with this month's use where a GPUUsage has it. The largest come first."""
     statuses = snapshot.recorded.statuses(namespace)
-    counted = _cards_held(snapshot.reader, namespace)
+    held = (each for each in snapshot.reader.held_by_model().items() if namespace in (None, each[0]))
+    counted = {(name, model): cards for name, models in held for model, cards in models.items()}
     if snapshot.unseen:
         # Without the nodes, our own count cannot tell the models.
         counted = {key: cards for key, cards in counted.items() if key[0] not in statuses}
@@ -90,21 +72,4 @@ def use_by_namespace(snapshot: Snapshot, namespace: str | None) -> list[UseView]
 
 
 def _is_current(month: MonthOfUse, snapshot: Snapshot) -> bool:
-    return f"{month.start.astimezone(UTC):%Y-%m}" == f"{timestamp(snapshot.now):%Y-%m}"
-
-
-def _cards_held(reader: Reader, namespace: str | None) -> dict[tuple[str, str], float]:
-    # By claim or pod, so that a shared claim counts once.
-    held = {
-        key: (account.pod.metadata.namespace, charges)
-        for account in reader.accounts.values()
-        if account.pod.spec.node_name and namespace in (None, account.pod.metadata.namespace)
-        for key, charges in reader.devices_held(account).items()
-    }
-    cards: dict[tuple[str, str], Fraction] = defaultdict(Fraction)
-    for name, charges in held.values():
-        for part in filter(None, charges):
-            for use in part[0].gpus:
-                model = use.model if len(part) == 1 else None
-                cards[name, model or UNKNOWN_MODEL] += (use.devices or 0) if use.cards is None else use.cards
-    return {key: as_number(amount) for key, amount in cards.items()}
+    return month.start.timestamp() >= month_around(snapshot.now)[0]

@@ -5,10 +5,12 @@ from datetime import datetime
 
 from gpuquota._api.usage import USAGE, CoveringQuota, GPUUsage, UsageStatus, WaitingWork
 from gpuquota._engine import Store
-from gpuquota._views.amounts import labelled
+from gpuquota._views.amounts import duration, labelled
 from gpuquota._views.shapes import EvictionView, QuotaView, Usage
 
 _SHOWN_AS = {"costBudgetRef": "budget"}
+# While GPUs are held the hours are written every five minutes, or on a busy cluster somewhat later.
+_OVERDUE_SECONDS = 900
 
 
 class Recorded:
@@ -26,6 +28,13 @@ class Recorded:
 
     def as_of(self, namespace: str | None) -> datetime | None:
         return max(filter(None, (each.as_of for each in self.statuses(namespace).values())), default=None)
+
+    def overdue_warning(self, namespace: str | None, now: float) -> str:
+        """A tenant can see neither a pause nor the Lease, so this is the only sign that the figures have stopped."""
+        holding = [_written(each) for each in self.statuses(namespace).values() if each.held_gpu_count]
+        if not holding or (age := now - max(holding)) < _OVERDUE_SECONDS:
+            return ""
+        return f"Out of date: the manager has written nothing here for {duration(age)}. It may be paused or down."
 
     def quotas(self, namespace: str | None) -> dict[str, QuotaView]:
         latest = {(q.namespace, q.name): q for status in self.statuses(namespace).values() for q in status.quotas}

@@ -7,9 +7,9 @@ from fractions import Fraction
 from gpuquota._api.budget import SpendLine, exact
 from gpuquota._views.amounts import with_commas
 from gpuquota._views.costs import dollars
-from gpuquota._views.holders import spellings
 from gpuquota._views.shapes import Breakdown, Share, UseView
 from gpuquota._views.snapshot import Snapshot
+from gpuquota._views.spellings import spellings
 
 
 def breakdown(snapshot: Snapshot, key: str) -> Breakdown | None:

@@ -57,7 +57,8 @@ class Page:
         self._history.record(snapshot.now, {each.key: each.usage[0].used for each in data["quotas"] if each.usage})
         data |= {"history": msgspec.to_builtins(self._history.points), "historySeconds": WINDOW_SECONDS}
         self._body = msgspec.json.encode(data)
-        self._data, self._snapshot, self._shown_at, self._problem = data, snapshot, self._clock(), ""
+        problem = snapshot.recorded.overdue_warning(self._scope, snapshot.now) if snapshot.unseen else ""
+        self._data, self._snapshot, self._shown_at, self._problem = data, snapshot, self._clock(), problem
 
     def show_problem(self, problem: str) -> None:
         self._problem = problem

@@ -50,7 +50,8 @@ function drawDetail(route, { data, detail }) {
 
 function draw(state) {
   const { data, problem } = state;
-  const readAt = data.time ? ` These figures are from ${new Date(data.time * 1000).toLocaleTimeString()}.` : "";
+  const moment = new Date(data.unseen?.length && data.writtenAt ? data.writtenAt : data.time * 1000);
+  const readAt = data.time ? ` These figures are from ${moment.toLocaleString()}.` : "";
   say("notice", problem && problem.replace(/\.?$/, ".") + readAt);
   document.body.classList.toggle("stale", Boolean(problem));
   if (!data.quotas) return;
