@@ -47,4 +47,5 @@ def spend_text(usd: Fraction, unpriced_hours: float) -> str:
     money = with_commas(f"${dollars(usd)}")
     if not unpriced_hours:
         return money
-    return f"{money}, and {unpriced_hours:,.1f} GPU-hours not priced" if usd else "not priced"
+    hours = f"{unpriced_hours:,.1f}" if unpriced_hours >= 0.1 else "under 0.1"
+    return f"{money}, and {hours} GPU-hours not priced" if usd else "not priced"
