@@ -3,7 +3,7 @@
 import pytest
 
 from gpuquota._api.meta import rfc3339
-from gpuquota._api.names import IDLE_SINCE
+from gpuquota._api.names import IDLE_SINCE, WAITED_FOR
 from gpuquota._cli.screens import explanation_screen, queue_screen, quotas_screen, use_screen
 from gpuquota._sandbox.fleet import H100, nvidia_class
 from gpuquota._views.amounts import duration
@@ -38,6 +38,12 @@ def test_a_tenant_is_answered_from_the_gpuusage():
     text = explained(snapshot, "first")
     for part in ("GPUQuota admin/ours: holds it", "team/runs 2 ", "Place 3 among", "Likely in 1 to 2 h.", "its owner"):
         assert part in text
+
+
+def test_with_no_gpuusage_a_tenant_is_told_of_the_quota_that_it_cannot_see():
+    world = World(*mixed_fleet(), quota(1, "ours", "admin", namespaceRef="team"), pod("runs"))
+    world.add(pod("waits", annotations={WAITED_FOR: "admin/ours"}))
+    assert "GPUQuota admin/ours, which you cannot see" in explained(look_as_tenant(world), "waits")
 
 
 def test_a_new_pod_does_not_get_the_place_of_an_old_one_of_its_name():

@@ -33,7 +33,11 @@ async def follow(
             async for snapshot in snapshots:
                 current = data(snapshot) if isinstance(snapshot, Snapshot) else f"Out of date: {snapshot}"
                 if isinstance(snapshot, Snapshot) and snapshot.paused != paused:
-                    paused, last = snapshot.paused, None
+                    paused = snapshot.paused
+                    if not output:
+                        last = None
+                    elif paused:
+                        note(PAUSED)
                 if current == last:
                     continue
                 last = current
