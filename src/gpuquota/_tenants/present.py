@@ -130,7 +130,7 @@ class Survey:
             view = self._views.get(key) or self._views.setdefault(key, quota_view(self._reader, quota, limits=key[1]))
             meter = self._reader.meter(quota.budget_key)
             threat = meter.threat_to_servers if meter else None
-            notes = (*filter(None, [threat]), *view.warnings, *view.overrides)[:_MAX_NOTES]
+            notes = (*filter(None, [threat]), *view.warnings, *view.overrides, *view.notes)[:_MAX_NOTES]
             yield CoveringQuota(
                 view.namespace,
                 view.name,
