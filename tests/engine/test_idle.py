@@ -4,6 +4,7 @@ import pytest
 
 from gpuquota._api.names import EVICT_AT, IDLE_SINCE
 from gpuquota._engine import Eviction
+from gpuquota._views.sharing import why_ahead
 from tests.builders import gang, gpu_nodes, namespace, pod, quota, server
 from tests.world import START, World
 
@@ -145,6 +146,8 @@ def test_an_idlers_replacement_queues_last_and_reclaims_nothing(capacity, restar
     if restarts:
         world.restart()
     assert world.evicted == ["nb-0"]
+    pods = {each.metadata.name: each for each in world.pods()}
+    assert "evicted as idle" in why_ahead(world.read(), pods["later"], pods["nb-0"])
     world.delete("borrower")
     assert world.started == {"later"}
     world.delete("later")

@@ -10,6 +10,9 @@ from gpuquota._api.config import Config
 from gpuquota._api.quantity import GIB, Amount, simplify, whole
 from gpuquota._devices import catalog
 
+# What reports call a card whose model is not known.
+UNKNOWN_MODEL = "(unknown)"
+
 
 class Unit(msgspec.Struct, frozen=True):
     """What a pod gets when it asks for one device: a card, a partition or a share. None is unknown."""

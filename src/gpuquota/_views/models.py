@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from gpuquota._devices.cards import UNKNOWN_MODEL
 from gpuquota._views.shapes import DeviceGroup, Holding, ModelSize, ModelView, NodeUse, TeamHolding
 from gpuquota._views.snapshot import Snapshot
-from gpuquota._views.spellings import UNKNOWN_MODEL, spellings
+from gpuquota._views.spellings import spellings
 
 
 def models(snapshot: Snapshot, groups: Sequence[DeviceGroup]) -> list[ModelView]:

@@ -13,6 +13,7 @@ _TURNS = {
     Turn.GUARANTEED: "it is within a guarantee",
     Turn.WITH_ROOM: "room was made for it",
     Turn.GUARANTEED_SOME_MODELS: "it is within the guarantee of a model",
+    Turn.BORROWING: "this pod replaces one that was evicted as idle",
 }
 
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-UNKNOWN_MODEL = "(unknown)"
+from gpuquota._devices.cards import UNKNOWN_MODEL
+
 # Clouds, device plugins and DRA drivers disagree on whether these belong to a product's name.
 _BRANDS = {"nvidia", "tesla", "amd", "instinct", "intel"}
 

@@ -12,6 +12,7 @@ from gpuquota._api.budget import BudgetSpec, BudgetStatus, ClosedPeriod, CostBud
 from gpuquota._api.meta import ObjectMeta, timestamp
 from gpuquota._api.quantity import GIB
 from gpuquota._charges.charge import Charge
+from gpuquota._devices.cards import UNKNOWN_MODEL
 from gpuquota._engine.budgets.lines import OTHER, Line, Lines, Spend, add, read_lines, united, usd_of, write_lines
 from gpuquota._engine.budgets.periods import period_around
 from gpuquota._engine.model.prices import price_of
@@ -21,7 +22,7 @@ MAX_PERIODS = 31
 MAX_LINES, MAX_CLOSED_LINES = 500, 100
 MAX_LIVE_LINES = 1000
 WARNING_PERCENTS = (80, 100)
-COMPUTE, UNKNOWN_MODEL = "(cpu and memory)", "(unknown)"
+COMPUTE = "(cpu and memory)"
 
 _DAY = 86400
 _MAX_NAMED = 5

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpuquota._api.meta import month_around
 from gpuquota._charges.charge import ChargeRange
+from gpuquota._devices.cards import UNKNOWN_MODEL
 from gpuquota._engine.model.coverage import Coverage
 from gpuquota._engine.model.ids import ClaimId, Holder, PodId
 from gpuquota._engine.model.prices import price_of
@@ -14,7 +15,6 @@ from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.claims import Claims
 from gpuquota._engine.usage.idleness import Idleness
 
-UNKNOWN_MODEL = "(unknown)"
 _HOUR = 3600
 _MAX_DELETED_NAMESPACES = 100
 
