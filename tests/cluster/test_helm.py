@@ -116,7 +116,9 @@ async def test_the_options(cluster):
     assert monitor["selector"]["matchLabels"] == service["metadata"]["labels"]
     assert monitor["endpoints"][0]["port"] in [each["name"] for each in service["spec"]["ports"]]
 
-    source = (Path(package_file).parent / "_manager" / "metrics.py").read_text()
+    source = "".join(
+        (Path(package_file).parent / "_manager" / name).read_text() for name in ("metrics.py", "series.py")
+    )
     for rule in objects["PrometheusRule", NAME]["spec"]["groups"][0]["rules"]:
         for metric in re.findall(r"\w*gpuquota_\w+", rule["expr"]):
             assert f'"{metric}"' in source or f'"{metric.removesuffix("_total")}"' in source

@@ -31,11 +31,11 @@ async def test_a_job_that_runs_out_of_time_is_warned_at_creation_and_fails(clust
 
 
 async def test_a_notice_is_stored_guarded_withdrawn_and_served_across_a_restart(cluster):
-    await cluster.create(priority_class("urgent", 100_000))
+    await cluster.create(priority_class("warns-others", 100_000))
     await cluster.enforce(quota(1, preemption="LowerPriority", noticeSeconds=3600))
     await cluster.create(pod("low"))
     await cluster.settles({"low"})
-    await cluster.create(pod("urgent", priorityClassName="urgent"))
+    await cluster.create(pod("urgent", priorityClassName="warns-others"))
     await eventually(lambda: evict_at(cluster, "low"))
     async with cluster.tenant() as tenant:
         removal = tenant.patch(cluster.path(PODS, "low"), {"metadata": {"annotations": {EVICT_AT: None}}})
@@ -46,7 +46,7 @@ async def test_a_notice_is_stored_guarded_withdrawn_and_served_across_a_restart(
 
     await cluster.edit(QUOTAS, "quota", spec={"noticeSeconds": 4})
     await cluster.until_ready()
-    await cluster.create(pod("again", priorityClassName="urgent"))
+    await cluster.create(pod("again", priorityClassName="warns-others"))
     await eventually(lambda: evict_at(cluster, "low"))
     async with cluster.manager_down():
         pass
