@@ -86,6 +86,22 @@ def test_explain_holds_a_quota_against_the_whole_gang():
     assert case.advice == ("Free 1 of gpuCount in GPUQuota team/quota, or raise it to 4.",)
 
 
+def test_explain_offers_a_higher_priority_only_against_those_that_it_would_pass():
+    teams = [quota(8, name, name, guaranteedGPUCount=0) for name in ("busy", "quiet")]
+    world = World(*mixed_fleet(), namespace("busy"), namespace("quiet"), quota(2, "pool", selector={}), *teams)
+    world.add(pod("holder", 2, ns="busy"))
+    world.add(pod("a", ns="busy"), pod("b", ns="busy"), pod("x", ns="quiet"), pod("y", ns="quiet"))
+
+    def offered(name):
+        advice = explain(look(world), typed(world.objects["Pod", name]), None).advice
+        return [each for each in advice if "PriorityClass" in each]
+
+    assert [each.name for each in look(world).queue()] == ["x", "y", "a", "b"]
+    assert offered("y") == ["A higher PriorityClass would put it ahead of the pods that wait before it."]
+    assert offered("a") == []
+    assert offered("b") == ["A higher PriorityClass would put it ahead of 1 of the 3 pods that wait before it."]
+
+
 def test_a_held_resize_is_listed_and_explained():
     world = World(*mixed_fleet(), quota(0, hard={"cpu": 5}), cpu_pod("a", 2), cpu_pod("b", 2))
     world.bind("a", "cpu")

@@ -13,7 +13,7 @@ from gpuquota._charges.demand import Demand, MissingError
 from gpuquota._engine import Costs, Part, PodId, Quota, Reason
 from gpuquota._views.holders import holders_in, holders_of
 from gpuquota._views.shapes import Explanation, QuotaVerdict, QuotaView, some
-from gpuquota._views.sharing import why_ahead
+from gpuquota._views.sharing import priority_decides, why_ahead
 from gpuquota._views.snapshot import Snapshot
 from gpuquota._views.times import times_of
 from gpuquota._views.wording import flatten, range_text, request_lines
@@ -201,11 +201,17 @@ class _Explainer:
                 "It is within its team's guarantee, so borrowers are evicted for it. A PodDisruptionBudget can delay "
                 "that; its Events would say so."
             )
-        if self._ahead() and self._waiting.reason in (Reason.QUOTA_EXCEEDED, Reason.HELD_BACK):
-            yield "A higher PriorityClass would put it ahead of the pods that wait before it."
+        if self._waiting.reason in (Reason.QUOTA_EXCEEDED, Reason.HELD_BACK):
+            yield from self._higher_priority()
         if self._snapshot.unseen:
             yield from self._advice_to_a_tenant()
         yield from self._job_deadline()
+
+    def _higher_priority(self) -> Iterator[str]:
+        passed = [priority_decides(self._reader, each, self._pod) for each in self._ahead()]
+        if any(passed):
+            whom = "the pods" if all(passed) else f"{sum(passed)} of the {len(passed)} pods"
+            yield f"A higher PriorityClass would put it ahead of {whom} that wait before it."
 
     def _advice_to_a_tenant(self) -> Iterator[str]:
         assert self._waiting

@@ -48,6 +48,14 @@ def parties_under(reader: Reader, quota: Quota, *, stored: bool) -> tuple[PartyV
     return tuple(sorted(views, key=lambda each: (each.gpu_hours / each.weight, each.name)))
 
 
+def priority_decides(reader: Reader, ahead: Pod, behind: Pod) -> bool:
+    """Whether the two are equal in all that comes before priority: guarantees, and the standing of their teams."""
+    first, second = (reader.rank(each.metadata.uid) for each in (ahead, behind))
+    if first is None or second is None:
+        return True
+    return (first.turn, first.guarantee, first.team) == (second.turn, second.guarantee, second.team)
+
+
 def why_ahead(reader: Reader, ahead: Pod, behind: Pod) -> str | None:
     first, second = (reader.rank(each.metadata.uid) for each in (ahead, behind))
     if first is None or second is None:
