@@ -102,6 +102,24 @@ def test_explain_offers_a_higher_priority_only_against_those_that_it_would_pass(
     assert offered("b") == ["A higher PriorityClass would put it ahead of 1 of the 3 pods that wait before it."]
 
 
+def test_explain_does_not_promise_that_a_higher_limit_makes_room_on_a_node():
+    world = World(*gpu_nodes(1, 2), quota(2, capacity="Fixed"), pod("holder", 2), pod("next"))
+    raise_it, node_too = explain(look(world), typed(world.objects["Pod", "next"]), None).advice
+    assert raise_it.endswith("or raise it to 3.")
+    assert node_too.startswith("Under capacity: Fixed it also needs room on a node")
+
+
+def test_explain_names_the_devices_command_only_to_those_who_can_run_it():
+    world = World(*gpu_nodes(1, 2), quota(8, capacity="Fixed"), pod("holder", 2), pod("next"))
+    waits = typed(world.objects["Pod", "next"])
+    assert "gpuquota devices" in explain(look(world), waits, None).advice[0]
+    written = {"type": "QuotaAdmitted", "status": "False", "reason": "NoNode", "message": "No node has room."}
+    world.objects["Pod", "next"]["status"] = {"conditions": [written]}
+    seen = (typed(each) for (kind, _), each in world.objects.items() if kind != "Node")
+    tenant = Snapshot(world.config, seen, world.now, ("nodes",))
+    assert explain(tenant, waits, None).advice == ("Wait for a node to empty, or ask for less of one.",)
+
+
 def test_a_held_resize_is_listed_and_explained():
     world = World(*mixed_fleet(), quota(0, hard={"cpu": 5}), cpu_pod("a", 2), cpu_pod("b", 2))
     world.bind("a", "cpu")

@@ -23,7 +23,7 @@ _MAX_COMPARED = 3
 _REMEDIES: dict[str, str] = {
     Reason.CHARGE_UNKNOWN: "Supply what is unknown, as said above. Waiting will not help.",
     Reason.USAGE_UNKNOWN: "End the holder named above, or supply what is unknown about it.",
-    Reason.NO_NODE: "Wait for a node to empty, or ask for less of one. gpuquota devices shows what is free on each.",
+    Reason.NO_NODE: "Wait for a node to empty, or ask for less of one.",
     Reason.BUDGET_MISSING: "Create the CostBudget, or remove costBudgetRef from the quota.",
     Reason.BUDGET_EXHAUSTED: "Raise the budget's limitUSD, or wait for its next period.",
 }
@@ -182,6 +182,7 @@ class _Explainer:
     def _advice(self) -> Iterator[str]:
         assert self._waiting
         yield from self._rolling_update()
+        free = "" if "nodes" in self._snapshot.unseen else " gpuquota devices shows what is free on each node."
         if self._waiting.reason in (Reason.QUOTA_EXCEEDED, Reason.NEVER_FITS):
             for limit, cost in self._short.items():
                 if cost is None or limit.cap is None:
@@ -193,8 +194,10 @@ class _Explainer:
                 else:
                     other = f"Free {limit.show(limit.used + cost - limit.cap)} of {limit.name}"
                 yield f"{other} in GPUQuota {limit.quota}, or raise it to {limit.show(limit.used + cost)}."
+            if self._short and self._coverage.fixed and self._reader.cluster.wants_devices(self._pod):
+                yield f"Under capacity: Fixed it also needs room on a node, which no higher limit gives.{free}"
         elif remedy := _REMEDIES.get(self._waiting.reason):
-            yield remedy
+            yield remedy + (free if self._waiting.reason == Reason.NO_NODE else "")
         lacks_room = self._short or self._waiting.reason == Reason.NO_NODE
         if lacks_room and self._reader.is_guaranteed(self._pod.metadata.uid):
             yield (
