@@ -138,7 +138,7 @@ def devices(
 
 def explain(
     target: Annotated[
-        str, Parameter(help="A pod, or job/NAME, deployment/NAME or statefulset/NAME.", completer=target_names)
+        str, Parameter(help="A pod, or KIND/NAME of a workload, such as job/train.", completer=target_names)
     ],
     name: Annotated[str | None, Parameter(show=False)] = None,
     /,
