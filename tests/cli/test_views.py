@@ -184,15 +184,26 @@ MIG = "nvidia.com/mig-1g.5gb"
         ([quota(1, selector={"matchLabels": {"a": "b"}}), namespace("n", {"a": "b"})], "no pod", "selectorTarget"),
         ([quota(1, costBudgetRef="b")], "CostBudget team/b, which does not exist", "Create it"),
         ([namespace("n"), *(quota(5, n, n, guaranteedGPUCount=5) for n in ("n", "team"))], "guarantee 10", "Lower"),
+        ([quota(2, guaranteedGPUCount=3)], "It is guaranteed 3 GPUs, and allows only 2", "Lower"),
+        ([quota(2, "pool", selector={}), quota(4, guaranteedGPUCount=3), pod("p")], "pool cannot keep", "Lower"),
         ([quota(9)], "promises 9 GPUs, and the cluster has 8", "Lower gpuCount"),
         ([quota(1, models=[{"model": "A10", "gpuCount": 1}])], "1 of model A10, and the cluster has 0", "model's name"),
         ([quota(1), pod("p", 0, limits={MIG: 1})], "counts slices as whole GPUs, for team/p", "counting: Fractions"),
     ],
 )
 def test_doctor_finds_each_fault_with_its_fix(objects, message, fix):
-    [finding] = [each for each in findings(look(World(plugin_node("a", A100, 8), *objects))) if each.level != "ok"]
+    found = list(findings(look(World(plugin_node("a", A100, 8), *objects))))
+    [finding] = [each for each in found if each.level != "ok"]
+    assert [each for each in found if each.check == finding.check] == [finding]
     assert message in finding.message
     assert fix in finding.fix
+
+
+def test_doctor_offers_a_drain_for_a_quota_that_is_over():
+    world = World(plugin_node("a", A100, 8), quota(2), pod("p", 2))
+    world.add(quota(1))
+    [finding] = [each for each in findings(look(world)) if each.level != "ok"]
+    assert "gpuquota drain team/quota" in finding.fix
 
 
 def test_doctor_leaves_a_sound_cluster_alone():

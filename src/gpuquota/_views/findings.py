@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from gpuquota._api.config import Config
+from gpuquota._api.meta import find_condition
 from gpuquota._charges.plugin_charge import extended_resources
 from gpuquota._devices.accelerators import looks_like_accelerator
 from gpuquota._devices.cards import is_model
@@ -38,12 +39,9 @@ def findings(snapshot: Snapshot) -> Iterator[Finding]:
     yield from list(_hardware(snapshot, groups)) or [
         Finding("devices", "ok", f"{counted(cards.total(), 'GPU')} found{offered}, all of known model and size.")
     ]
-    yield from [each for quota in quotas for each in _quota(snapshot, quota, stock[quota.spec.counting])] or [
-        Finding("quotas", "ok", f"{counted(len(quotas), 'GPUQuota')}, with nothing amiss.")
-    ]
-    if groups and not snapshot.reader.cluster.fleet.pools:
-        for message in snapshot.reader.guarantees_beyond_the_fleet():
-            yield Finding("quotas", "warning", message, "Lower some guaranteedGPUCount, or add GPUs.")
+    amiss = [each for quota in quotas for each in _quota(snapshot, quota, stock[quota.spec.counting])]
+    amiss += _guarantees(snapshot, quotas, fleet_is_known=bool(groups) and not snapshot.reader.cluster.fleet.pools)
+    yield from amiss or [Finding("quotas", "ok", f"{counted(len(quotas), 'GPUQuota')}, with nothing amiss.")]
     overdue = [
         f"{each.namespace}/{each.name}"
         for each in snapshot.queue()
@@ -145,6 +143,17 @@ def _uncounted_resources(snapshot: Snapshot) -> dict[str, str]:
     return found
 
 
+def _guarantees(snapshot: Snapshot, quotas: Iterable[Quota], *, fleet_is_known: bool) -> Iterator[Finding]:
+    beyond_the_fleet = list(snapshot.reader.guarantees_beyond_the_fleet())
+    for quota in quotas:
+        found = find_condition(snapshot.reader.quota_status(quota).conditions, "GuaranteesOversubscribed")
+        if found and found.message not in beyond_the_fleet:
+            message = f"GPUQuota {quota.key} cannot keep every guarantee. {found.message}"
+            yield Finding("quotas", "warning", message, "Lower some guaranteedGPUCount, or raise what it exceeds.")
+    for message in beyond_the_fleet if fleet_is_known else ():
+        yield Finding("quotas", "warning", message, "Lower some guaranteedGPUCount, or add GPUs.")
+
+
 def _quota(snapshot: Snapshot, quota: Quota, stock: Counter[str]) -> Iterator[Finding]:
     cluster, spec = snapshot.reader.cluster, quota.spec
 
@@ -196,4 +205,4 @@ def _quota(snapshot: Snapshot, quota: Quota, stock: Counter[str]) -> Iterator[Fi
     for limit in quota.limits:
         if limit.cap is not None and limit.used > limit.cap:
             message = f"is over its limit: {limit.show(limit.used)} of {limit.name} {limit.show(limit.cap)} is in use."
-            yield warning(message, "Raise the limit or end some pods. Nothing is evicted for this.")
+            yield warning(message, f"Raise the limit, end some pods, or run gpuquota drain {quota.key}.")
