@@ -106,7 +106,7 @@ async def test_an_admin_and_a_tenant_see_the_same_wait(cluster):
     assert case["summary"] in explained
     assert f"GPUQuota {admins}/hidden: holds it" in explained
     for output in (status, explained, refused.err):
-        assert f"may not read namespaces other than {ns}, nodes" in output
+        assert re.search(rf"may not read nodes, .*, namespaces other than {ns}(\.|$)", output)
 
 
 async def test_an_evicted_pod_is_explained_to_its_tenant_and_to_an_admin(two_teams):

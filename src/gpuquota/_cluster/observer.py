@@ -140,7 +140,6 @@ async def observe(client: Client, namespace: str, config: Config | None) -> Obse
     refused = [resource.plural for resource, each in zip(ENGINE_KINDS.values(), found, strict=True) if each == 403]
     refused = [each for each in refused if each not in _NOT_COUNTED]
     narrowed = any(each.namespace and each.resource.plural not in _NOT_COUNTED for each in sources)
-    unseen = [f"namespaces other than {namespace}"] if narrowed else []
     own: Namespace | None = None
     if NAMESPACES.plural in refused:
         try:
@@ -148,8 +147,9 @@ async def observe(client: Client, namespace: str, config: Config | None) -> Obse
         except ApiError as error:
             if error.code != 403:
                 raise
-    unseen += (each for each in refused if not (unseen and each == NAMESPACES.plural))
+    unseen = [each for each in refused if not (narrowed and each == NAMESPACES.plural)]
     unseen += ["the gpuquota config"] if config is None else []
+    unseen += [f"namespaces other than {namespace}"] if narrowed else []
     absent = frozenset(shape for shape, each in zip(ENGINE_KINDS, found, strict=True) if each == 404)
     owners, unread = await _locate_owners(client, config or Config(), namespace)
     usages = await _locate(client, GPUUsage, replace(USAGES, optional=True), namespace)
