@@ -1,4 +1,4 @@
-# Two ranks of four GPUs each. Neither is of any use without the other.
+# Two ranks of four H100s each. Neither is of any use without the other.
 apiVersion: batch/v1
 kind: Job
 metadata: {name: training, namespace: speech}
@@ -9,5 +9,6 @@ spec:
   template:
     spec:
       restartPolicy: Never
+      nodeSelector: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
       containers:
         - {name: main, image: trainer, resources: {limits: {nvidia.com/gpu: 4}}}
