@@ -86,6 +86,40 @@ def test_explain_holds_a_quota_against_the_whole_gang():
     assert case.advice == ("Free 1 of gpuCount in GPUQuota team/quota, or raise it to 4.",)
 
 
+def test_explain_offers_a_higher_priority_only_against_those_that_it_would_pass():
+    teams = [quota(8, name, name, guaranteedGPUCount=0) for name in ("busy", "quiet")]
+    world = World(*mixed_fleet(), namespace("busy"), namespace("quiet"), quota(2, "pool", selector={}), *teams)
+    world.add(pod("holder", 2, ns="busy"))
+    world.add(pod("a", ns="busy"), pod("b", ns="busy"), pod("x", ns="quiet"), pod("y", ns="quiet"))
+
+    def offered(name):
+        advice = explain(look(world), typed(world.objects["Pod", name]), None).advice
+        return [each for each in advice if "PriorityClass" in each]
+
+    assert [each.name for each in look(world).queue()] == ["x", "y", "a", "b"]
+    assert offered("y") == ["A higher PriorityClass would put it ahead of the pods that wait before it."]
+    assert offered("a") == []
+    assert offered("b") == ["A higher PriorityClass would put it ahead of 1 of the 3 pods that wait before it."]
+
+
+def test_explain_does_not_promise_that_a_higher_limit_makes_room_on_a_node():
+    world = World(*gpu_nodes(1, 2), quota(2, capacity="Fixed"), pod("holder", 2), pod("next"))
+    raise_it, node_too = explain(look(world), typed(world.objects["Pod", "next"]), None).advice
+    assert raise_it.endswith("or raise it to 3.")
+    assert node_too.startswith("Under capacity: Fixed it also needs room on a node")
+
+
+def test_explain_names_the_devices_command_only_to_those_who_can_run_it():
+    world = World(*gpu_nodes(1, 2), quota(8, capacity="Fixed"), pod("holder", 2), pod("next"))
+    waits = typed(world.objects["Pod", "next"])
+    assert "gpuquota devices" in explain(look(world), waits, None).advice[0]
+    written = {"type": "QuotaAdmitted", "status": "False", "reason": "NoNode", "message": "No node has room."}
+    world.objects["Pod", "next"]["status"] = {"conditions": [written]}
+    seen = (typed(each) for (kind, _), each in world.objects.items() if kind != "Node")
+    tenant = Snapshot(world.config, seen, world.now, ("nodes",))
+    assert explain(tenant, waits, None).advice == ("Wait for a node to empty, or ask for less of one.",)
+
+
 def test_a_held_resize_is_listed_and_explained():
     world = World(*mixed_fleet(), quota(0, hard={"cpu": 5}), cpu_pod("a", 2), cpu_pod("b", 2))
     world.bind("a", "cpu")
@@ -150,15 +184,26 @@ MIG = "nvidia.com/mig-1g.5gb"
         ([quota(1, selector={"matchLabels": {"a": "b"}}), namespace("n", {"a": "b"})], "no pod", "selectorTarget"),
         ([quota(1, costBudgetRef="b")], "CostBudget team/b, which does not exist", "Create it"),
         ([namespace("n"), *(quota(5, n, n, guaranteedGPUCount=5) for n in ("n", "team"))], "guarantee 10", "Lower"),
+        ([quota(2, guaranteedGPUCount=3)], "It is guaranteed 3 GPUs, and allows only 2", "Lower"),
+        ([quota(2, "pool", selector={}), quota(4, guaranteedGPUCount=3), pod("p")], "pool cannot keep", "Lower"),
         ([quota(9)], "promises 9 GPUs, and the cluster has 8", "Lower gpuCount"),
         ([quota(1, models=[{"model": "A10", "gpuCount": 1}])], "1 of model A10, and the cluster has 0", "model's name"),
         ([quota(1), pod("p", 0, limits={MIG: 1})], "counts slices as whole GPUs, for team/p", "counting: Fractions"),
     ],
 )
 def test_doctor_finds_each_fault_with_its_fix(objects, message, fix):
-    [finding] = [each for each in findings(look(World(plugin_node("a", A100, 8), *objects))) if each.level != "ok"]
+    found = list(findings(look(World(plugin_node("a", A100, 8), *objects))))
+    [finding] = [each for each in found if each.level != "ok"]
+    assert [each for each in found if each.check == finding.check] == [finding]
     assert message in finding.message
     assert fix in finding.fix
+
+
+def test_doctor_offers_a_drain_for_a_quota_that_is_over():
+    world = World(plugin_node("a", A100, 8), quota(2), pod("p", 2))
+    world.add(quota(1))
+    [finding] = [each for each in findings(look(world)) if each.level != "ok"]
+    assert "gpuquota drain team/quota" in finding.fix
 
 
 def test_doctor_leaves_a_sound_cluster_alone():
