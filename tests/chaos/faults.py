@@ -1,32 +1,30 @@
-"""What goes wrong. Each fault ends with two ready replicas again."""
+"""What goes wrong with the replicas and the control plane. Each fault ends with two ready replicas again."""
 
 import asyncio
 import signal
-import time
-from collections import defaultdict
 from itertools import count
 
+from gpuquota._kube.client import ApiError
 from gpuquota._kube.resources import PODS, QUOTAS
 from tests.builders import namespace, pod, quota
 from tests.chaos.traffic import URGENT, insist
 from tests.cluster.harness import eventually, gated
 
-FAULTS = ("stop", "kill", "freeze", "cut", "restart_api_server")
-
 _serials = count()
 
 
-class Faults:
-    def __init__(self, cluster, replicas, random):
-        self._cluster, self._replicas, self._random = cluster, replicas, random
-        # Seconds from the signal until the other replica decides, by fault.
-        self.handovers = defaultdict(list)
+class ProcessFaults:
+    NAMES = ("stop", "kill", "freeze", "cut", "restart_api_server", "pause_etcd", "outage")
+
+    def __init__(self, cluster, replicas, leadership, second, random, *, by_policy):
+        self._cluster, self._replicas, self._leadership, self._second = cluster, replicas, leadership, second
+        self._random, self._by_policy = random, by_policy
 
     async def stop(self):
-        await self._replace_leader("stop", signal.SIGTERM)
+        await self._leadership.replace_leader(signal.SIGTERM)
 
     async def kill(self):
-        await self._replace_leader("kill", signal.SIGKILL)
+        await self._leadership.replace_leader(signal.SIGKILL)
 
     async def freeze(self):
         """The worst case: a release is on the wire as its leader freezes, and arrives after the room is reused."""
@@ -42,14 +40,15 @@ class Faults:
         link.delay(f"PATCH {PODS.path(ns, 'stale')}?".encode())
         await cluster.delete("holder", ns=ns, gracePeriodSeconds=0)
         await eventually(link.caught.is_set)
-        leader.send(signal.SIGSTOP)
-        replicas.withdraw(leader)
-        await self._create(pod("fresh", ns=ns, priorityClassName=URGENT))
 
         async def reused():
             return not gated(await cluster.pod("fresh", ns))
 
-        await eventually(reused)
+        async with self._leadership.changing():
+            leader.send(signal.SIGSTOP)
+            replicas.withdraw(leader)
+            await self._create(pod("fresh", ns=ns, priorityClassName=URGENT))
+            await eventually(reused)
         link.deliver()
         await eventually(link.answered.is_set)
         leader.send(signal.SIGCONT)
@@ -59,36 +58,63 @@ class Faults:
             await cluster.client.delete(kind.path(ns), gracePeriodSeconds=0)
 
     async def cut(self):
-        """Mostly a short break. A long one outlasts the Lease."""
-        leader = await self._replicas.leader()
-        link, port = self._replicas.links[leader], self._cluster.sandbox.plane.port
-        link.remove(port)
-        if self._random.random() < 0.2:
-            await self._replicas.until_leading(self._replicas.other(leader))
-        else:
-            await asyncio.sleep(self._random.uniform(0, 2))
-        link.targets.add(port)
-
-    async def restart_api_server(self):
-        plane = self._cluster.sandbox.plane
-        # They would exit on losing their Leases. Left running, they back off for up to a minute after each restart.
-        clients = (plane.scheduler, plane.controllers)
-        for process in (plane.api_server, *clients):
-            process.kill()
-        await plane.start_api_server(self._cluster.client)
-        for process in clients:
-            process.start()
-
-    async def _replace_leader(self, fault, number):
+        """Mostly a short break, which must not move the Lease. A long one outlasts it."""
         replicas = self._replicas
         leader = await replicas.leader()
-        replicas.withdraw(leader)
-        started = time.monotonic()
-        leader.send(number)
-        await replicas.until_leading(replicas.other(leader))
-        self.handovers[fault].append(time.monotonic() - started)
-        await eventually(lambda: not leader.running)
-        await replicas.start(leader)
+        link = replicas.links[leader]
+        ports = set(link.targets)
+
+        def sever():
+            link.targets.clear()
+            link.cut()
+
+        if self._random.random() < 0.2:
+            async with self._leadership.changing():
+                sever()
+                await replicas.until_leading(replicas.other(leader))
+        else:
+            sever()
+            await asyncio.sleep(self._random.uniform(0, 1.5))
+        link.targets |= ports
+        await self._leadership.until_releasing()
+
+    async def restart_api_server(self):
+        """The links stand for a load balancer, which sends nothing to a server that is not ready."""
+        second, links = self._second, self._replicas.links.values()
+        await eventually(lambda: all(second.port in link.connected for link in links))
+        second.kill()
+        for link in links:
+            link.remove(second.port)
+        await second.start_and_wait()
+        for link in links:
+            link.targets.add(second.port)
+            link.cut()
+
+    async def pause_etcd(self):
+        """Often for longer than the Lease, and sometimes until the leader gives up. Nobody else could lead either."""
+        etcd = self._cluster.sandbox.plane.etcd
+        etcd.send(signal.SIGSTOP)
+        try:
+            await asyncio.sleep(self._random.choice((1, 2, 5, 5, 9)))
+        finally:
+            etcd.send(signal.SIGCONT)
+        await self._leadership.until_releasing()
+
+    async def outage(self):
+        """With no replica, a new pod waits if a policy gates it, and is refused otherwise."""
+        leadership, probe = self._leadership, self._leadership.probe()
+        async with leadership.changing():
+            self._replicas.kill_all()
+            try:
+                await self._cluster.create(probe)
+                stored = await self._cluster.pod(probe["metadata"]["name"], probe["metadata"]["namespace"])
+                outcome = "gated" if gated(stored) else "let through"
+            except ApiError:
+                outcome = "refused"
+            assert outcome == ("gated" if self._by_policy else "refused"), f"with no replica, a pod was {outcome}"
+            await asyncio.sleep(self._random.uniform(0, 2))
+            await self._replicas.start_all()
+            await leadership.until_releasing(probe)
 
     async def _create(self, *manifests):
         for each in manifests:

@@ -4,19 +4,25 @@ import asyncio
 from collections import Counter
 from itertools import count
 
-from gpuquota._api.names import API_VERSION, GANG, GANG_SIZE
+from gpuquota._api.names import GANG, GANG_SIZE
 from gpuquota._kube.client import ApiError, KubeError, Patch
 from gpuquota._kube.resources import PODS, QUOTAS
 from gpuquota._sandbox.fleet import A100, nvidia_class
 from gpuquota._sandbox.kubelet import RUN_SECONDS
-from tests.builders import ask, claim_pod, dra_node, manifest, mixed_fleet, pod, priority_class, quota, template
+from tests.builders import ask, budget, claim_pod, dra_node, mixed_fleet, pod, priority_class, quota, template
 
 URGENT = "urgent"
+AMPLE_USD = "1000000"
 
 _MAX_JOBS = 18
 # No pod is ever held back for an older one, so whatever fits must start.
 _BACKFILL = {"backfillSeconds": 10**6}
 _DEPARTMENT = {"department": "research"}
+
+
+def ample_budget(ns, **spec):
+    """A GPU costs a dollar a second."""
+    return budget(AMPLE_USD, ns=ns, period="Total", gpuRates=[{"usdPerHour": "3600"}], **spec)
 
 
 async def insist(call):
@@ -38,8 +44,10 @@ async def insist(call):
 
 
 class Traffic:
-    def __init__(self, cluster, random):
-        self._cluster, self._random = cluster, random
+    """Elastic quotas over device plugins, claims, gangs and resizes. The release before the upgrade knows them all."""
+
+    def __init__(self, cluster, clients, random):
+        self._cluster, self._clients, self._random = cluster, clients, random
         self._names = (f"job-{number}" for number in count())
         self._jobs = []
         # Hold this to stop the traffic between two actions.
@@ -48,16 +56,15 @@ class Traffic:
 
     async def prepare(self):
         cluster = self._cluster
-        self._plugins, self._claims, self._servers = [await cluster.new_namespace() for _ in range(3)]
+        self._plugins, self._claims, self.servers = [await cluster.new_namespace() for _ in range(3)]
         await cluster.create(*mixed_fleet(), nvidia_class(), *dra_node("dra", *[A100] * 12))
         await cluster.create(priority_class(URGENT, 100_000, preemptionPolicy="Never"))
         await cluster.create(*(template(f"gpus-{n}", ask(count=n), ns=self._claims) for n in (1, 2)))
-        rates = {"limitUSD": "1000000", "period": "Total", "gpuRates": [{"usdPerHour": "3600"}]}
-        await cluster.create(manifest(API_VERSION, "CostBudget", "budget", self._servers, spec=rates))
+        await cluster.create(ample_budget(self.servers))
         await cluster.enforce(
             quota(6, ns=self._plugins, models=[{"model": "H100", "gpuCount": 2}], **_BACKFILL),
             quota(5, ns=self._claims, **_BACKFILL),
-            quota(4, ns=self._servers, hard={"requests.cpu": "9"}, costBudgetRef="budget", **_BACKFILL),
+            quota(4, ns=self.servers, hard={"requests.cpu": "9"}, costBudgetRef="budget", **_BACKFILL),
             quota(9, "department", selector={"matchLabels": _DEPARTMENT}, **_BACKFILL),
         )
 
@@ -70,7 +77,7 @@ class Traffic:
             async with self.turn:
                 await action()
             self.actions[action.__name__] += 1
-            await asyncio.sleep(self._random.uniform(0, 0.15))
+            await asyncio.sleep(self._random.uniform(0, 0.3))
 
     async def plugin_pod(self):
         ends = {RUN_SECONDS: "1"} if self._random.random() < 0.3 else None
@@ -89,22 +96,22 @@ class Traffic:
         await self._submit(*(pod(f"{name}-{n}", 1, self._plugins, labels, annotations) for n in range(size)))
 
     async def resize(self):
-        servers = [job[0]["metadata"] for job in self._jobs if job[0]["metadata"]["namespace"] == self._servers]
+        servers = [job[0]["metadata"] for job in self._jobs if job[0]["metadata"]["namespace"] == self.servers]
         if servers:
             # The oldest are the likeliest to be running.
-            path = PODS.path(self._servers, self._random.choice(servers[:3])["name"], "resize")
+            path = PODS.path(self.servers, self._random.choice(servers[:3])["name"], "resize")
             resized = {"name": "main", "resources": {"requests": {"cpu": str(self._random.randint(1, 5))}}}
-            await insist(lambda: self._cluster.client.patch(path, {"spec": {"containers": [resized]}}, Patch.STRATEGIC))
+            await insist(lambda: self._client().patch(path, {"spec": {"containers": [resized]}}, Patch.STRATEGIC))
 
     async def server(self):
-        await self._submit(pod(next(self._names), 1, self._servers, requests={"cpu": self._random.randint(1, 3)}))
+        await self._submit(pod(next(self._names), 1, self.servers, requests={"cpu": self._random.randint(1, 3)}))
 
     async def deletion(self):
         # Mostly old jobs, which are the ones that hold room.
         index = int(self._random.random() ** 3 * len(self._jobs))
         for each in self._jobs.pop(index) if self._jobs else ():
             path = PODS.path(each["metadata"]["namespace"], each["metadata"]["name"])
-            await insist(lambda path=path: self._cluster.client.request("DELETE", path))
+            await insist(lambda path=path: self._client().request("DELETE", path))
 
     async def quota_edit(self):
         spec = {"gpuCount": self._random.randint(3, 8)}
@@ -112,5 +119,8 @@ class Traffic:
 
     async def _submit(self, *pods):
         for each in pods:
-            await insist(lambda each=each: self._cluster.create(each))
+            await insist(lambda each=each: self._cluster.create(each, client=self._client()))
         self._jobs.append(pods)
+
+    def _client(self):
+        return self._random.choice(self._clients)

@@ -1,8 +1,8 @@
 """The manager with its fence off, to show that the checker can fail. The product has no such switch."""
 
-from gpuquota._cli.main import main
 from gpuquota._install.policies import fence_policy
 from gpuquota._manager.leader import registration
+from tests.chaos.observed import main
 
 
 def fence_that_only_answers_probes(epoch):

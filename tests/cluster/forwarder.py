@@ -50,6 +50,11 @@ class Forwarder:
         self._marker = None
         self._flowing.set()
 
+    def lose(self):
+        """Break every connection, so that what was kept back never arrives."""
+        self._marker = None
+        self.cut()
+
     async def _connect(self, reader, writer):
         task, writers, delayed = asyncio.current_task(), [writer], False
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from gpuquota._api.names import NAME, NAMESPACE
@@ -11,13 +12,13 @@ from tests.cluster.forwarder import Forwarder
 from tests.cluster.harness import eventually
 
 
-def link_to(plane):
-    """A forwarder to the API server. Its clients must use tokens, since their certificates would stop here."""
+def link_to(plane, *other_ports):
+    """A forwarder to the API servers. Its clients must use tokens, since their certificates would stop here."""
     server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.load_cert_chain(plane.folder / "server.crt", plane.folder / "server.key")
     client = ssl.create_default_context(cafile=plane.folder / "ca.crt")
     client.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return Forwarder(free_port(), [plane.port], server_tls=server, client_tls=client)
+    return Forwarder(free_port(), [plane.port, *other_ports], server_tls=server, client_tls=client)
 
 
 async def kubeconfig_through(link, sandbox):
@@ -31,6 +32,12 @@ async def kubeconfig_through(link, sandbox):
 async def metric(manager, series):
     lines = (await manager.get("/metrics") or "").splitlines()
     return next((float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"{series} ")), None)
+
+
+def run_as(manager, module, source=None):
+    """From its next start. `source` is a folder with another release's package."""
+    arguments = manager.command[manager.command.index("-m") + 2 :]
+    manager.command = [*(["env", f"PYTHONPATH={source}"] if source else []), sys.executable, "-m", module, *arguments]
 
 
 class Replicas:
@@ -47,11 +54,18 @@ class Replicas:
         self.service.targets.add(manager.webhook_port)
         await manager.until(manager.ready)
 
-    async def restart_as(self, module):
+    def kill_all(self):
         for manager in self.managers:
             self.withdraw(manager)
             manager.kill()
-            manager.command[manager.command.index("-m") + 1] = module
+
+    async def restart_as(self, module, source=None):
+        self.kill_all()
+        for manager in self.managers:
+            run_as(manager, module, source)
+        await self.start_all()
+
+    async def start_all(self):
         # At once, so that they race for the Lease, and the first time for the CA.
         await asyncio.gather(*map(self.start, self.managers))
 
@@ -83,16 +97,16 @@ async def _listens(port):
 
 
 @asynccontextmanager
-async def two_replicas(sandbox, *, module=NAME):
+async def two_replicas(sandbox, *, module=NAME, source=None, other_ports=()):
     config = sandbox.plane.folder / "replicas.yaml"
     config.write_text("recountSeconds: 1")
     async with AsyncExitStack() as stack:
         links = {}
         for _ in range(2):
-            link = await stack.enter_async_context(link_to(sandbox.plane))
+            link = await stack.enter_async_context(link_to(sandbox.plane, *other_ports))
             manager = ManagerProcess(await kubeconfig_through(link, sandbox), free_port(), config)
             stack.callback(manager.kill)
             links[manager] = link
         replicas = Replicas(await stack.enter_async_context(Forwarder(sandbox.webhook_port)), links)
-        await replicas.restart_as(module)
+        await replicas.restart_as(module, source)
         yield replicas
