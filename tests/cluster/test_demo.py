@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -58,6 +59,7 @@ async def test_it_plays_to_the_end_and_leaves_nothing(installed, tmp_path):
         "training-",
     ):
         assert sight in story
+    assert "GPUsIdle" in story or (not shutil.which("prometheus") and "is left out" in story)
     assert (leftovers(tmp_path), list(tmp_path.iterdir())) == ([], [])
 
 
