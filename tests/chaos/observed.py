@@ -1,7 +1,8 @@
-"""The manager, made to log each long block of its event loop, and its stacks on SIGUSR1."""
+"""The manager, made to log each long block of its event loop, its stacks on SIGUSR1, and who waits on SIGUSR2."""
 
 import asyncio
 import faulthandler
+import json
 import signal
 import sys
 import time
@@ -12,8 +13,10 @@ from gpuquota._cli import main as cli
 from gpuquota._kube.work import race
 from gpuquota._manager import service
 from tests.chaos.stacks import task_stacks
+from tests.cluster.harness import eventually
 
 _TICK_SECONDS = 0.02
+_WAITING = "who waits"
 
 
 async def _time_blocks():
@@ -27,6 +30,32 @@ async def _time_blocks():
             log.info("block", seconds=round(seconds, 3))
 
 
+class _Driver(service.Driver):
+    async def run(self):
+        await race(super().run(), self._tell_reasons())
+
+    async def _tell_reasons(self):
+        asked = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR2, asked.set)
+        while await asked.wait():
+            asked.clear()
+            reader = await self.settled()
+            waits = {pod.key: reader.wait_reason(uid) for uid, pod in reader.cluster.pods.items()}
+            structlog.get_logger().info(_WAITING, reasons={name: each.reason for name, each in waits.items() if each})
+
+
+async def reasons_of(manager):
+    """Why each pod waits, by a running replica's own engine."""
+    start = manager.log.stat().st_size
+
+    def answers():
+        *lines, _unfinished = manager.log.read_bytes()[start:].decode().split("\n")
+        return [json.loads(line)["reasons"] for line in lines if f'"event":"{_WAITING}"' in line]
+
+    manager.send(signal.SIGUSR2)
+    return (await eventually(answers))[0]
+
+
 def main():
     run_manager = service.run_manager
 
@@ -36,7 +65,7 @@ def main():
         faulthandler.register(signal.SIGUSR1, chain=True)
         await race(run_manager(*arguments), _time_blocks())
 
-    service.run_manager = observed
+    service.run_manager, service.Driver = observed, _Driver
     cli.main()
 
 

@@ -18,6 +18,7 @@ from tests.chaos.faults import ProcessFaults
 from tests.chaos.history import History
 from tests.chaos.leadership import Leadership
 from tests.chaos.node_faults import NodeFaults
+from tests.chaos.observed import reasons_of
 from tests.chaos.servers import second_server
 from tests.chaos.teams import Teams
 from tests.chaos.tenant_faults import TenantFaults
@@ -34,6 +35,7 @@ OBSERVED, UNFENCED = "tests.chaos.observed", "tests.chaos.unfenced"
 _FAULTS_BETWEEN_RESTS = 5
 # A grant whose resize was lost in a fault stays charged for 90 s.
 _SETTLE_SECONDS = 150
+_SLOW_SECONDS = 10
 # Longer than any wait within a fault, so that those report first.
 _STALL_SECONDS = 180
 
@@ -66,7 +68,7 @@ class Chaos:
                 if not broken and (number % _FAULTS_BETWEEN_RESTS == 0 or number == len(faults)):
                     started = time.monotonic()
                     async with self.traffic.turn, self.teams.turn:
-                        broken.extend(await self._at_rest())
+                        broken.extend(await self._at_rest(say))
                     say(f"     at rest ({time.monotonic() - started:.1f} s)")
                 if broken:
                     return
@@ -99,19 +101,29 @@ class Chaos:
     async def _upgrade(self):
         await upgrade(self.cluster.sandbox, self.replicas, self.leadership, self._module, self._random)
 
-    async def _at_rest(self):
-        client, deadline = self.cluster.client, time.monotonic() + _SETTLE_SECONDS
+    async def _at_rest(self, say):
+        client, started, told = self.cluster.client, time.monotonic(), None
         while True:
             state = [await client.list(kind.path(), Json) for kind in (PODS, QUOTAS, RESIZE_REQUESTS, NODES, JOBS)]
             found = checker.at_rest(self.history.events, *state) or await self._disagreements()
-            if not found or time.monotonic() > deadline:
+            if not found or time.monotonic() - started > _SETTLE_SECONDS:
                 return found
+            if found != told and time.monotonic() - started > _SLOW_SECONDS:
+                say(f"     not at rest yet: {'; '.join(told := found)}")
             await asyncio.sleep(0.3)
 
     async def _disagreements(self):
         queue = await self.cluster.sandbox.run(NAME, "queue", "-A", "-o", "json")
         assert queue.code == 0, queue.err
-        return rest.disagreements(await self.cluster.client.list(PODS.path(), Json), json.loads(queue.out))
+        leader = await self.replicas.leader()
+        views = {
+            "leader": await reasons_of(leader),
+            "standby": await reasons_of(self.replicas.other(leader)),
+            "command": {
+                f"{each['namespace']}/{each['name']}": each["reason"] for each in json.loads(queue.out)["pods"]
+            },
+        }
+        return rest.disagreements(await self.cluster.client.list(PODS.path(), Json), views)
 
     def _of_managers(self):
         found = managers.spurious_handovers(self.history.events, self.leadership.called_for)

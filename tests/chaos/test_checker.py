@@ -45,10 +45,10 @@ def running(name, gpus=1, ns="b", node="n0", job=None):
     return made
 
 
-def waiting(name, gpus=1, ns="a", reason="NoNode", job=None):
+def waiting(name, gpus=1, ns="a", job=None):
     made = running(name, gpus, ns, None, job)
     made["spec"]["schedulingGates"] = [{"name": GATE}]
-    return made | {"status": {"phase": "Pending", "conditions": [{"type": "QuotaAdmitted", "reason": reason}]}}
+    return made | {"status": {"phase": "Pending"}}
 
 
 def marked(item, name, value):
@@ -86,9 +86,8 @@ def test_a_pod_that_waits_beside_a_free_node():
         return [each for each in found if "fits" in each]
 
     assert stuck(waiting("large", 4)) == []
-    assert stuck(waiting("large", 4), waiting("small", 2, reason="HeldBack")) == []
-    assert stuck(waiting("large", 4), waiting("small", 2)) == ["a/small fits, and waits"]
-    assert stuck(waiting("small", 2, reason="HeldBack")) == ["a/small fits, and waits"]
+    assert stuck(waiting("large", 4), waiting("small", 2)) == []
+    assert stuck(waiting("small", 2)) == ["a/small fits, and waits"]
 
 
 def test_growth_past_a_cap_a_stuck_resize_and_a_refund():
@@ -201,14 +200,14 @@ def test_a_blocked_event_loop_and_a_logged_bug():
     assert len(managers.stalls(log(("cannot work an object in; this is a bug", 0)))) == 1
 
 
-def test_a_leader_and_a_fresh_engine_that_disagree():
-    def complaints(*reasons):
-        queue = {"pods": [{"namespace": "a", "name": "p", "reason": each} for each in reasons]}
-        return rest.disagreements([waiting("p", reason="HeldBack")], queue)
+def test_engines_that_disagree():
+    def complaints(leader, standby):
+        return rest.disagreements([waiting("p")], {"leader": leader, "standby": standby})
 
-    assert complaints("HeldBack") == []
-    assert complaints("NoNode") == ["a/p waits with HeldBack for the leader, and with NoNode for a fresh engine"]
-    assert complaints() != []
+    held = {"a/p": "HeldBack"}
+    assert complaints(held, held) == []
+    assert complaints(held, {"a/p": "NoNode"}) == ["the reasons of a/p are {'leader': 'HeldBack', 'standby': 'NoNode'}"]
+    assert complaints({}, {}) == ["the reasons of a/p are {'leader': None, 'standby': None}"]
 
 
 def test_a_spurious_handover():

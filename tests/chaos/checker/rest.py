@@ -57,7 +57,7 @@ def unsettled(pods, quotas, resize_requests=(), nodes=()):
         # The traffic lets a pod be held back only on the nodes that it selects, and by one that lacks room there.
         pool = unit[0]["spec"].get("nodeSelector")
         rivals = [each for each in waiting if pool and each[0]["spec"].get("nodeSelector") == pool]
-        if not (reason_of(unit[0]) == "HeldBack" and not all(map(has_room, rivals))):
+        if all(map(has_room, rivals)):
             found.append(f"{key(unit[0])} fits, and waits")
     held = {key(each): each["spec"].get("size") for each in resize_requests if each["spec"].get("held")}
     for pod in pods:
@@ -111,19 +111,17 @@ def unfinished_pauses(pods, jobs):
     return found
 
 
-def disagreements(pods, queue):
-    """Same state, same decision: the leader's reason on each pod, against `gpuquota queue`, which starts afresh."""
-    stored = {key(pod): reason_of(pod) for pod in pods if live(pod) and waits(pod)}
-    fresh = {f"{each['namespace']}/{each['name']}": each["reason"] for each in queue["pods"]}
-    return [
-        f"{name} waits with {stored.get(name)} for the leader, and with {fresh.get(name)} for a fresh engine"
-        for name in sorted(stored | fresh)
-        if stored.get(name) != fresh.get(name)
-    ]
+def disagreements(pods, views):
+    """Same state, same decision. Each view maps the waiting pods to their reasons, as one engine has them now.
 
-
-def reason_of(pod):
-    return condition(pod, "QuotaAdmitted").get("reason")
+    The reason that is stored on a pod is not among them, since that is from when the pod was last tried.
+    """
+    found = []
+    for name in sorted({key(pod) for pod in pods if live(pod) and waits(pod)}.union(*views.values())):
+        reasons = {viewer: view.get(name) for viewer, view in views.items()}
+        if len(set(reasons.values())) > 1 or None in reasons.values():
+            found.append(f"the reasons of {name} are {reasons}")
+    return found
 
 
 def _waiting_units(pods):
