@@ -504,7 +504,25 @@
                   description: In Audit, the pods and resizes that it would have stopped.
                 history:
                   type: object
-                  properties: {}
+                  properties:
+                    runSeconds:
+                      type: array
+                      items:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                      maxItems: 200
+                      description: How long the latest work ran, the newest last.
+                    waitSeconds:
+                      type: array
+                      items:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                      maxItems: 10
+                      description: The latest waits of over a minute, the newest last.
                   description: How long work has run and waited here, for start estimates.
                 observedGeneration:
                   type: integer
@@ -589,6 +607,10 @@
       - name: Denials
         type: integer
         jsonPath: .status.admissionDenials
+        priority: 1
+      - name: Audit Findings
+        type: integer
+        jsonPath: .status.auditFindings
         priority: 1
       - name: Age
         type: date
@@ -751,7 +773,7 @@
                 periodStart:
                   type: string
                   format: date-time
-                  description: When this period began.
+                  description: When this period began, or metering if that was later.
                 periodEnd:
                   type: string
                   format: date-time
@@ -825,7 +847,10 @@
                           enum:
                           - true
                           - false
-                        description: What they cost.
+                        description: What the priced hours cost.
+                      restoredFrom:
+                        type: string
+                        description: If it came from a backup, the uid of the budget that metered it.
                   description: This period's spend by namespace, model and group.
                 history:
                   type: array
@@ -909,12 +934,33 @@
                                 enum:
                                 - true
                                 - false
-                              description: What they cost.
+                              description: What the priced hours cost.
+                            restoredFrom:
+                              type: string
+                              description: If it came from a backup, the uid of the budget that metered it.
                         description: On what.
                     required:
                     - start
                     - end
                   description: The latest closed periods, the newest first.
+                unpricedGPUHours:
+                  x-kubernetes-preserve-unknown-fields: true
+                  pattern: ^[0-9]{1,15}(\.[0-9]{1,12})?$
+                  minimum: 0
+                  maximum: 1000000000000000
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+                  not:
+                    enum:
+                    - true
+                    - false
+                  description: Hours in this period that spentUSD leaves out.
+                restoredAt:
+                  type: string
+                  format: date-time
+                  description: When gpuquota restore last added to this spend.
                 observedGeneration:
                   type: integer
                   minimum: 0
@@ -979,6 +1025,9 @@
       - name: Runs Out
         type: string
         jsonPath: .status.projectedExhaustion
+      - name: Unpriced Hours
+        type: string
+        jsonPath: .status.unpricedGPUHours
       - name: Period Ends
         type: string
         jsonPath: .status.periodEnd

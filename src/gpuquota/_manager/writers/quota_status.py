@@ -21,8 +21,7 @@ from gpuquota._manager.writers.releases import Releases
 _log = structlog.get_logger()
 
 _INTERVAL_SECONDS = 1.0
-# A status costs the API server as much as a release, and in a rush its figures are stale at once.
-_BUSY_INTERVAL_SECONDS = 5.0
+_RUSH_INTERVAL_SECONDS = 10.0
 _LONGEST_INTERVAL_SECONDS = 600.0
 _OVERRIDE_FIELDS = [each.encode_name for each in msgspec.structs.fields(Override)]
 
@@ -63,7 +62,7 @@ class QuotaStatuses:
 
     def _can_wait(self, last: _Written, source: GPUQuota) -> bool:
         edited = source.status.observed_generation != source.metadata.generation
-        return self._releases.busy and not edited and time.monotonic() < last.at + _BUSY_INTERVAL_SECONDS
+        return self._releases.rush.is_on and not edited and time.monotonic() < last.at + _RUSH_INTERVAL_SECONDS
 
     async def _write(self, key: str) -> None:
         reader = await self._driver.settled()
@@ -82,6 +81,8 @@ class QuotaStatuses:
             counted,
             admission_denials=stored.admission_denials,
             last_denial=stored.last_denial,
+            audit_findings=stored.audit_findings,
+            history=stored.history,
             conditions=stamped(counted.conditions, stored.conditions, source.metadata.generation),
         )
         if wanted == stored and (last is None or last.status == counted):
@@ -94,7 +95,9 @@ class QuotaStatuses:
         if repeat:
             _log.warning("another controller overwrites this quota's status", name=key)
 
-        status: Json = msgspec.to_builtins(replace(wanted, admission_denials=None, last_denial=None))
+        status: Json = msgspec.to_builtins(
+            replace(wanted, admission_denials=None, last_denial=None, audit_findings=None, history=None)
+        )
         status["used"] = dict.fromkeys(stored.used) | wanted.used
         # A merge patch would leave whatever the new value lacks.
         status["override"] = wanted.override and dict.fromkeys(_OVERRIDE_FIELDS) | status["override"]

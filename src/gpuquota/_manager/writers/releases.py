@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -22,35 +21,39 @@ from gpuquota._kube.retry import until_definite
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.metrics import Metrics
 from gpuquota._manager.writers.claim_swap import swap_claim
+from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
+from gpuquota._manager.writers.rush import Rush
 
 _Result = TypeVar("_Result")
 _log = structlog.get_logger()
 
 _MAX_IN_FLIGHT = 16
 _MAX_DELAY_SECONDS = 0.25
-_BUSY_PER_SECOND = 50
 
 
 class Releases:
     """The releases that are being written."""
 
     def __init__(
-        self, client: Client, driver: Driver, feed: Feed, epoch: str, recorder: Recorder, metrics: Metrics
+        self,
+        client: Client,
+        driver: Driver,
+        feed: Feed,
+        epoch: str,
+        recorder: Recorder,
+        metrics: Metrics,
+        denials: Denials,
     ) -> None:
         self._client, self._driver, self._feed, self._epoch = client, driver, feed, epoch
-        self._recorder, self._metrics = recorder, metrics
+        self._recorder, self._metrics, self._denials = recorder, metrics, denials
         self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
         self._in_flight = 0
         self._idle = asyncio.Event()
         self._idle.set()
         self._one_read = asyncio.Lock()
         self._unconfirmed: list[Release] = []
-        self._latest: deque[float] = deque(maxlen=_BUSY_PER_SECOND)
-
-    @property
-    def busy(self) -> bool:
-        return len(self._latest) == _BUSY_PER_SECOND and time.monotonic() - self._latest[0] < 1
+        self.rush = Rush()
 
     async def wait_for_releases(self) -> None:
         """For writes that matter less: wait for a pause in the releases, but not for long."""
@@ -81,7 +84,7 @@ class Releases:
 
     async def write(self, release: Release) -> None:
         pod = release.pod
-        self._latest.append(time.monotonic())
+        self.rush.note_write()
         try:
             self._in_flight += 1
             self._idle.clear()
@@ -96,9 +99,11 @@ class Releases:
             return
         _log.info("released", name=pod.key)
         if pod.gated:
-            self._metrics.wait_seconds.observe(max(time.time() - pod.metadata.created, 0))
+            quotas = self._driver.read().cluster.applicable_quotas(pod).quotas
+            self._metrics.note_wait(max(time.time() - pod.metadata.created, 0), (each.key for each in quotas))
         if release.audit:
             self._metrics.audited.inc()
+            self._denials.count_findings(release.audit.quotas)
             self._recorder.record(
                 pod, "QuotaAudit", f"Let through by a quota in Audit: {release.audit.message}", warning=True
             )
