@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import structlog
@@ -14,6 +15,7 @@ from gpuquota._cluster.pauses import Pauses
 from gpuquota._engine import Eviction
 from gpuquota._kube.client import ApiError, Client, KubeError
 from gpuquota._kube.resources import DISRUPTION_BUDGETS, PODS
+from gpuquota._kube.retry import until_answered
 
 _log = structlog.get_logger()
 
@@ -124,7 +126,7 @@ class Evictor:
         """Any later leader then knows whose the freed room is. It also proves that the pod is still there."""
         metadata = {"uid": pod.metadata.uid, "annotations": {EVICTED_OTHERS: pod.metadata.uid}}
         try:
-            await self._client.patch(PODS.path_of(pod, "status"), {"metadata": metadata})
+            await until_answered(lambda: self._client.patch(PODS.path_of(pod, "status"), {"metadata": metadata}))
         except KubeError as error:
             _log.info("cannot mark the pod that needs room", name=pod.key, error=str(error))
             return False
@@ -135,7 +137,8 @@ class Evictor:
         beyond = []
         for namespace in {pod.metadata.namespace for pod in pods}:
             try:
-                budgets = await self._client.list(DISRUPTION_BUDGETS.path(namespace), _DisruptionBudget)
+                path = DISRUPTION_BUDGETS.path(namespace)
+                budgets = await until_answered(partial(self._client.list, path, _DisruptionBudget))
             except KubeError as error:
                 _log.warning("cannot read disruption budgets", error=str(error))
                 return list(pods)
@@ -155,10 +158,9 @@ class Evictor:
             "deleteOptions": {"preconditions": {"uid": meta.uid}}
             | ({"gracePeriodSeconds": longest} if shortened else {}),
         }
+        query = {"dryRun": "All"} if dry_run else None
         try:
-            await self._client.request(
-                "POST", PODS.path_of(pod, "eviction"), body, query={"dryRun": "All"} if dry_run else None
-            )
+            await until_answered(lambda: self._client.request("POST", PODS.path_of(pod, "eviction"), body, query=query))
         except KubeError as error:
             if isinstance(error, ApiError) and error.code == 404:
                 return True

@@ -11,7 +11,7 @@ from gpuquota._api.names import EVICTED
 from gpuquota._engine import Eviction, Reader
 from gpuquota._kube.client import ApiError, Client, KubeError, Patch
 from gpuquota._kube.resources import PODS
-from gpuquota._kube.retry import until_definite
+from gpuquota._kube.retry import until_answered, until_definite
 
 _log = structlog.get_logger()
 
@@ -56,7 +56,7 @@ class Pauses:
         marks = {"annotations": eviction.annotations(pod, self._read().now)}
         untrack = {"$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]} if self._would_count(pod) else {}
         try:
-            await self._write(pod, marks | untrack)
+            await until_answered(lambda: self._write(pod, marks | untrack))
         except KubeError as error:
             self._on_failure(pod, error)
 

@@ -16,6 +16,10 @@ _log = structlog.get_logger()
 
 # The API server's request timeout of 60 s, and some time on the way there.
 _LANDING_SECONDS = 90
+# Longer than a leader goes on without an API server.
+_PATIENCE_SECONDS = 10
+# What a proxy or a server that is going away says, without having judged the request.
+_NO_ANSWER = (502, 503, 504)
 
 
 async def until_definite(call: Callable[[], Awaitable[_Result]]) -> _Result:
@@ -34,3 +38,17 @@ async def until_definite(call: Callable[[], Awaitable[_Result]]) -> _Result:
             _log.warning("outcome in doubt; will try again", error=str(error))
         await asyncio.sleep(delay)
         delay = min(delay * 2, 2)
+
+
+async def until_answered(call: Callable[[], Awaitable[_Result]]) -> _Result:
+    """Repeat a call for some seconds while it gets no answer, since a broken connection is no refusal."""
+    delay, deadline = 0.05, time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return await call()
+        except KubeError as error:
+            answered = isinstance(error, ApiError) and (error.by_admission or error.code not in _NO_ANSWER)
+            if answered or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(delay)
+        delay = min(delay * 2, 1)
