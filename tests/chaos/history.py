@@ -15,14 +15,24 @@ _END = "end-of-history"
 
 
 class History:
-    def __init__(self, client):
-        self._client = client
+    def __init__(self, client, upgrades=0):
+        """The API server forgets the recent versions of a kind whose CRD changes, so an upgrade may leave a gap."""
+        self._client, self._upgrades = client, upgrades
         self.events = []
 
     async def record(self):
-        await race(*map(self._follow, (PODS, QUOTAS, BUDGETS, JOBS)), self._follow(LEASES, NAMESPACE))
+        await race(
+            *(self._follow(kind) for kind in (PODS, JOBS)),
+            self._follow(LEASES, NAMESPACE),
+            *(self._follow(kind, gaps=self._upgrades) for kind in (QUOTAS, BUDGETS)),
+        )
 
-    async def _follow(self, kind, ns=""):
+    async def _follow(self, kind, ns="", gaps=0):
+        for _ in range(gaps + 1):
+            error = await self._list_and_watch(kind, ns)
+        raise AssertionError(f"the history of {kind.plural} has a gap: {error}")
+
+    async def _list_and_watch(self, kind, ns):
         listed = await self._client.get(kind.path(ns), Json)
         self.events += [("ADDED", item | {"kind": kind.kind}) for item in listed["items"]]
         query = {"resourceVersion": listed["metadata"]["resourceVersion"]}
@@ -30,7 +40,8 @@ class History:
             async with aclosing(self._client.watch(kind.path(ns), query, 60)) as lines:
                 async for line in lines:
                     event = msgspec.json.decode(line)
-                    assert event["type"] != "ERROR", f"the history has a gap: {event}"
+                    if event["type"] == "ERROR":
+                        return event["object"]
                     query = {"resourceVersion": event["object"]["metadata"]["resourceVersion"]}
                     if event["type"] != "BOOKMARK":
                         # They are half of each object, and no check reads them.

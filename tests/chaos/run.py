@@ -51,7 +51,7 @@ class Chaos:
         processes = ProcessFaults(cluster, replicas, self.leadership, second, self._random, by_policy=by_policy)
         groups = (processes, NodeFaults(cluster, self._random), self._tenants)
         self._faults = {name: getattr(group, name) for group in groups for name in group.NAMES}
-        self.inflicted = []
+        self.inflicted, self.recorder = [], None
 
     async def prepare_teams(self):
         """These use fields that the release before the upgrade lacks."""
@@ -64,6 +64,8 @@ class Chaos:
         async def one_by_one(faults):
             for number, fault in enumerate(faults, 1):
                 await self._inflict(fault, say)
+                if self.recorder.done():
+                    self.recorder.result()
                 broken.extend(self._of_managers())
                 if not broken and (number % _FAULTS_BETWEEN_RESTS == 0 or number == len(faults)):
                     started = time.monotonic()
@@ -136,7 +138,7 @@ class Chaos:
 @asynccontextmanager
 async def chaos_on(sandbox, seed, *, fence=True, from_release=False):
     """With `from_release`, the replicas begin as the earlier release, and the first fault must be the upgrade."""
-    cluster, history = Cluster(sandbox), History(sandbox.client)
+    cluster, history = Cluster(sandbox), History(sandbox.client, upgrades=int(from_release))
     await cluster.new_namespace()
     module = OBSERVED if fence else UNFENCED
     source = install_release(sandbox) if from_release else await sandbox.install()
@@ -146,7 +148,7 @@ async def chaos_on(sandbox, seed, *, fence=True, from_release=False):
         two_replicas(sandbox, module=NAME if source else module, source=source, other_ports=[second.port]) as replicas,
     ):
         chaos = Chaos(cluster, replicas, second, history, seed, module, by_policy=by_policy)
-        recorder = asyncio.create_task(history.record())
+        chaos.recorder = asyncio.create_task(history.record())
         try:
             await asyncio.gather(chaos.traffic.prepare(), chaos.leadership.prepare())
             if not from_release:
@@ -156,6 +158,4 @@ async def chaos_on(sandbox, seed, *, fence=True, from_release=False):
             error.add_note(f"After {len(chaos.inflicted)} faults. Logs, objects and stacks are in {await chaos.dump()}")
             raise
         finally:
-            if recorder.done():
-                recorder.result()
-            recorder.cancel()
+            chaos.recorder.cancel()
