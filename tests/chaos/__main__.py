@@ -1,6 +1,7 @@
 """Inflicts faults on the manager, the control plane and the nodes under mixed traffic, and checks the promises."""
 
 import argparse
+import math
 import os
 import random
 import statistics
@@ -56,7 +57,7 @@ async def main(options):
         open_sandbox(await find_binaries(), mutating_policies=options.gating == "policy") as sandbox,
         chaos_on(sandbox, options.seed, fence=not options.no_fence, from_release=UPGRADE in faults) as chaos,
     ):
-        broken = await chaos.inflict(faults, partial(print, flush=True))
+        broken = await chaos.inflict(faults, partial(print, flush=True), started + options.minutes * 60)
         print(f"\nSeed {options.seed}, {time.monotonic() - started:.0f} s")
         report(chaos)
         print("\n".join(f"BROKEN: {each}" for each in broken) or "Every promise held.")
@@ -68,6 +69,7 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="end early, and check what has run")
     parser.add_argument("--seed", type=int, default=1, help="fixes the faults and the traffic, but not their timing")
     parser.add_argument("--gating", choices=("webhook", "policy"), default="webhook", help="what adds the gate")
     parser.add_argument("--only", nargs="+", choices=FAULTS, metavar="FAULT", help="inflict only these faults")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import random
 import time
 from contextlib import asynccontextmanager
@@ -57,8 +58,8 @@ class Chaos:
         """These use fields that the release before the upgrade lacks."""
         await asyncio.gather(self.teams.prepare(), self._tenants.prepare())
 
-    async def inflict(self, faults, say=print):
-        """Returns the broken promises."""
+    async def inflict(self, faults, say=print, deadline=math.inf):
+        """Returns the broken promises. No fault but the first begins after the deadline."""
         broken = []
 
         async def one_by_one(faults):
@@ -67,12 +68,13 @@ class Chaos:
                 if self.recorder.done():
                     self.recorder.result()
                 broken.extend(self._of_managers())
-                if not broken and (number % _FAULTS_BETWEEN_RESTS == 0 or number == len(faults)):
+                is_last = number == len(faults) or time.monotonic() > deadline
+                if not broken and (is_last or number % _FAULTS_BETWEEN_RESTS == 0):
                     started = time.monotonic()
                     async with self.traffic.turn, self.teams.turn:
                         broken.extend(await self._at_rest(say))
                     say(f"     at rest ({time.monotonic() - started:.1f} s)")
-                if broken:
+                if broken or is_last:
                     return
 
         if faults[0] == UPGRADE:
