@@ -213,3 +213,12 @@ def test_a_jobs_evictions_share_a_record():
     leader.world.advance(5)
     (record,) = leader.write().evictions
     assert (record.workload, record.pods, record.message) == ("Job/train", 3, "For pod <in another namespace>.")
+
+
+def test_a_quota_that_is_deleted_during_a_survey_is_left_out():
+    world = World(namespace("a"), namespace("b"), quota(4, "gone", ns="a"), quota(4, ns="b", guaranteedGPUCount=2))
+    world.add(pod("holder", ns="a"))
+    survey = Survey(world.read())
+    list(survey.run())
+    world.delete("gone", kind="GPUQuota")
+    assert survey.status_of("a").quotas == ()

@@ -124,6 +124,8 @@ class Survey:
         limits = {each: None for each in unlabelled.gpu_limits if each.part is not Part.LABEL}
         limits |= {limit: None for each in found.coverages for limit in each.gpu_limits}
         quotas = {quota for each in (unlabelled, *found.coverages) for quota in each.quotas}
+        # One may have been deleted since the survey saw it.
+        quotas = {each for each in quotas if self._cluster.quotas.by_key.get(each.key) is each}
         for quota in sorted(quotas, key=lambda each: (each.spec.gpu_count, each.key))[:MAX_QUOTAS]:
             own = (e for e in limits if e.quota == quota.key and e.part is not Part.PARTY and not e.measure.is_check)
             key = quota, (*own, *quota.compute_limits)[:MAX_LIMITS]
