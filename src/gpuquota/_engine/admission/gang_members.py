@@ -1,8 +1,10 @@
 """A gang's members, with running counts, so that a change to one costs the same however many there are."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from gpuquota._api.core import Pod
@@ -21,6 +23,10 @@ def seniority_of(pod: Pod) -> Seniority:
     return int(pod.metadata.created), pod.metadata.name, pod.metadata.uid
 
 
+def digest_of(uids: Iterable[str]) -> str:
+    return sha256(" ".join(sorted(uids)).encode()).hexdigest()[:16]
+
+
 class Mark(NamedTuple):
     """What a release of several members records on each, so that any later leader can carry on from it."""
 
@@ -29,15 +35,17 @@ class Mark(NamedTuple):
     name: str
     # Until when room is kept for members that are created in turn.
     kept_until: int = 0
+    # Of the uids of all that went. An earlier release of gpuquota wrote none.
+    digest: str = ""
 
     def __str__(self) -> str:
-        return f"{self.created}@{self.name}" + (f"@{self.kept_until}" if self.kept_until else "")
+        return "@".join(map(str, self))
 
     @classmethod
     def read(cls, text: str) -> "Mark | None":
-        created, name, until, *_ = (*text.split("@"), "", "")
+        created, name, until, digest, *_ = (*text.split("@"), "", "", "")
         if all(each.isdecimal() and len(each) < 20 for each in (created, until or "0")):
-            return cls(int(created), name, int(until or 0))
+            return cls(int(created), name, int(until or 0), digest)
         return None
 
 
@@ -109,6 +117,16 @@ class Gang:
     @property
     def last_mark(self) -> Mark | None:
         return max(self.marks, default=None)
+
+    def rest_of_last_release(self) -> list[Seniority]:
+        """Its members that still wait. Age alone cannot tell them, since an old pod can be labelled into a gang."""
+        last = self.last_mark
+        if not (last and (count := bisect_right(self.ready, last[:2], key=lambda each: each[:2]))):
+            return []
+        went = (
+            uid for uid, e in self.members.items() if (e.seniority[:2] <= last[:2] if e.request else e.mark == last)
+        )
+        return self.ready[:count] if last.digest in ("", digest_of(went)) else []
 
     def place_of(self, seniority: Seniority) -> int | None:
         together = self.line_up.together

@@ -1,6 +1,5 @@
 """How many members a gang needs, and so which of those that wait queue together."""
 
-from bisect import bisect_right
 from typing import NamedTuple
 
 from gpuquota._api.frameworks import Framework
@@ -79,9 +78,8 @@ class GangRules:
     def line_up(self, gang_id: GangId, gang: Gang, size: Size | WaitReason, now: float) -> LineUp:
         if gang.members and not gang.enforced:
             return LineUp()  # Only an enforcing quota holds a pod.
-        last = gang.last_mark
-        if last and (rest := bisect_right(gang.ready, last[:2], key=lambda each: each[:2])):
-            return LineUp(gang.ready[:rest], finishing=True)
+        if rest := gang.rest_of_last_release():
+            return LineUp(rest, finishing=True)
         if isinstance(size, WaitReason):
             return LineUp(hold=None if gang.started else size)
         if size.members is None:
@@ -89,7 +87,7 @@ class GangRules:
         if gang_id.is_pod_group:
             return self._as_a_pod_group(gang_id, gang, size.members, now)
 
-        needed = size.members - gang.started
+        needed, last = size.members - gang.started, gang.last_mark
         kept_until = max(last.kept_until if last else 0, gang.loss.until if gang.loss else 0)
         resuming = needed > 0 and self._is_before(gang_id, kept_until, now)
         if needed <= 1 and not resuming and (gang.started or size.has_run or gang_id.is_recognised):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from gpuquota._api.core import Pod
-from gpuquota._engine.admission.gang_members import Gang, LineUp, Loss, Mark, Member, seniority_of
+from gpuquota._engine.admission.gang_members import Gang, LineUp, Loss, Mark, Member, digest_of, seniority_of
 from gpuquota._engine.admission.gang_rules import GangRules, Size, incomplete
 from gpuquota._engine.admission.placeholders import placeholders_for
 from gpuquota._engine.admission.pods import PodAdmission, entry_for
@@ -143,7 +143,8 @@ class Gangs:
             if last and gang.line_up.finishing:
                 return str(last)
             keeps = gang.line_up.in_turn and entry.placeholders
-            return str(Mark(*youngest, int(now) + self._store.config.gang_wait_seconds if keeps else 0))
+            until = int(now) + self._store.config.gang_wait_seconds if keeps else 0
+            return str(Mark(*youngest, until, digest_of(uid for _, _, uid in gang.line_up.together)))
         gang_id = self._gang_of.get(entry.id.uid) if entry.holds_others_back else None
         if gang_id and gang_id.is_recognised:
             gang = self._gangs[gang_id]
