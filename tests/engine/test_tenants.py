@@ -4,6 +4,9 @@ import pytest
 
 from gpuquota._api.names import GANG, GANG_SIZE
 from tests.builders import gang, gpu_nodes, namespace, pod, quota
+from tests.engine.test_gang_life import running
+from tests.engine.test_time_rules import RESTARTS
+from tests.frameworks import again, batch_job, stateful_set
 from tests.world import World
 
 
@@ -27,3 +30,27 @@ def test_an_old_pod_that_joins_a_started_gang_does_not_jump_the_queue(member_end
     world.edit("Pod", "late", metadata=marks(3) | {"annotations": labelled["annotations"] | {GANG_SIZE: "3"}})
     world.delete("holder")
     assert world.started & {"first", "late"} == {"first"}
+
+
+def test_the_room_of_a_lost_member_is_no_claim_on_more():
+    run = batch_job(size=2, **marks(2))
+    world = running(pool(8, pod("holder", 6, "other"), pod("first", 6, "other")), run)
+    world.delete("job-1")
+    grown = batch_job(size=8, **marks(8))
+    world.add(*grown.owners, *map(again, grown.pods[1:]))
+    world.delete("holder")
+    assert world.started == {"job-0", "first"}
+
+
+@RESTARTS
+def test_nor_is_the_room_of_members_that_come_in_turn(restarts):
+    run = stateful_set(size=2, labels={GANG: "g"})
+    world = pool(8, pod("holder", 6, "other"), pod("first", 6, "other"))
+    world.advance(1)
+    world.add(*run.owners, run.pods[0])
+    assert "set-0" in world.started
+    world.edit("StatefulSet", "set", spec={"replicas": 8})
+    if restarts:
+        world.restart()
+    world.delete("holder")
+    assert "first" in world.started

@@ -97,5 +97,5 @@ class Parts:
             node_holds,
             timers,
         )
-        self.gangs = Gangs(store, pending, self.admission, waiting, self.evictions, notices, timers, changes)
+        self.gangs = Gangs(store, pending, accounts, self.admission, waiting, self.evictions, notices, timers, changes)
         self.resizes = Resizes(store, ledger, pending, accounts, budgets, waiting, self.admission, timers, changes)

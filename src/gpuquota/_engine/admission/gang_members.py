@@ -37,15 +37,17 @@ class Mark(NamedTuple):
     kept_until: int = 0
     # Of the uids of all that went. An earlier release of gpuquota wrote none.
     digest: str = ""
+    # The size of the gang for which that room was found, if it is known.
+    kept_for: int = 0
 
     def __str__(self) -> str:
         return "@".join(map(str, self))
 
     @classmethod
     def read(cls, text: str) -> "Mark | None":
-        created, name, until, digest, *_ = (*text.split("@"), "", "", "")
-        if all(each.isdecimal() and len(each) < 20 for each in (created, until or "0")):
-            return cls(int(created), name, int(until or 0), digest)
+        created, name, until, digest, size, *_ = (*text.split("@"), "", "", "", "")
+        if all(each.isdecimal() and len(each) < 20 for each in (created, until or "0", size or "0")):
+            return cls(int(created), name, int(until or 0), digest, int(size or 0))
         return None
 
 
@@ -67,6 +69,8 @@ class Loss(NamedTuple):
     pod: Pod
     affiliation: Affiliation
     until: float
+    # How many members held room before it.
+    kept_for: int
 
 
 class LineUp(NamedTuple):
@@ -117,6 +121,14 @@ class Gang:
     @property
     def last_mark(self) -> Mark | None:
         return max(self.marks, default=None)
+
+    def room_kept_until(self, size: int) -> float:
+        """A gang that has grown past the room that it had must queue for the whole of what it lacks."""
+        last, loss = self.last_mark, self.loss
+        return max(
+            last.kept_until if last and size <= (last.kept_for or size) else 0,
+            loss.until if loss and size <= loss.kept_for else 0,
+        )
 
     def rest_of_last_release(self) -> list[Seniority]:
         """Its members that still wait. Age alone cannot tell them, since an old pod can be labelled into a gang."""

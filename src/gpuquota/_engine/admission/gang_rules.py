@@ -87,9 +87,8 @@ class GangRules:
         if gang_id.is_pod_group:
             return self._as_a_pod_group(gang_id, gang, size.members, now)
 
-        needed, last = size.members - gang.started, gang.last_mark
-        kept_until = max(last.kept_until if last else 0, gang.loss.until if gang.loss else 0)
-        resuming = needed > 0 and self._is_before(gang_id, kept_until, now)
+        needed = size.members - gang.started
+        resuming = needed > 0 and self._is_before(gang_id, gang.room_kept_until(size.members), now)
         if needed <= 1 and not resuming and (gang.started or size.has_run or gang_id.is_recognised):
             return LineUp()
         needed = max(needed, 1)

@@ -23,6 +23,7 @@ from gpuquota._engine.model.timers import Timers
 from gpuquota._engine.model.wait_reasons import Reason, WaitReason
 from gpuquota._engine.queue.entry import QueueEntry, age_in_queue
 from gpuquota._engine.queue.waiting import WaitingPods
+from gpuquota._engine.usage.accounts import Accounts
 from gpuquota._engine.usage.pending import SURPLUS, Pending
 
 # Members that ask alike are fitted at once, so the work grows with the different ways in which they ask.
@@ -40,6 +41,7 @@ class Gangs:
         self,
         store: Store,
         pending: Pending,
+        accounts: Accounts,
         admission: PodAdmission,
         waiting: WaitingPods,
         evictions: Evictions,
@@ -49,7 +51,7 @@ class Gangs:
     ) -> None:
         self._store, self._pending, self._admission, self._waiting = store, pending, admission, waiting
         self._evictions, self._notices, self._timers, self._changes = evictions, notices, timers, changes
-        self._rules = GangRules(store, timers)
+        self._accounts, self._rules = accounts, GangRules(store, timers)
         self._gangs: dict[GangId, Gang] = {}
         self._gang_of: dict[str, GangId] = {}
         self._of_owner: Index[OwnerId, GangId] = Index()
@@ -88,7 +90,8 @@ class Gangs:
         if isinstance(self._store.gangs.terms(affiliation.owner, affiliation.gang), str):
             return False
         if (gang := self._touch(affiliation.gang)).taken_at is None:
-            gang.loss = Loss(pod, affiliation, now + self._store.config.gang_replacement_seconds)
+            had = max(gang.loss.kept_for, gang.started) if gang.loss else self._holding_room(affiliation.gang, pod)
+            gang.loss = Loss(pod, affiliation, now + self._store.config.gang_replacement_seconds, had)
         return True
 
     def note_taken(self, pod: Pod, moment: float) -> None:
@@ -144,7 +147,8 @@ class Gangs:
                 return str(last)
             keeps = gang.line_up.in_turn and entry.placeholders
             until = int(now) + self._store.config.gang_wait_seconds if keeps else 0
-            return str(Mark(*youngest, until, digest_of(uid for _, _, uid in gang.line_up.together)))
+            digest = digest_of(uid for _, _, uid in gang.line_up.together)
+            return str(Mark(*youngest, until, digest, gang.started + len(entry.requests)))
         gang_id = self._gang_of.get(entry.id.uid) if entry.holds_others_back else None
         if gang_id and gang_id.is_recognised:
             gang = self._gangs[gang_id]
@@ -180,6 +184,10 @@ class Gangs:
                 gang.line_up = LineUp(hold=WaitReason(Reason.CHARGE_UNKNOWN, f"gpuquota cannot fit this: {error!r}"))
             self._file(gang_id, gang)
             yield
+
+    def _holding_room(self, gang_id: GangId, lost: Pod) -> int:
+        """Terminating members count too."""
+        return sum(uid in self._accounts.open for uid in {lost.metadata.uid, *self._store.gangs.members[gang_id]})
 
     def _touch(self, gang_id: GangId) -> Gang:
         self._changes.gangs.add(gang_id)
