@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpuquota._api.names import GANG, GANG_SIZE
+from gpuquota._api.names import GANG, GANG_SIZE, MAX_RUN_SECONDS
 from tests.builders import gang, gpu_nodes, namespace, pod, quota
 from tests.engine.test_gang_life import running
-from tests.engine.test_time_rules import RESTARTS
+from tests.engine.test_time_rules import BOTH, RESTARTS, lending
 from tests.frameworks import again, batch_job, stateful_set
 from tests.world import World
 
@@ -54,3 +54,19 @@ def test_nor_is_the_room_of_members_that_come_in_turn(restarts):
         world.restart()
     world.delete("holder")
     assert "first" in world.started
+
+
+@BOTH
+def test_putting_off_ones_own_limit_does_not_put_off_a_guarantee(capacity):
+    world = lending(capacity, gpus=1, ours=1, noticeSeconds=60)
+
+    def limit(seconds):
+        annotations = world.objects["Pod", "b0"]["metadata"]["annotations"]
+        world.edit("Pod", "b0", metadata={"annotations": annotations | {MAX_RUN_SECONDS: str(seconds)}})
+
+    limit(30)
+    world.add(pod("owed"))
+    for elapsed in range(0, 70, 10):
+        limit(elapsed + 30)
+        world.advance(10)
+    assert world.evicted == ["b0"]

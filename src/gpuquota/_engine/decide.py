@@ -33,7 +33,8 @@ class Decider:
         parts = self._parts
         if self.leading:
             self._decisions += self._sync.take_lost_claims()
-            due = parts.evictions.take_unfinished(), parts.timeouts.take_decisions(), parts.gangs.take_evictions()
+            timeouts = parts.timeouts.take_decisions(renew_notices=False)
+            due = parts.evictions.take_unfinished(), timeouts, parts.gangs.take_evictions()
             yield from self._note(chain(*due, parts.idleness.take_events()), now)
             self._wake_causes_of_lapsed_notices()
         if parts.changes.nodes or parts.changes.limits:
@@ -44,6 +45,9 @@ class Decider:
         except Exception as error:  # One strange pod must not stop every other.
             parts.changes.faults["the unschedulable pods"] = error
         changed_limits = yield from self._work_off_the_queue(now)
+        if self.leading and parts.notices.lapsed:
+            yield from self._note(parts.timeouts.take_decisions(renew_notices=True), now)
+            changed_limits |= yield from self._work_off_the_queue(now)
         if self.leading and parts.notices.lapsed:
             yield from self._note(parts.notices.take_withdrawn(), now)
             changed_limits |= yield from self._work_off_the_queue(now)

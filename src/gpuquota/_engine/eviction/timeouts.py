@@ -90,10 +90,16 @@ class Timeouts:
     def unschedulable_since(self, uid: str) -> float | None:
         return self._unschedulable_since.get(uid)
 
-    def take_decisions(self) -> Iterator[Started | PodEvent]:
-        """A refused eviction falls due again when its pod is next looked at."""
+    def take_decisions(self, *, renew_notices: bool) -> Iterator[Started | PodEvent]:
+        """A refused eviction falls due again when its pod is next looked at.
+
+        Renew a lapsed notice only once those who wait have had their turn. Otherwise a pod that kept raising its own
+        limit would always be about to leave, and nobody would evict it.
+        """
         tried: set[str] = set()
         for uid in list(self._due):
+            if not renew_notices and uid in self._notices.lapsed and self._due[uid].not_before > self._store.now:
+                continue
             reason, message, with_gang, is_pause, not_before = self._due.pop(uid)
             if uid not in tried:
                 account = self._accounts.open[uid]
