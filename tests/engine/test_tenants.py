@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuquota._api.meta import timestamp
 from gpuquota._api.names import GANG, GANG_SIZE, MAX_RUN_SECONDS
 from tests.builders import gang, gpu_nodes, namespace, pod, quota
 from tests.engine.test_gang_life import running
@@ -69,4 +70,13 @@ def test_putting_off_ones_own_limit_does_not_put_off_a_guarantee(capacity):
     for elapsed in range(0, 70, 10):
         limit(elapsed + 30)
         world.advance(10)
+    assert world.evicted == ["b0"]
+
+
+@BOTH
+def test_a_borrower_does_not_outlast_its_notice_by_deleting_itself_slowly(capacity):
+    world = lending(capacity, gpus=1, ours=1, noticeSeconds=60)
+    world.edit("Pod", "b0", metadata={"deletionTimestamp": timestamp(world.now + 10**6)})
+    world.add(pod("owed"))
+    world.advance(61)
     assert world.evicted == ["b0"]

@@ -71,9 +71,13 @@ class Evictions:
         return self._begin(eviction, max(self.earliest(victim.pods) for victim in victims), cause.metadata.uid)
 
     def earliest(self, unit: Sequence[Pod]) -> float:
-        """When a pod or a gang will have had its notice. A new member does not put that off."""
+        """When a pod or a gang will have had its notice. A new member does not put that off.
+
+        A pod that is terminating has been told to stop already, and evicting it only cuts its grace period.
+        """
         store = self._store
-        bound = {store.coverage(pod.metadata) for pod in unit if pod.spec.node_name}
+        running = (pod for pod in unit if pod.spec.node_name and not pod.metadata.deletion_timestamp)
+        bound = {store.coverage(pod.metadata) for pod in running}
         seconds = max((notice_seconds(each.enforcing) for each in bound), default=0)
         given = (each.at for each in map(self._pending.notice, unit) if each)
         return min([math.ceil(store.now) + seconds if seconds else 0, *given])
