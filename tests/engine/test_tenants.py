@@ -80,3 +80,15 @@ def test_a_borrower_does_not_outlast_its_notice_by_deleting_itself_slowly(capaci
     world.add(pod("owed"))
     world.advance(61)
     assert world.evicted == ["b0"]
+
+
+@pytest.mark.parametrize(("labels", "evicted"), [({"team": "x"}, ["borrower"]), ({}, [])])
+def test_one_member_does_not_lend_its_guarantee_to_a_gang(labels, evicted):
+    team = quota(9, "x", selector={"matchLabels": {"team": "x"}}, guaranteedGPUCount=8 if labels else 1)
+    world = pool(8, team, quota(9, "theirs", "other", guaranteedGPUCount=0))
+    world.run(pod("borrower", 7, "other"), "n0")
+    inside, outside = pod("g-0", 1, **marks(2)), pod("g-1", 7, **marks(2))
+    inside["metadata"]["labels"]["team"] = "x"
+    outside["metadata"]["labels"] |= labels
+    world.add(inside, outside)
+    assert world.evicted == evicted

@@ -83,11 +83,14 @@ class Sharing:
         (self._idle.add if is_idle else self._idle.discard)(uid)
 
     def rank_group(self, pods: Sequence[Pod], gpu_coverages: Sequence[Coverage]) -> RankGroup:
-        """For pods that start together, given the coverage of those with GPUs."""
-        config = self._store.config
+        """For pods that start together, given the coverage of those with GPUs.
+
+        A team must cover all of those, or one member's guarantee would reclaim room for the rest.
+        """
+        config, teams = self._store.config, gpu_coverages[0].teams if gpu_coverages else ()
         highest = max(pods, key=lambda pod: effective_priority(pod, config))
         return RankGroup(
-            next((each.teams for each in gpu_coverages if each.teams), ()),
+            tuple(team for team in teams if all(team in each.teams for each in gpu_coverages)),
             next((each.parties for each in gpu_coverages if each.parties), ()),
             effective_priority(highest, config),
             evicts=all(pod.spec.preemption_policy != "Never" for pod in pods),
