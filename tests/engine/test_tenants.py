@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuquota._api.core import MIRROR
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import GANG, GANG_SIZE, MAX_RUN_SECONDS
 from tests.builders import gang, gpu_nodes, namespace, pod, quota
@@ -92,3 +93,14 @@ def test_one_member_does_not_lend_its_guarantee_to_a_gang(labels, evicted):
     outside["metadata"]["labels"] |= labels
     world.add(inside, outside)
     assert world.evicted == evicted
+
+
+def test_a_pod_that_claims_to_be_a_mirror_does_not_shield_a_gang():
+    world = lending(gpus=2)
+    world.delete("b0", "b1")
+    world.add(*gang("g", 2, ns="other"))
+    for name in ("g-0", "g-1"):
+        world.bind(name, "n0")
+    world.add(pod("shield", 0, "other", {GANG: "g"}, {MIRROR: "x"}, nodeName="nowhere"), gate=False)
+    world.add(pod("owed", 2))
+    assert sorted(world.evicted) == ["g-0", "g-1"]

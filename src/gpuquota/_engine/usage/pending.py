@@ -52,8 +52,8 @@ class Pending:
         return (assumed and assumed.gang_mark) or pod.metadata.annotations.get(GANG_RELEASE, "")
 
     def evicted_with(self, pod: Pod) -> GangId | None:
-        """The gang that stops if this pod does."""
-        affiliation = self._store.gangs.of(pod.metadata.uid)
+        """The gang that stops if this pod does. A mirror pod cannot be evicted, and must not shield the others."""
+        affiliation = None if pod.is_mirror else self._store.gangs.of(pod.metadata.uid)
         if affiliation is None or self._store.gangs.is_basic(affiliation.gang) or self.gang_mark(pod) == SURPLUS:
             return None
         return affiliation.gang
