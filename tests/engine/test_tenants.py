@@ -5,7 +5,7 @@ import pytest
 from gpuquota._api.core import MIRROR
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import GANG, GANG_SIZE, MAX_RUN_SECONDS
-from tests.builders import gang, gpu_nodes, namespace, pod, quota
+from tests.builders import gang, gpu_nodes, namespace, pod, quota, server
 from tests.engine.test_gang_life import running
 from tests.engine.test_time_rules import BOTH, RESTARTS, lending
 from tests.frameworks import again, batch_job, stateful_set
@@ -104,3 +104,16 @@ def test_a_pod_that_claims_to_be_a_mirror_does_not_shield_a_gang():
     world.add(pod("shield", 0, "other", {GANG: "g"}, {MIRROR: "x"}, nodeName="nowhere"), gate=False)
     world.add(pod("owed", 2))
     assert sorted(world.evicted) == ["g-0", "g-1"]
+
+
+@RESTARTS
+def test_a_server_that_ran_out_of_time_keeps_no_room(restarts):
+    world = World(*gpu_nodes(1, 1), quota(1, maxRunSeconds=100))
+    world.run(server("web-1"), "n0")
+    world.add(pod("next"))
+    world.advance(101)
+    assert world.evicted == ["web-1"]
+    if restarts:
+        world.restart()
+    world.edit("Pod", "web-1", status={"phase": "Failed"})
+    assert "next" in world.started

@@ -285,7 +285,9 @@ class Sync:
     def _keep_room(self, account: Account, now: float) -> None:
         config, workload, coverage = self._store.config, workload_key(account.pod), account.coverage
         pod = self._store.pods.get(account.pod.metadata.uid, account.pod)
-        if pod.displaced_at is not None or self._parts.pending.notice(pod):
+        # An eviction that is not a pause leaves no mark, so only the leader that made it knows of it.
+        was_due = self._parts.notices.rule_over(pod.metadata.uid)
+        if was_due or pod.displaced_at is not None or self._parts.pending.notice(pod):
             return
         if coverage.enforcing and pod.status.phase != "Succeeded" and self._parts.gangs.note_loss(pod, now):
             return

@@ -67,6 +67,9 @@ class Notices:
         if reason:
             self._rules[cause] = reason
 
+    def rule_over(self, cause: str) -> str | None:
+        return self._rules.get(cause)
+
     def follow_cause(self, uid: str) -> None:
         """After any change of a pod, since others may have been given notice for it."""
         if uid in self._needed_room and self._needed_room[uid] != (needs := self._needs_room(uid)):
