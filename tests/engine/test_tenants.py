@@ -117,3 +117,16 @@ def test_a_server_that_ran_out_of_time_keeps_no_room(restarts):
         world.restart()
     world.edit("Pod", "web-1", status={"phase": "Failed"})
     assert "next" in world.started
+
+
+@BOTH
+def test_a_member_with_no_node_yet_does_not_end_its_gangs_shield(capacity):
+    world = lending(capacity, minRunSeconds=100)
+    world.delete("b0", "b1")
+    world.add(*gang("g", 2, ns="other"))
+    world.bind("g-0", "n0")
+    world.add(pod("owed", 2))
+    world.advance(100)
+    assert world.evicted == []
+    world.advance(1)
+    assert sorted(world.evicted) == ["g-0", "g-1"]

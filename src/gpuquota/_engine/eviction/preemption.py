@@ -110,7 +110,9 @@ class Preemption:
         accounts, group, uid = self._accounts, evictor.group, order[-1]
         members = [each for each in accounts.with_gang(accounts.open[uid]) if self._pending.is_staying(each.pod)]
         priority = max(effective_priority(each.pod, self._store.config) for each in members)
-        kinds = {(self._victims.group_of(each), each.coverage) for each in members if accounts.holds_gpus(each)}
+        if self._victims.are_young(with_gpus := list(filter(accounts.holds_gpus, members))):
+            return None
+        kinds = {(self._victims.group_of(each), each.coverage) for each in with_gpus}
         products = frozenset[str]().union(*(kind.products for kind, _ in kinds if kind))
         cases = []
         for kind, coverage in kinds:

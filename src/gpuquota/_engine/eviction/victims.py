@@ -92,6 +92,11 @@ class Victims:
     def is_shielded(self, gang: GangId | None) -> bool:
         return gang is not None and bool(self._shields[gang])
 
+    def are_young(self, members: Iterable[Account]) -> bool:
+        """Whether minRunSeconds shields the first of these to get a node, and so all of them."""
+        bound = [each.pod.metadata.uid for each in members if each.pod.spec.node_name]
+        return bool(bound) and all(uid in self._young_until for uid in bound)
+
     def could_serve(self, group: RankGroup, limit: Limit) -> bool:
         """False only if this group has nobody to evict from this limit."""
         if limit not in self._rows:
