@@ -130,3 +130,14 @@ def test_a_member_with_no_node_yet_does_not_end_its_gangs_shield(capacity):
     assert world.evicted == []
     world.advance(1)
     assert sorted(world.evicted) == ["g-0", "g-1"]
+
+
+def test_a_gang_is_warned_once_whichever_member_is_seen_first():
+    world = World(*gpu_nodes(1, 2), quota(2, maxRunSeconds=100, noticeSeconds=30), *gang("g", 2))
+    world.bind("g-1", "n0")
+    world.advance(10)
+    world.bind("g-0", "n0")
+    world.advance(85)
+    world.now += 6
+    world.restart()
+    assert [type(each).__name__ for each in world.decisions[2:]] == ["EvictionNotice", "Eviction"]

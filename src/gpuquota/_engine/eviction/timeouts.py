@@ -97,7 +97,8 @@ class Timeouts:
         limit would always be about to leave, and nobody would evict it.
         """
         tried: set[str] = set()
-        for uid in list(self._due):
+        # A gang goes by the member whose time ends first.
+        for uid in sorted(self._due, key=lambda each: self._due[each].not_before):
             if not renew_notices and uid in self._notices.lapsed and self._due[uid].not_before > self._store.now:
                 continue
             reason, message, with_gang, is_pause, not_before = self._due.pop(uid)
