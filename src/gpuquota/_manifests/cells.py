@@ -4,19 +4,21 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-_PLAIN = re.compile(r"\+?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+_PLAIN = re.compile(r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _DECIMAL_COMMA = re.compile(r"\+?[0-9]*,[0-9]+([eE][-+]?[0-9]{1,3})?")
 # Digits in groups of three, and perhaps a fraction after another mark.
 _GROUPED = re.compile(r"\+?([1-9][0-9]{0,2}([,.'\u2019\s])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _EITHER = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_DATE = re.compile(r"([0-9]{1,4})([-/.])([0-9]{1,2})\2([0-9]{1,4})(?:(?:T|,?\s+)(.+))?")
+_DATE = re.compile(r"([0-9]{1,4})([-/.])([0-9]{1,2})\2([0-9]{1,4})(?:(?:T|,?\s++)(.+))?")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
 _NAMED_MONTHS = tuple(
     re.compile(rf"{day_and_month},?[- ](?P<year>[0-9]{{4}}|[0-9]{{2}})\b", re.I | re.A)
     for day_and_month in (rf"(?P<day>[0-9]{{1,2}})[- ]{_MONTH}", rf"{_MONTH} (?P<day>[0-9]{{1,2}})")
 )
-_CLOCK = re.compile(r"([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?)\s*([AP]M)?\s*(Z|UTC|GMT|[-+][0-9:]+)?", re.I)
+_CLOCK = re.compile(
+    r"([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?)\s*+([AP]M)?\s*(Z|UTC|GMT|[-+][0-9:]+)?", re.I
+)
 
 
 def number(text: str, *, comma_separated: bool) -> float:
