@@ -16,7 +16,7 @@ from gpuquota._api.errors import UserError
 from gpuquota._api.meta import LabelSelector, Requirement
 from gpuquota._api.quantity import parse
 from gpuquota._api.quota import Hard, OwnStruct
-from gpuquota._manifests.yaml import Document
+from gpuquota._manifests.yaml import Document, shortened
 
 _Shape = TypeVar("_Shape")
 FieldPath = Sequence[str | int]
@@ -96,7 +96,7 @@ def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str:
 
 def mistake(document: Document, path: FieldPath, problem: str) -> UserError:
     field = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in path).removeprefix(".")
-    return UserError(f"{document.where(path)}: {field + ': ' if field else ''}{problem}")
+    return UserError(f"{document.where(path)}: {shortened(f'{field}: {problem}' if field else problem)}")
 
 
 def convert(document: Document, shape: type[_Shape], base: FieldPath = ()) -> _Shape:

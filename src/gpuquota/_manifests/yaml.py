@@ -14,6 +14,7 @@ from gpuquota._api.errors import UserError
 _MAX_DEPTH = 200
 # How many values aliases may add to one file. Its length earns it nothing, since padding is free.
 _MAX_ALIASED = 500_000
+_QUOTED = 400
 
 _NULL = re.compile(r"~|null|Null|NULL|")
 _TRUE = re.compile(r"y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON")
@@ -46,6 +47,11 @@ class Document:
                 break
             line, value = self.lines[id(value)][step], value[step]
         return f"{self.source}:{line}"
+
+
+def shortened(problem: str) -> str:
+    """A message may quote a value of any length, and its advice comes last."""
+    return problem if len(problem) <= 2 * _QUOTED else f"{problem[:_QUOTED]} ... {problem[-_QUOTED:]}"
 
 
 def decode_text(data: bytes, source: str) -> str:
@@ -167,7 +173,7 @@ class _Builder:
                     yield Document(value, self._source, first.start_mark.line + 1, self._lines)
 
     def _fail(self, event: Any, problem: str) -> UserError:
-        return UserError(f"{self._source}:{event.start_mark.line + 1}: {problem}")
+        return UserError(f"{self._source}:{event.start_mark.line + 1}: {shortened(problem)}")
 
     def _value(self, event: Any, events: Iterator[Any], depth: int) -> Any:
         if depth > _MAX_DEPTH:
