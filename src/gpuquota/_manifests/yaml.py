@@ -21,6 +21,8 @@ _TRUE = re.compile(r"y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON")
 _FALSE = re.compile(r"n|N|no|No|NO|false|False|FALSE|off|Off|OFF")
 _INTEGER = re.compile(r"[-+]?(0[bB][01]+|0[oO]?[0-7]+|0[xX][0-9a-fA-F]+|0|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
+# In JSON: a whole surrogate pair, half of one, or an escaped backslash.
+_ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|\\)", re.IGNORECASE)
 _SLIPS = (
     (r"^```", "take away the ``` lines"),
     (r"^ *\t", "indent with spaces, not tabs"),
@@ -114,7 +116,10 @@ def _json_documents(text: str, source: str) -> list[Document] | None:
             value, position = decoder.raw_decode(text, match.start())
         except (ValueError, RecursionError):
             return None
-        documents.append(_JsonDocument(value, source, line, {}, text[match.start() : position]))
+        documents.append(_JsonDocument(value, source, line, {}, part := text[match.start() : position]))
+        if half := next((each for each in _ESCAPE.finditer(part) if each[1]), None):
+            line += part.count("\n", 0, half.start())
+            raise UserError(f"{source}:{line}: {half[0]} is half of a surrogate pair, and not a character")
         line += text.count("\n", match.start(), position)
     return list(documents)
 
