@@ -77,7 +77,10 @@ class Manifests:
     def add(self, data: bytes, source: str) -> None:
         document = None
         for document in read_documents(data, source):
-            self._add(document, document.value, (), {})
+            try:
+                self._add(document, document.value, (), {})
+            except RecursionError:  # JSON, and aliases inside aliases, go deeper than the YAML parser would.
+                raise mistake(document, (), "this is nested too deeply") from None
         if document is None:
             self.empty_sources.append(source)
 
