@@ -6,7 +6,7 @@ These are stored formats: a later release must go on reading every version writt
 from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -36,7 +36,8 @@ class _StoredUse(KubeStruct, frozen=True):
 
     model: str | None = None
     devices: int | None = None
-    cards: str | None = None
+    # Fraction would also read an exponent, and work out every digit of 1e999999999.
+    cards: Annotated[str, msgspec.Meta(pattern="^[0-9]+(/[0-9]+)?$", max_length=1000)] | None = None
     vram_bytes: int | None = None
 
 

@@ -6,6 +6,9 @@ from gpuquota._api.core import Pod, seconds_of
 from gpuquota._api.meta import rfc3339
 from gpuquota._api.names import EVICT_AT, NOTICE
 
+# The year 9892. A time with a zone can lie outside the years that can be written again.
+_LATEST = 25 * 10**10
+
 
 class Notice(NamedTuple):
     """When a pod is to be evicted, and why."""
@@ -19,6 +22,8 @@ class Notice(NamedTuple):
 def read_notice(pod: Pod) -> Notice | None:
     annotations = pod.metadata.annotations
     if NOTICE not in annotations or (at := seconds_of(annotations.get(EVICT_AT))) is None:
+        return None
+    if not 0 <= at < _LATEST:
         return None
     reason, _, cause = annotations[NOTICE].partition("@")
     return Notice(at, reason, cause)
