@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo sandbox test test-fast test-node bench chaos faults chart lint format constraints
+.PHONY: demo sandbox test test-fast test-node bench chaos faults fuzz chart lint format constraints
 
 demo: .venv/.installed
 	$(BIN)/gpuquota demo
@@ -14,7 +14,7 @@ test: .venv/.installed
 
 # Everything that needs no cluster and no browser.
 test-fast: .venv/.installed
-	$(BIN)/pytest tests/unit tests/engine tests/differential tests/faults tests/stored tests/cli
+	$(BIN)/pytest tests/unit tests/engine tests/differential tests/faults tests/fuzz tests/stored tests/cli
 
 # Needs root; see docs/real-node.md. For example: make test-node PYTEST="-k resize"
 test-node: .venv/.installed-node
@@ -33,6 +33,10 @@ chaos: .venv/.installed
 # The engine on a virtual clock. For example: make faults FAULTS="--faults 1 --seed 7"
 faults: .venv/.installed
 	PYTHONHASHSEED=0 $(BIN)/python -m tests.faults $(FAULTS)
+
+# Damaged inputs for our readers. For example: make fuzz FUZZ="jobs --inputs 1 --seed 7"
+fuzz: .venv/.installed
+	$(BIN)/python -m tests.fuzz $(FUZZ)
 
 # After a change to the CRDs, the RBAC or the admission objects.
 chart: .venv/.installed
