@@ -1,0 +1,57 @@
+"""A few histories, and for each check a broken engine that it must catch."""
+
+from collections import Counter
+
+import pytest
+
+from gpuquota._engine.eviction import timeouts
+from gpuquota._engine.eviction.preemption import Search
+from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.model.time_rules import TimeLimit
+from gpuquota._engine.queue.queue import Queue
+from gpuquota._engine.usage.pending import Pending
+from tests.faults.history import History
+
+
+def test_the_engine_keeps_its_promises_under_faults():
+    histories = [History(seed).run(ticks=300) for seed in range(3)]
+    seen = sum((each.dice.faults + each.decided for each in histories), Counter())
+    wanted = ["late watch event", "failed release", "lost write", "change of leader", "EvictionNotice", "Reclaimed"]
+    assert [each for each in wanted if not seen[each]] == []
+
+
+def counts_one_too_few(monkeypatch):
+    free = Limit.free.fget
+    monkeypatch.setattr(Limit, "free", property(lambda self: free(self) + 1))
+
+
+def wakes_nobody(monkeypatch):
+    monkeypatch.setattr(Queue, "_review", lambda *_: None)
+
+
+def ends_every_pod(monkeypatch):
+    monkeypatch.setattr(timeouts, "run_limit", lambda *_: TimeLimit(20, "nobody"))
+
+
+def follows_the_clock_with_no_timer(monkeypatch):
+    monkeypatch.setattr(Pending, "is_leaving", lambda self, _: self._store.now % 2 == 1)
+
+
+def cannot_choose_victims(monkeypatch):
+    monkeypatch.setattr(Search, "choose", None)
+
+
+@pytest.mark.parametrize(
+    ("damage", "finding"),
+    [
+        (counts_one_too_few, "over"),
+        (wakes_nobody, "stuck"),
+        (ends_every_pod, "loop"),
+        (follows_the_clock_with_no_timer, "drift"),
+        (cannot_choose_victims, "an engine fault"),
+    ],
+)
+def test_each_check_can_fail(monkeypatch, damage, finding):
+    damage(monkeypatch)
+    with pytest.raises(AssertionError, match=f"^{finding}: "):
+        History(1).run(ticks=100)
