@@ -11,6 +11,7 @@ from gpuquota._api.core import Pod
 from gpuquota._engine.fitting.request import PodRequest
 from gpuquota._engine.model.ids import OwnerId
 from gpuquota._engine.model.membership import Affiliation
+from gpuquota._engine.model.numbers import read_number
 from gpuquota._engine.model.wait_reasons import WaitReason
 
 _Key = TypeVar("_Key")
@@ -46,9 +47,9 @@ class Mark(NamedTuple):
     @classmethod
     def read(cls, text: str) -> "Mark | None":
         created, name, until, digest, size, *_ = (*text.split("@"), "", "", "", "")
-        if all(each.isdecimal() and len(each) < 20 for each in (created, until or "0", size or "0")):
-            return cls(int(created), name, int(until or 0), digest, int(size or 0))
-        return None
+        if (moment := read_number(created)) is None:
+            return None
+        return cls(moment, name, read_number(until) or 0, digest, read_number(size) or 0)
 
 
 class Member(NamedTuple):

@@ -7,6 +7,7 @@ from gpuquota._api.core import Pod
 from gpuquota._api.names import EVICTED, QUEUED_SINCE
 from gpuquota._engine.decisions import IDLE
 from gpuquota._engine.fitting.request import Arrival, arrival_of
+from gpuquota._engine.model.numbers import read_number
 
 # A Job replaces a pod at once, and an operator may first wait for all of its pods to be gone.
 _KEPT_SECONDS = 900
@@ -31,9 +32,8 @@ def _stored(pod: Pod) -> _Place | None:
         return None
     if text == LAST:
         return LAST
-    parts = text.split("@")
-    is_valid = len(parts) == 2 and all(each.isdecimal() and len(each) < 20 for each in parts)
-    return (int(parts[0]), int(parts[1])) if is_valid else None
+    created, _, order = map(read_number, text.partition("@"))
+    return None if created is None or order is None else (created, order)
 
 
 class Ages:

@@ -17,6 +17,7 @@ from gpuquota._charges.reservation import Reservation, merged
 from gpuquota._engine.model.coverage import Coverage
 from gpuquota._engine.model.ids import ComputeId, Holder
 from gpuquota._engine.model.limits import Costs, Limit, Measure, costs_of
+from gpuquota._engine.model.numbers import read_number
 
 _NO_COMPUTE = Compute()
 
@@ -25,8 +26,7 @@ Arrival: TypeAlias = tuple[float, int]
 
 
 def arrival_of(item: Object) -> Arrival:
-    order = item.metadata.annotations.get(ARRIVAL, "")
-    return item.metadata.created, int(order) if order.isdecimal() and len(order) < 20 else 0
+    return item.metadata.created, read_number(item.metadata.annotations.get(ARRIVAL, "")) or 0
 
 
 @dataclass(frozen=True, slots=True)

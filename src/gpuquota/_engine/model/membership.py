@@ -18,6 +18,7 @@ from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.coverage import Coverage
 from gpuquota._engine.model.ids import GangId, OwnerId
 from gpuquota._engine.model.index import Index
+from gpuquota._engine.model.numbers import read_number
 
 MAX_MEMBERS = 10_000
 MAX_OWNER_BYTES = 256 * 1024
@@ -48,8 +49,8 @@ class Terms(NamedTuple):
 
 
 def read_size(text: str) -> int | None:
-    text = text.strip()
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 9 and 0 < int(text) <= MAX_MEMBERS else None
+    size = read_number(text.strip(), most_digits=8)
+    return size if size and size <= MAX_MEMBERS else None
 
 
 class Membership:

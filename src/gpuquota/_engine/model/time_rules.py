@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpuquota._api.core import Pod
 from gpuquota._api.names import MAX_RUN_SECONDS
+from gpuquota._engine.model.numbers import read_number
 from gpuquota._engine.model.quotas import Quota
 
 
@@ -16,8 +17,7 @@ class TimeLimit(NamedTuple):
 
 
 def own_run_limit(pod: Pod) -> int | None:
-    text = pod.metadata.annotations.get(MAX_RUN_SECONDS, "").strip()
-    return int(text) or None if text.isascii() and text.isdecimal() and len(text) < 10 else None
+    return read_number(pod.metadata.annotations.get(MAX_RUN_SECONDS, "").strip(), most_digits=9) or None
 
 
 def run_limit(pod: Pod, quotas: Iterable[Quota]) -> TimeLimit | None:
