@@ -66,6 +66,8 @@ def charged(**use):
         {names.NOTICE: "Reclaimed@owed", names.EVICT_AT: "0001-01-01T00:00:00+23:59"},
         {names.NOTICE: "Reclaimed@owed", names.EVICT_AT: "9999-12-31T23:59:59-23:59"},
         charged(devices=1, cards="1e9999999"),
+        {names.RESERVATION: f'{{"reserved": {nested(5000)}}}'},
+        {names.BOUND_CHARGE: f'{{"other": {nested(5000)}}}'},
     ],
 )
 def test_a_stored_value_out_of_range_is_ignored(annotations):

@@ -17,6 +17,7 @@ from gpuquota._api.quantity import simplify
 from gpuquota._charges.charge import Charge, ChargeRange, Compute, GpuUse
 
 _VERSION = 1
+_UNREADABLE = ValueError, ZeroDivisionError, RecursionError
 
 # By entry of `spec.resourceClaims`; the empty name is the pod's own extended resources.
 Reservation = dict[str, ChargeRange]
@@ -95,7 +96,7 @@ def encode_bound_charge(pod: Pod, charge: BoundCharge) -> str:
 
 def read_bound_charge(pod: Pod) -> BoundCharge:
     if text := pod.metadata.annotations.get(BOUND_CHARGE):
-        with suppress(ValueError, ZeroDivisionError):
+        with suppress(*_UNREADABLE):
             stored = msgspec.json.decode(text, type=_StoredBoundCharge)
             if (stored.version, stored.pod_uid) == (_VERSION, pod.metadata.uid):
                 compute = Compute(*stored.compute) if stored.compute else None
@@ -118,7 +119,7 @@ def read_reservation(pod: Pod) -> Reservation | None:
         if stored.version != _VERSION or stored.pod_uid != pod.metadata.uid:
             return None
         return _decode(bytes(stored.reserved))
-    except (ValueError, ZeroDivisionError):
+    except _UNREADABLE:
         return None
 
 
