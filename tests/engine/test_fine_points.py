@@ -179,3 +179,15 @@ def test_an_earlier_run_under_the_same_label_does_not_make_a_gang_smaller():
     world.advance(5)
     world.add(again(members[0], "third"))
     assert world.wait_reason("g-0-third").reason == "GangIncomplete"
+
+
+@pytest.mark.parametrize("capacity", ["Elastic", "Fixed"])
+def test_a_model_is_reclaimed_as_soon_as_its_node_can_be_used_again(capacity):
+    world = World(*two_models(capacity), *team("a", models=OWNS_H100), *team("b", guaranteedGPUCount=0))
+    fill(world, "b", 4, "h100", nodeSelector=ON_H100)
+    fill(world, "b", 4, "a100", first=4)
+    world.edit("Node", "h100", spec={"unschedulable": True})
+    world.add(pod("owner", ns="a"))
+    assert world.evicted == []
+    world.edit("Node", "h100", spec={"unschedulable": False})
+    assert world.evicted == ["b-3"]

@@ -163,6 +163,8 @@ class Queue:
         for entry in (*pinned, *self._with_room_coming):
             self._awake.add(entry)
             yield
+        # Nobody evicts for a pin that no node could serve, and now one may.
+        yield from map(self._wake_evictor, [each for each in self._of_class if not each.fixed])
 
     def is_hopeless(self, alike: EquivalenceClass) -> bool:
         if alike.fixed and alike not in self._hopeless:
