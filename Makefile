@@ -32,7 +32,7 @@ chaos: .venv/.installed
 
 # The engine on a virtual clock. For example: make faults FAULTS="--faults 1 --seed 7"
 faults: .venv/.installed
-	PYTHONHASHSEED=0 $(BIN)/python -m tests.faults $(FAULTS)
+	$(BIN)/python -m tests.faults $(FAULTS)
 
 # Damaged inputs for our readers. For example: make fuzz FUZZ="jobs --inputs 1 --seed 7"
 fuzz: .venv/.installed

@@ -6,6 +6,9 @@ import time
 import traceback
 from collections import Counter
 from itertools import count
+from tempfile import NamedTemporaryFile
+
+import msgspec
 
 from tests.faults.history import History
 
@@ -23,6 +26,11 @@ for seed in count(options.seed):
     except Exception as error:
         broken += 1
         print(f"seed {seed}: {error if isinstance(error, AssertionError) else traceback.format_exc()}", flush=True)
+        # The engine's sets go by address, so a seed does not replay exactly. The objects are the evidence.
+        with NamedTemporaryFile(prefix=f"gpuquota-seed-{seed}-", suffix=".json", delete=False) as file:
+            objects = {kind.__name__: list(each.values()) for kind, each in history.cluster.objects.items()}
+            file.write(msgspec.json.encode({"now": history.cluster.now, **objects}))
+        print(f"    its objects are in {file.name}", flush=True)
     faults += history.dice.faults
     decided += history.decided
     if faults.total() >= options.faults or time.monotonic() - began > options.minutes * 60:
