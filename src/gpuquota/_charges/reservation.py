@@ -6,7 +6,7 @@ These are stored formats: a later release must go on reading every version writt
 from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -17,6 +17,7 @@ from gpuquota._api.quantity import simplify
 from gpuquota._charges.charge import Charge, ChargeRange, Compute, GpuUse
 
 _VERSION = 1
+_UNREADABLE = ValueError, ZeroDivisionError, RecursionError
 
 # By entry of `spec.resourceClaims`; the empty name is the pod's own extended resources.
 Reservation = dict[str, ChargeRange]
@@ -36,7 +37,8 @@ class _StoredUse(KubeStruct, frozen=True):
 
     model: str | None = None
     devices: int | None = None
-    cards: str | None = None
+    # Fraction would also read an exponent, and work out every digit of 1e999999999.
+    cards: Annotated[str, msgspec.Meta(pattern="^[0-9]+(/[0-9]+)?$", max_length=1000)] | None = None
     vram_bytes: int | None = None
 
 
@@ -94,7 +96,7 @@ def encode_bound_charge(pod: Pod, charge: BoundCharge) -> str:
 
 def read_bound_charge(pod: Pod) -> BoundCharge:
     if text := pod.metadata.annotations.get(BOUND_CHARGE):
-        with suppress(ValueError, ZeroDivisionError):
+        with suppress(*_UNREADABLE):
             stored = msgspec.json.decode(text, type=_StoredBoundCharge)
             if (stored.version, stored.pod_uid) == (_VERSION, pod.metadata.uid):
                 compute = Compute(*stored.compute) if stored.compute else None
@@ -117,7 +119,7 @@ def read_reservation(pod: Pod) -> Reservation | None:
         if stored.version != _VERSION or stored.pod_uid != pod.metadata.uid:
             return None
         return _decode(bytes(stored.reserved))
-    except (ValueError, ZeroDivisionError):
+    except _UNREADABLE:
         return None
 
 

@@ -1,14 +1,17 @@
 """A gang's members, with running counts, so that a change to one costs the same however many there are."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from gpuquota._api.core import Pod
 from gpuquota._engine.fitting.request import PodRequest
 from gpuquota._engine.model.ids import OwnerId
 from gpuquota._engine.model.membership import Affiliation
+from gpuquota._engine.model.numbers import read_number
 from gpuquota._engine.model.wait_reasons import WaitReason
 
 _Key = TypeVar("_Key")
@@ -21,6 +24,10 @@ def seniority_of(pod: Pod) -> Seniority:
     return int(pod.metadata.created), pod.metadata.name, pod.metadata.uid
 
 
+def digest_of(uids: Iterable[str]) -> str:
+    return sha256(" ".join(sorted(uids)).encode()).hexdigest()[:16]
+
+
 class Mark(NamedTuple):
     """What a release of several members records on each, so that any later leader can carry on from it."""
 
@@ -29,16 +36,20 @@ class Mark(NamedTuple):
     name: str
     # Until when room is kept for members that are created in turn.
     kept_until: int = 0
+    # Of the uids of all that went. An earlier release of gpuquota wrote none.
+    digest: str = ""
+    # The size of the gang for which that room was found, if it is known.
+    kept_for: int = 0
 
     def __str__(self) -> str:
-        return f"{self.created}@{self.name}" + (f"@{self.kept_until}" if self.kept_until else "")
+        return "@".join(map(str, self))
 
     @classmethod
     def read(cls, text: str) -> "Mark | None":
-        created, name, until, *_ = (*text.split("@"), "", "")
-        if all(each.isdecimal() and len(each) < 20 for each in (created, until or "0")):
-            return cls(int(created), name, int(until or 0))
-        return None
+        created, name, until, digest, size, *_ = (*text.split("@"), "", "", "", "")
+        if (moment := read_number(created)) is None:
+            return None
+        return cls(moment, name, read_number(until) or 0, digest, read_number(size) or 0)
 
 
 class Member(NamedTuple):
@@ -59,6 +70,8 @@ class Loss(NamedTuple):
     pod: Pod
     affiliation: Affiliation
     until: float
+    # How many members held room before it.
+    kept_for: int
 
 
 class LineUp(NamedTuple):
@@ -109,6 +122,24 @@ class Gang:
     @property
     def last_mark(self) -> Mark | None:
         return max(self.marks, default=None)
+
+    def room_kept_until(self, size: int) -> float:
+        """A gang that has grown past the room that it had must queue for the whole of what it lacks."""
+        last, loss = self.last_mark, self.loss
+        return max(
+            last.kept_until if last and size <= (last.kept_for or size) else 0,
+            loss.until if loss and size <= loss.kept_for else 0,
+        )
+
+    def rest_of_last_release(self) -> list[Seniority]:
+        """Its members that still wait. Age alone cannot tell them, since an old pod can be labelled into a gang."""
+        last = self.last_mark
+        if not (last and (count := bisect_right(self.ready, last[:2], key=lambda each: each[:2]))):
+            return []
+        went = (
+            uid for uid, e in self.members.items() if (e.seniority[:2] <= last[:2] if e.request else e.mark == last)
+        )
+        return self.ready[:count] if last.digest in ("", digest_of(went)) else []
 
     def place_of(self, seniority: Seniority) -> int | None:
         together = self.line_up.together
