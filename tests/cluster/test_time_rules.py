@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from gpuquota._api.names import EVICT_AT, MAX_RUN_SECONDS, NAME
-from gpuquota._kube.resources import PODS, QUOTAS
+from gpuquota._kube.resources import EVENTS, PODS, QUOTAS
 from tests.builders import pod, priority_class, quota, workload
 from tests.cluster.harness import JOBS, condition, eventually
 
@@ -20,7 +20,7 @@ async def evict_at(cluster, name):
 async def test_a_job_that_runs_out_of_time_is_warned_at_creation_and_fails(cluster):
     await cluster.enforce(quota(1, maxRunSeconds=3600))
     created = await cluster.kubectl("create", "--dry-run=server", "-f", "-", manifests=[pod("a")])
-    assert "a will be evicted 3600 s after it gets a node, by maxRunSeconds of GPUQuota" in created.err
+    assert "a will be evicted 1 h after it gets a node, by maxRunSeconds of GPUQuota" in created.err
     job = workload("Job", "long", pod("long", annotations={MAX_RUN_SECONDS: "1"}), backoffLimit=0)
     await cluster.create(job)
 
@@ -64,6 +64,8 @@ async def test_drain_gives_notice_and_leaves_the_eviction_to_the_manager(cluster
     drained = await cluster.sandbox.run(NAME, "drain", f"{cluster.ns}/quota", "--yes")
     assert "has notice, and the manager evicts it at" in drained.out
     await eventually(lambda: cluster.events("a"), ["Drained", "EvictionNotice"])
+    events = await cluster.list(EVENTS)
+    assert "gpuquota drain" in next(each["message"] for each in events if each["reason"] == "Drained")
 
 
 def test_the_example_saves_on_notice_and_goes_on_from_there(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from gpuquota._api.meta import rfc3339
 from gpuquota._api.names import EVICT_AT, MAX_RUN_SECONDS
 from gpuquota._engine import Eviction, EvictionNotice
+from gpuquota._views.times import run_limit_warnings
 from tests.builders import budget, gang, gpu_nodes, namespace, pod, quota
 from tests.engine.test_gang_life import preempt
 from tests.world import START, World
@@ -59,7 +60,7 @@ def test_run_time_counts_from_the_node_and_not_from_creation(restarts):
 def test_the_shortest_limit_stands(own, seconds):
     world = World(*gpu_nodes(1, 1), quota(1, maxRunSeconds=100), quota(1, "pool", selector={}, maxRunSeconds=50))
     world.run(pod("a", annotations={MAX_RUN_SECONDS: own} if own else None), "n0")
-    warnings = list(world.read().run_limit_warnings(world.pods()[0]))
+    warnings = list(run_limit_warnings(world.read(), world.pods()[0]))
     assert f"evicted {seconds} s after" in warnings[-1]
     assert ("is ignored" in warnings[0]) == (own not in (None, "20", "900"))
     world.advance(seconds)

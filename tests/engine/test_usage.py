@@ -4,15 +4,17 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gpuquota._api.meta import month_around
-from gpuquota._api.usage import MAX_EVICTIONS, MAX_MODELS, MAX_WAITING, UsageStatus
+from gpuquota._api.meta import ObjectMeta, month_around
+from gpuquota._api.usage import MAX_EVICTIONS, MAX_MODELS, MAX_WAITING, GPUUsage, UsageStatus
 from gpuquota._engine import Cards, Eviction
 from gpuquota._sandbox.fleet import H100, L4, nvidia_class, plugin_node
 from gpuquota._tenants.bookkeeper import Bookkeeper
 from gpuquota._tenants.months import with_use
 from gpuquota._tenants.present import Survey
 from gpuquota._tenants.privacy import without_others
+from gpuquota._views.times import times_of
 from tests.builders import ask, budget, claim, claim_pod, dra_node, gang, gpu_nodes, namespace, pod, quota
+from tests.looking import look_as_tenant
 from tests.world import START, World
 
 HOUR = 3600
@@ -187,6 +189,20 @@ def test_it_shows_the_namespaces_own_work_and_caps_and_nobody_elses():
 )
 def test_other_namespaces_work_is_not_named(message, shown):
     assert without_others(message, "team", {"team", "other"}) == (shown or message)
+
+
+def test_explain_tells_a_tenant_of_run_limits_and_notices_from_quotas_that_it_cannot_read():
+    rules = {"namespaceRef": "team", "maxRunSeconds": 7200, "noticeSeconds": 60, "preemption": "LowerPriority"}
+    leader = holding(1, quota(2, "ours", "admin", **rules))
+    world = leader.world
+    world.advance(10)
+    world.run(pod("b"), "n0")
+    world.add(pod("urgent", priorityClassName="high", priority=10**6))
+    snapshot = look_as_tenant(world, GPUUsage(ObjectMeta("usage", "team"), leader.write()))
+    told = {each.metadata.name: " ".join(times_of(snapshot, each)) for each in world.pods()}
+    assert "in 1 h 59 min, by a limit on its run time" in told["a"]
+    assert "1 pod has notice" in told["urgent"]
+    assert "under notice" in told["b"]
 
 
 def test_it_is_bounded_however_much_happens():

@@ -1375,12 +1375,33 @@
                       estimate:
                         type: string
                         description: When it may start, in words.
+                      delays:
+                        type: array
+                        items:
+                          type: string
+                        description: How notices and minRunSeconds keep it from room that it may take.
                     required:
                     - pod
                     - since
                     - reason
                     - message
                   description: The first of its waiting work, in the order of the queue.
+                ending:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      pod:
+                        type: string
+                        description: Its name.
+                      at:
+                        type: string
+                        format: date-time
+                        description: When it will be evicted.
+                    required:
+                    - pod
+                    - at
+                  description: The first of its pods that will be evicted at a known time.
                 evictions:
                   type: array
                   items:

@@ -47,6 +47,14 @@ class WaitingWork(OwnStruct, frozen=True):
     pods: Annotated[Count, doc("How many pods share this place.")] = 1
     position: Annotated[Count | None, doc("Its place among the work that it competes with, from 1.")] = None
     estimate: Annotated[str, doc("When it may start, in words.")] = ""
+    delays: Annotated[tuple[str, ...], doc("How notices and minRunSeconds keep it from room that it may take.")] = ()
+
+
+class EndingPod(OwnStruct, frozen=True):
+    """A running pod with a limit on its run time, or a notice."""
+
+    pod: Annotated[str, doc("Its name.")]
+    at: Annotated[datetime, doc("When it will be evicted.")]
 
 
 class PastEviction(OwnStruct, frozen=True):
@@ -93,6 +101,7 @@ class UsageStatus(OwnStruct, frozen=True):
     spend: Annotated[str, doc("This month's spend, in words.")] = ""
     quotas: Annotated[tuple[CoveringQuota, ...], doc("The quotas over it.")] = ()
     waiting: Annotated[tuple[WaitingWork, ...], doc("The first of its waiting work, in the order of the queue.")] = ()
+    ending: Annotated[tuple[EndingPod, ...], doc("The first of its pods that will be evicted at a known time.")] = ()
     evictions: Annotated[tuple[PastEviction, ...], doc("Its latest evictions, the newest first.")] = ()
     months: Annotated[tuple[MonthOfUse, ...], doc("Its use, the newest month first. It is kept nowhere else.")] = ()
 

@@ -31,13 +31,14 @@ from gpuquota._engine.drain import excess
 from gpuquota._engine.engine import Engine
 from gpuquota._engine.fitting.choices import widest
 from gpuquota._engine.model.coverage import Coverage
-from gpuquota._engine.model.ids import PodId, ResizeId
+from gpuquota._engine.model.ids import ClaimId, PodId, ResizeId
 from gpuquota._engine.model.limits import Amounts, Costs, Limit, Part
 from gpuquota._engine.model.notice import Notice, notice_annotations
 from gpuquota._engine.model.parties import Party
 from gpuquota._engine.model.priorities import effective_priority, is_tier
 from gpuquota._engine.model.quotas import Quota, covers
 from gpuquota._engine.model.store import Store
+from gpuquota._engine.model.time_rules import own_run_limit, run_limit
 from gpuquota._engine.model.wait_reasons import Reason, WaitReason
 from gpuquota._engine.reader import Reader
 from gpuquota._engine.sharing.fair_share import weight_of
@@ -55,6 +56,7 @@ __all__ = [
     "Account",
     "Amounts",
     "Cards",
+    "ClaimId",
     "ClaimLost",
     "Costs",
     "Coverage",
@@ -97,6 +99,8 @@ __all__ = [
     "hourly",
     "is_tier",
     "notice_annotations",
+    "own_run_limit",
+    "run_limit",
     "unhealthy_gpus",
     "weight_of",
     "widest",

@@ -8,7 +8,7 @@ from gpuquota._api.config import Config
 from gpuquota._api.core import CORDON, NOT_READY, Pod
 from gpuquota._api.dra import ResourceClaim
 from gpuquota._api.meta import timestamp
-from gpuquota._api.names import BOUND_CHARGE, MAX_RUN_SECONDS, QUEUED_SINCE
+from gpuquota._api.names import BOUND_CHARGE, QUEUED_SINCE
 from gpuquota._api.quantity import Amount
 from gpuquota._api.quota import FairShareStatus, QuotaStatus
 from gpuquota._api.resize import Grant, PodSize
@@ -27,7 +27,7 @@ from gpuquota._engine.model.limits import Amounts, Costs
 from gpuquota._engine.model.notice import notice_annotations, read_notice
 from gpuquota._engine.model.quotas import Quota
 from gpuquota._engine.model.store import Store
-from gpuquota._engine.model.time_rules import own_run_limit, run_limit
+from gpuquota._engine.model.time_rules import run_limit
 from gpuquota._engine.model.wait_reasons import WaitReason
 from gpuquota._engine.nodes.footprints import Devices
 from gpuquota._engine.parts import Parts
@@ -82,16 +82,6 @@ class Reader:
         """For how many seconds a pod may run."""
         limit = self.cluster.wants_devices(pod) and run_limit(pod, self.cluster.coverage(pod.metadata).enforcing)
         return limit.seconds if limit else None
-
-    def run_limit_warnings(self, pod: Pod) -> Iterator[str]:
-        """What a pod is told as it is created, after its name."""
-        coverage = self.cluster.coverage(pod.metadata)
-        if not (coverage.enforcing and self.cluster.wants_devices(pod)):
-            return
-        if MAX_RUN_SECONDS in pod.metadata.annotations and own_run_limit(pod) is None:
-            yield f"has a {MAX_RUN_SECONDS} that is not a whole number of seconds above 0, so it is ignored"
-        if limit := run_limit(pod, coverage.enforcing):
-            yield f"will be evicted {limit.seconds} s after it gets a node, by {limit.source}"
 
     def preview_resize(self, pod: Pod, size: PodSize) -> ResizePreview:
         return self._parts.resizes.preview(pod, size, self.now)

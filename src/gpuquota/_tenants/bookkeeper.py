@@ -96,7 +96,7 @@ class Bookkeeper:
     def _patience(self, reader: Reader, namespace: str, stored: UsageStatus, status: UsageStatus) -> float:
         if _own_part(stored) != _own_part(status):
             return _OWN_SECONDS
-        if (stored.quotas, stored.waiting) != (status.quotas, status.waiting):
+        if (stored.quotas, stored.waiting, stored.ending) != (status.quotas, status.waiting, status.ending):
             return _OTHERS_SECONDS
         use = reader.namespace_use.get(namespace)
         if use and (use.held or use.until > self._counted_until(namespace)):
@@ -128,6 +128,6 @@ class Bookkeeper:
 
 
 def _own_part(status: UsageStatus) -> object:
-    waiting = [(each.pod, each.pods, each.reason) for each in status.waiting]
+    waiting = [(each.pod, each.pods, each.reason, len(each.delays)) for each in status.waiting]
     caps = [(q.name, q.enforcement, [(e.limit, e.cap, e.guaranteed) for e in q.limits]) for q in status.quotas]
     return status.held, status.waiting_pods, waiting, caps, status.evictions

@@ -1,5 +1,6 @@
 """The part of each namespace's GPUUsage that follows from the present: its quotas, and its waiting work."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -8,8 +9,17 @@ from msgspec.structs import replace
 
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import ObjectMeta, timestamp
-from gpuquota._api.usage import MAX_LIMITS, MAX_QUOTAS, MAX_WAITING, CoveringQuota, LimitUse, UsageStatus, WaitingWork
-from gpuquota._engine import Coverage, Limit, Part, PodId, Quota, Reader
+from gpuquota._api.usage import (
+    MAX_LIMITS,
+    MAX_QUOTAS,
+    MAX_WAITING,
+    CoveringQuota,
+    EndingPod,
+    LimitUse,
+    UsageStatus,
+    WaitingWork,
+)
+from gpuquota._engine import ClaimId, Coverage, Limit, Part, PodId, Quota, Reader
 from gpuquota._estimates import estimates
 from gpuquota._tenants.privacy import without_others
 from gpuquota._views.places import standings
@@ -17,6 +27,8 @@ from gpuquota._views.shapes import QuotaView
 from gpuquota._views.snapshot import quota_view
 
 _MAX_NOTES = 12
+# Each costs a look at every shielded pod.
+_MAX_WITH_DELAYS = 5
 
 
 @dataclass(slots=True)
@@ -27,6 +39,7 @@ class _Found:
     waiting_pods: int = 0
     # By the uid of the first pod.
     waiting: dict[str, WaitingWork] = field(default_factory=dict)
+    ending: list[tuple[float, str]] = field(default_factory=list)
 
 
 class Survey:
@@ -62,6 +75,7 @@ class Survey:
             next=_in_brief(waiting[0]) if waiting else "",
             quotas=quotas,
             waiting=waiting,
+            ending=tuple(EndingPod(name, timestamp(at)) for at, name in heapq.nsmallest(MAX_WAITING, found.ending)),
         )
 
     def _find_named(self) -> Iterator[None]:
@@ -73,11 +87,19 @@ class Survey:
             yield
 
     def _find_holders(self) -> Iterator[None]:
-        for name, use in list(self._reader.namespace_use.items()):
-            for holder in list(use.holders):
-                coverages = self._found[name].coverages
-                if account := isinstance(holder, PodId) and self._reader.accounts.get(holder.uid):
-                    coverages[account.coverage] = None
+        reader = self._reader
+        for name, use in list(reader.namespace_use.items()):
+            uids = {each.uid for each in use.holders if isinstance(each, PodId)}
+            for claim in [each for each in use.holders if isinstance(each, ClaimId)]:
+                uids.update(reader.users_of_claim(claim.key))
+                yield
+            if not use.holders:
+                continue
+            found = self._found[name]
+            for account in filter(None, map(reader.accounts.get, uids)):
+                found.coverages[account.coverage] = None
+                if at := reader.must_end_at(account.pod.metadata.uid):
+                    found.ending.append((at, account.pod.metadata.name))
                 yield
 
     def _find_waiting(self) -> Iterator[None]:
@@ -106,16 +128,14 @@ class Survey:
         found.waiting_pods += len(members)
         found.coverages[self._cluster.coverage(meta)] = None
         if len(found.waiting) < MAX_WAITING and (wait := self._reader.wait_reason(meta.uid)):
-            message = (
-                " ".join([wait.message, *self._reader.delays(meta.uid)[:2]]) if not found.waiting else wait.message
-            )
             found.waiting[meta.uid] = WaitingWork(
                 meta.name,
                 timestamp(meta.created),
                 wait.reason.value,
-                without_others(message, meta.namespace, self._cluster.namespaces),
+                without_others(wait.message, meta.namespace, self._cluster.namespaces),
                 len(members),
                 place,
+                delays=tuple(self._reader.delays(meta.uid)) if len(found.waiting) < _MAX_WITH_DELAYS else (),
             )
 
     def _quotas(self, namespace: str, found: _Found) -> Iterator[CoveringQuota]:

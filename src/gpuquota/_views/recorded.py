@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+from gpuquota._api.core import Pod
 from gpuquota._api.usage import USAGE, CoveringQuota, GPUUsage, UsageStatus, WaitingWork
 from gpuquota._engine import Store
 from gpuquota._views.amounts import duration, labelled
@@ -53,6 +54,15 @@ class Recorded:
             of_gang = {gangs[uid]: work for uid, work in named.items() if work[1].pods > 1 and uid in gangs}
             found |= {uid: of_gang[gang] for uid, gang in gangs.items() if gang in of_gang} | named
         return found
+
+    def delays(self, pod: Pod, cluster: Store) -> tuple[str, ...]:
+        listed = self.waiting(cluster).get(pod.metadata.uid)
+        return listed[1].delays if listed else ()
+
+    def end_of(self, pod: Pod) -> float | None:
+        status = self._statuses.get(pod.metadata.namespace)
+        ending = status.ending if status and pod.metadata.created <= _written(status) else ()
+        return next((each.at.timestamp() for each in ending if each.pod == pod.metadata.name), None)
 
     def evictions(self, namespace: str | None) -> list[EvictionView]:
         """The newest first."""

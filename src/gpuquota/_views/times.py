@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from gpuquota._api.core import Pod, seconds_of
 from gpuquota._api.meta import timestamp
-from gpuquota._api.names import EVICT_AT, EVICTED, IDLE_SINCE, NOTICE
+from gpuquota._api.names import EVICT_AT, EVICTED, IDLE_SINCE, MAX_RUN_SECONDS, NOTICE
+from gpuquota._engine import Reader, own_run_limit, run_limit
 from gpuquota._views.amounts import duration
 from gpuquota._views.snapshot import Snapshot
 
@@ -15,7 +16,9 @@ def times_of(snapshot: Snapshot, pod: Pod) -> Iterator[str]:
         yield f"gpuquota has evicted it ({evicted.partition('@')[0]})."
     if evicted or pod.finished:
         return
-    if not (pod.spec.node_name or snapshot.unseen):
+    if pod.gated and snapshot.unseen:
+        yield from snapshot.recorded.delays(pod, snapshot.reader.cluster)
+    elif not (pod.spec.node_name or snapshot.unseen):
         yield from snapshot.reader.delays(pod.metadata.uid)
     if (due := seconds_of(annotations.get(EVICT_AT))) is not None:
         reason, _, uid = annotations.get(NOTICE, "").partition("@")
@@ -28,8 +31,22 @@ def times_of(snapshot: Snapshot, pod: Pod) -> Iterator[str]:
     yield from _run_limit(snapshot, pod, under_notice=due is not None)
 
 
+def run_limit_warnings(reader: Reader, pod: Pod) -> Iterator[str]:
+    """What a pod is told as it is created, after its name."""
+    coverage = reader.cluster.coverage(pod.metadata)
+    if not (coverage.enforcing and reader.cluster.wants_devices(pod)):
+        return
+    if MAX_RUN_SECONDS in pod.metadata.annotations and own_run_limit(pod) is None:
+        yield f"has a {MAX_RUN_SECONDS} that is not a whole number of seconds above 0, so it is ignored"
+    if limit := run_limit(pod, coverage.enforcing):
+        yield f"will be evicted {duration(limit.seconds)} after it gets a node, by {limit.source}"
+
+
 def _run_limit(snapshot: Snapshot, pod: Pod, *, under_notice: bool) -> Iterator[str]:
     reader = snapshot.reader
+    if snapshot.unseen and not under_notice and (recorded := snapshot.recorded.end_of(pod)):
+        yield f"It will be evicted {_moment(recorded, snapshot.now)}, by a limit on its run time."
+        return
     if (seconds := reader.run_limit(pod)) is None:
         return
     end = None if under_notice else reader.must_end_at(pod.metadata.uid)

@@ -6,7 +6,14 @@ from typing import TypeAlias
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import rfc3339
 from gpuquota._api.names import EVICTED
-from gpuquota._engine.decisions import GANG_INTERRUPTED, RUN_TIME_EXCEEDED, Eviction, EvictionNotice, EvictionRefused
+from gpuquota._engine.decisions import (
+    DRAINED,
+    GANG_INTERRUPTED,
+    RUN_TIME_EXCEEDED,
+    Eviction,
+    EvictionNotice,
+    EvictionRefused,
+)
 from gpuquota._engine.eviction.notices import Notices
 from gpuquota._engine.eviction.preemption import Victim
 from gpuquota._engine.model.ids import PodId
@@ -96,7 +103,9 @@ class Evictions:
             yield self._begin(Eviction(staying, reason, message), 0, "") if (staying := self._evictable(pods)) else None
         due = {uid: notice for uid, notice in self._notices.lapsed.items() if not notice.cause}
         for pods in self._by_gang(map(self._store.pods.__getitem__, due)):
-            yield self.start(pods, due[pods[0].metadata.uid].reason, "Evicted: its notice has run out.")
+            reason = due[pods[0].metadata.uid].reason
+            why = "an admin ran `gpuquota drain` since its quota was over a limit, and " * (reason == DRAINED)
+            yield self.start(pods, reason, f"Evicted: {why}its notice has run out.")
 
     def _by_gang(self, pods: Iterable[Pod]) -> Iterable[list[Pod]]:
         units: dict[object, list[Pod]] = {}

@@ -21,6 +21,7 @@ from gpuquota._manager.driver import Driver
 from gpuquota._manager.webhooks.protocol import Answer, Request, Reviewer
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._views.shapes import counted, some
+from gpuquota._views.times import run_limit_warnings
 
 
 def _is_mirror(pod: Pod, request: Request) -> bool:
@@ -70,7 +71,7 @@ class PodWebhooks:
             warnings.append(f"{name} is about to evict {_named(preview.victims, pod.metadata.namespace)} to make room")
         if preview.audit:
             warnings.append(f"{name} is let through by a quota in Audit: {preview.audit.message}")
-        warnings += (f"{name} {each}" for each in reader.run_limit_warnings(pod))
+        warnings += (f"{name} {each}" for each in run_limit_warnings(reader, pod))
         # The gate's policy turns nodeName into affinity for every pod, since it cannot know which need that.
         if node := pod.spec.node_name or (pod.gated and pod.metadata.annotations.get(NODE_NAME)):
             gang = reader.cluster.gang_of(pod)
