@@ -1,5 +1,7 @@
 """An API server that serves DRA in v1beta1 alone, as 1.32 does."""
 
+import pytest
+
 from gpuquota._api.config import Config
 from gpuquota._cluster.observer import observe
 from gpuquota._kube.resources import CLAIMS, SLICES
@@ -10,6 +12,7 @@ from tests.builders import GI, NVIDIA_DRIVER, ask, claim, dra_node
 from tests.v1beta1 import v1beta1
 
 
+@pytest.mark.since(32)
 async def test_devices_and_their_allocations_are_read(binaries, tmp_path):
     plane = ControlPlane(binaries, tmp_path)
     versions = "--runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1=false"
