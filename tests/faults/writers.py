@@ -117,7 +117,11 @@ class Writers:
             self._due |= {(self._notice, each.metadata.uid): None for each in eviction.pods}
 
     def _evict(self, eviction):
-        for index, pod in enumerate(eviction.pods if self._prepare(eviction) else ()):
+        if not self._prepare(eviction):
+            for each in eviction.pods:  # An earlier leader may have marked them.
+                self._annotate(each, {EVICTED: None} if EVICTED in each.metadata.annotations else {})
+            return
+        for index, pod in enumerate(eviction.pods):
             yield
             if marks := eviction.annotations(pod, self._cluster.now):
                 self._annotate(pod, marks)
