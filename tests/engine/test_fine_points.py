@@ -4,7 +4,7 @@ import pytest
 
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import EVICT_AT
-from gpuquota._sandbox.fleet import A100
+from gpuquota._sandbox.fleet import A100, H100, L4, plugin_node
 from tests.builders import ON_H100, PRODUCT, gang, gpu_nodes, namespace, pod, quota
 from tests.engine.test_fair_share import BY_USER, HOUR, of, order, past_use
 from tests.engine.test_gang_life import end, preempt
@@ -191,3 +191,17 @@ def test_a_model_is_reclaimed_as_soon_as_its_node_can_be_used_again(capacity):
     assert world.evicted == []
     world.edit("Node", "h100", spec={"unschedulable": False})
     assert world.evicted == ["b-3"]
+
+
+@pytest.mark.parametrize("members", [1, 3])
+def test_work_that_its_caps_keep_from_the_nodes_it_needs_holds_nobody_back(members):
+    h100 = plugin_node("h100", H100, 4) | {"spec": {"unschedulable": members == 1}}
+    rules = {"capacity": "Fixed", "backfillSeconds": 0}
+    pool, team = quota(2 * members, "pool", selector={}, **rules), quota(9, models=[{"model": "L4", "gpuCount": 0}])
+    world = World(namespace("other"), h100, plugin_node("l4", L4, 4), pool, team, *gang("g", members, gpus=2))
+    world.add(pod("later", ns="other"))
+    assert world.started == {"later"}
+    assert "Its quotas leave it only some of the GPUs" in world.wait_reason("g-0").message
+    world.delete("later")
+    world.add(plugin_node("more", H100, 4))
+    assert len(world.started) == members

@@ -50,6 +50,8 @@ class EquivalenceClass:
     # What its members need of nodes, the largest first, and whether they must have them before they are released.
     members: list[Alike]
     fixed: bool
+    # Under Fixed, the same members as they would be steered if all their limits were free.
+    within_caps: list[Alike]
     # Its `spec.priority`, if the scheduler may preempt for it and some pod may be lower.
     scheduler_priority: int | None
 

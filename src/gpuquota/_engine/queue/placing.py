@@ -1,7 +1,7 @@
 """What the nodes say of an entry that its quotas have room for."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuquota._engine.fitting.choices import choose, unrestricted
@@ -35,8 +35,8 @@ class Placing:
         self._nodes, self._holds, self._sharing = nodes, holds, sharing
 
     def is_hopeless(self, alike: EquivalenceClass) -> bool:
-        """Whether it is under Fixed, and would not fit even on empty nodes."""
-        return alike.fixed and Trial(self._nodes, as_if_empty, also=None).is_hopeless(alike.members)
+        """Whether it is under Fixed, and would not start even on an empty cluster, so must hold no room."""
+        return alike.fixed and Trial(self._nodes, as_if_empty, also=None).is_hopeless(alike.within_caps)
 
     def steer(self, entry: QueueEntry, choices: list[Choice]) -> Steered | None:
         """None if the quotas leave some member only nodes that it cannot use."""
@@ -44,12 +44,9 @@ class Placing:
         if not entry.holds_others_back:  # It is past the gate, and cannot be steered any more.
             return Steered(steered, entry.alike.members, restricted)
         for members, needs, _ in entry.alike.members:
-            by_choice: dict[int, list[int]] = {}
-            for index in members:
-                by_choice.setdefault(id(choices[index]), []).append(index)
-            for indexes in by_choice.values():
+            for indexes in _by_choice(members, choices):
                 request, choice = entry.requests[indexes[0]], choices[indexes[0]]
-                is_restricted = choice is not unrestricted(request.demand) and _excludes_any(request, choice)
+                is_restricted = _excludes_any(request, choice)
                 if is_restricted or request.needs_pin:
                     usable = needs.usable_options(choice, self._nodes)
                     # Beside a pod's own terms there is room for only one of ours.
@@ -144,7 +141,9 @@ class Placing:
             else f"{subject.capitalize()} "
         )
         if self.is_hopeless(alike):
-            return no_usable_node(alike.members, self._nodes, opening)
+            if alike.within_caps is not alike.members:
+                opening = f"Its quotas leave it only some of the GPUs. {opening}"
+            return no_usable_node(alike.within_caps, self._nodes, opening)
         if choices is None:
             return None
         if (steered := self.steer(entry, choices)) is None:
@@ -176,7 +175,24 @@ class Placing:
         return WaitReason(Reason.ROOM_KEPT, message)
 
 
+def restricted_to(requests: Sequence[PodRequest], members: list[Alike], choices: list[Choice]) -> list[Alike]:
+    """The very same list if the choices rule nothing out."""
+    gang = [
+        Alike(each, alike.needs, choices[each[0]]) for alike in members for each in _by_choice(alike.members, choices)
+    ]
+    return gang if any(_excludes_any(requests[e.members[0]], choices[e.members[0]]) for e in gang) else members
+
+
+def _by_choice(members: Sequence[int], choices: list[Choice]) -> Iterable[list[int]]:
+    grouped: dict[int, list[int]] = {}
+    for index in members:
+        grouped.setdefault(id(choices[index]), []).append(index)
+    return grouped.values()
+
+
 def _excludes_any(request: PodRequest, choice: Choice) -> bool:
+    if choice is unrestricted(request.demand):
+        return False
     options = request.demand.options
     kinds = {kind for option in options for need in option.outcomes for each in need for kind in each.picks}
     return len(choice.options) < len(options) or (choice.kinds is not None and not kinds <= choice.kinds)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gpuquota._engine.fitting.choices import narrowest
 from gpuquota._engine.fitting.diagnosis import kept_for_another, never_fits, short_of_room, subject_of
-from gpuquota._engine.fitting.fit import Way, free_room, least_of_each, over, runs_of, ways_to_serve, whole_cap
+from gpuquota._engine.fitting.fit import Way, fit, free_room, least_of_each, over, runs_of, ways_to_serve, whole_cap
 from gpuquota._engine.fitting.request import PodRequest
 from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.ids import EntryId, GangId, Holder, PodId, ResizeId
@@ -17,7 +17,7 @@ from gpuquota._engine.nodes.diagnosis import NO_USABLE_NODE
 from gpuquota._engine.nodes.needs import NodeNeeds
 from gpuquota._engine.nodes.placement import Alike
 from gpuquota._engine.queue.entry import EquivalenceClass, QueueEntry
-from gpuquota._engine.queue.placing import Placing
+from gpuquota._engine.queue.placing import Placing, restricted_to
 from gpuquota._engine.queue.queue import Queue, first_lacked
 from gpuquota._engine.queue.replacement_holds import ReplacementHold, ReplacementHolds
 from gpuquota._engine.queue.shortages import Shortages
@@ -200,8 +200,11 @@ class WaitingPods:
         least = least and {limit: least[limit] for limit in limits if limit in least}
         fixed = entry.holds_others_back and any(each.fixed for each in with_gpus)
         priority = min(each.pod.spec.priority for each in shapes)
+        members = self._members(entry)
+        best = fit(entry.requests, self._ledger, whole_cap, ways[0]) if fixed else None
+        within_caps = restricted_to(entry.requests, members, best) if best else members
         return EquivalenceClass(
-            group, ways, needs, least, tuple(limits), self._members(entry), fixed, priority if group.evicts else None
+            group, ways, needs, least, tuple(limits), members, fixed, within_caps, priority if group.evicts else None
         )
 
     def _members(self, entry: QueueEntry) -> list[Alike]:
