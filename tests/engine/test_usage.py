@@ -233,7 +233,7 @@ def test_a_jobs_evictions_share_a_record():
 
 def test_a_quota_that_is_deleted_during_a_survey_is_left_out():
     world = World(namespace("a"), namespace("b"), quota(4, "gone", ns="a"), quota(4, ns="b", guaranteedGPUCount=2))
-    world.add(pod("holder", ns="a"))
+    world.add(*gpu_nodes(1, 8), pod("holder", 4, ns="a"), pod("waiting", ns="a"))
     survey = Survey(world.read())
     list(survey.run())
     world.delete("gone", kind="GPUQuota")
