@@ -7,11 +7,11 @@ from gpuquota._api.names import EVICT_AT
 from gpuquota._sandbox.fleet import A100, H100, L4, plugin_node
 from tests.builders import ON_H100, PRODUCT, gang, gpu_nodes, namespace, pod, quota
 from tests.engine.test_fair_share import BY_USER, HOUR, of, order, past_use
-from tests.engine.test_gang_life import end, preempt
+from tests.engine.test_gang_life import OF_THREE, end, preempt
 from tests.engine.test_guarantees import OWNS_H100, fill, research, team, two_models
 from tests.engine.test_idle import running
 from tests.engine.test_time_rules import lending, warned
-from tests.frameworks import again, pytorch_job
+from tests.frameworks import again, pytorch_job, stateful_set
 from tests.world import World
 
 
@@ -205,3 +205,13 @@ def test_work_that_its_caps_keep_from_the_nodes_it_needs_holds_nobody_back(membe
     world.delete("later")
     world.add(plugin_node("more", H100, 4))
     assert len(world.started) == members
+
+
+@pytest.mark.parametrize(("guarantee", "evictions"), [(2, 0), (3, 1)])
+def test_the_first_member_of_a_gang_reclaims_a_node_only_if_the_whole_is_guaranteed(guarantee, evictions):
+    world, run = lending("Elastic", gpus=3, ours=guarantee), stateful_set(**OF_THREE)
+    world.edit("GPUQuota", "pool", spec={"gpuCount": 9})
+    world.add(*run.owners, run.pods[0])
+    world.find_no_node("set-0")
+    world.advance(130)
+    assert len(world.evicted) == evictions

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Hashable, Iterator
+from fractions import Fraction
 
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from gpuquota._api.core import Pod
 from gpuquota._api.names import NARROWED_CLAIMS, PIN, QUEUED_SINCE
 from gpuquota._charges.demand import MissingError
 from gpuquota._charges.steering import unpinned
+from gpuquota._engine.admission.gang_members import Mark
 from gpuquota._engine.decisions import Eviction, PodEvent
 from gpuquota._engine.eviction.ages import LAST
 from gpuquota._engine.eviction.backoff import Backoffs
@@ -140,11 +142,19 @@ class Unplaced:
             for limit, amount in held.items():
                 later[limit] -= amount
             possible = entitlements(accounts[0].coverage.teams, held)
-            rights = tuple(e for e in possible if all(headroom(limit) + later[limit] >= 0 for limit, _ in e.needs))
+            more = Fraction(self._members_to_come(accounts[0]), len(accounts))
+            rights = tuple(
+                e for e in possible if all(headroom(limit) + later[limit] >= n * more for limit, n in e.needs)
+            )
             if any(each.pod.metadata.annotations.get(QUEUED_SINCE) == LAST for each in accounts):
                 continue
             if (rights or self._sharing.has_idle) and any(self._pods[each.pod.metadata.uid] for each in accounts):
                 yield nominee, accounts, rights
+
+    def _members_to_come(self, account: Account) -> int:
+        """A gang that is created in turn is within a guarantee only as a whole, or it would be reclaimed in turn."""
+        mark = Mark.read(self._pending.gang_mark(account.pod))
+        return max(mark.kept_for - len(self._accounts.with_gang(account)), 0) if mark and mark.kept_until else 0
 
     def _make_room(
         self,
