@@ -4,6 +4,7 @@ Run with `python -m benchmarks.recovery [--rounds N] [SCENARIO...]`.
 """
 
 import asyncio
+import logging
 import random
 import signal
 import time
@@ -58,4 +59,6 @@ async def reclaim():
 SCENARIOS = {"crash": crash, "reclaim": reclaim}
 
 if __name__ == "__main__":
+    # Under uvloop, the forwarder in front of a killed replica would log each connection that it loses.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     run_scenarios(__doc__, SCENARIOS)

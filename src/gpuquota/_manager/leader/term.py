@@ -148,7 +148,7 @@ class Term:
             case Release(covered=True):
                 self._tasks.start(self._releases.write(decision))
             case Eviction():
-                self._tasks.start(self._evictions.carry_out(decision))
+                self._tasks.start(self._evict(decision))
             case EvictionNotice():
                 self._tasks.start(self._evictions.give_notice(decision))
             case NoticeWithdrawn():
@@ -157,6 +157,10 @@ class Term:
                 self._replica.recorder.record(decision.pod, decision.reason, decision.message, warning=True)
             case ClaimLost():
                 self._tasks.start(self._unpin(decision))
+
+    async def _evict(self, eviction: Eviction) -> None:
+        with self._releases.rush.urgent():
+            await self._evictions.carry_out(eviction)
 
     async def _release_uncovered(self, releases: list[Release]) -> None:
         for release in await self._releases.confirm_uncovered(releases):

@@ -28,7 +28,7 @@ class Histories:
         while True:
             await self._sweep(recorder)
             if time.monotonic() >= next_save and recorder.unsaved():
-                await self._releases.wait_for_releases()
+                await self._releases.rush.wait_for_pause()
                 for key in recorder.unsaved():
                     await self._write(recorder, key)
                 next_save = time.monotonic() + SAVE_SECONDS

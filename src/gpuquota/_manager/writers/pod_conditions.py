@@ -38,7 +38,7 @@ class PodConditions:
     ) -> None:
         self._client, self._driver, self._denials, self._recorder = client, driver, denials, recorder
         self._told: dict[str, _Told] = {}
-        self._work = WorkQueue("explanations", self._explain, workers=4, before=releases.wait_for_releases)
+        self._work = WorkQueue("explanations", self._explain, workers=4, before=releases.rush.wait_for_pause)
 
     async def run(self) -> None:
         await self._work.run()

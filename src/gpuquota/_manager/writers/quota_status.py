@@ -51,7 +51,7 @@ class QuotaStatuses:
         self._client, self._driver, self._recorder, self._releases = client, driver, recorder, releases
         self._undecodable = feed.informers[GPUQuota].undecodable
         self._written: dict[str, _Written] = {}
-        self._work = WorkQueue("statuses", self._write, workers=2, before=releases.wait_for_releases)
+        self._work = WorkQueue("statuses", self._write, workers=2, before=releases.rush.wait_for_pause)
 
     async def run(self) -> None:
         await self._work.run()

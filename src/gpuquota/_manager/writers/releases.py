@@ -29,7 +29,6 @@ _Result = TypeVar("_Result")
 _log = structlog.get_logger()
 
 _MAX_IN_FLIGHT = 16
-_MAX_DELAY_SECONDS = 0.25
 
 
 class Releases:
@@ -48,18 +47,9 @@ class Releases:
         self._client, self._driver, self._feed, self._epoch = client, driver, feed, epoch
         self._recorder, self._metrics, self._denials = recorder, metrics, denials
         self._slots = asyncio.Semaphore(_MAX_IN_FLIGHT)
-        self._in_flight = 0
-        self._idle = asyncio.Event()
-        self._idle.set()
         self._one_read = asyncio.Lock()
         self._unconfirmed: list[Release] = []
         self.rush = Rush()
-
-    async def wait_for_releases(self) -> None:
-        """For writes that matter less: wait for a pause in the releases, but not for long."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_MAX_DELAY_SECONDS):
-                await self._idle.wait()
 
     async def confirm_uncovered(self, releases: list[Release]) -> list[Release]:
         """Of these, and any that gathered meanwhile, those that a fresh read also finds uncovered."""
@@ -86,14 +76,8 @@ class Releases:
         pod = release.pod
         self.rush.note_write()
         try:
-            self._in_flight += 1
-            self._idle.clear()
-            try:
+            with self.rush.urgent():
                 await self._write(release)
-            finally:
-                self._in_flight -= 1
-                if not self._in_flight:
-                    self._idle.set()
         except ApiError as error:
             await self._recover(release, error)
             return
