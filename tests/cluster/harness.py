@@ -55,12 +55,11 @@ async def in_parallel(calls, connections=16):
     return await asyncio.gather(*map(limited, calls))
 
 
-async def writes(client):
+async def writes(client, *, usages=True):
     """How many writes to pods, Events and our kinds the API server has served, dry runs aside."""
     lines = (await client.request("GET", "/metrics")).decode().splitlines()
-    wanted = re.compile(
-        r'dry_run="".*resource="(pods|events|gpuquotas|resizerequests|costbudgets|gpuusages)".*verb="(POST|PUT|PATCH|DELETE)"'
-    )
+    resources = "pods|events|gpuquotas|resizerequests|costbudgets" + "|gpuusages" * usages
+    wanted = re.compile(rf'dry_run="".*resource="({resources})".*verb="(POST|PUT|PATCH|DELETE)"')
     return sum(
         int(line.rpartition(" ")[2])
         for line in lines

@@ -242,12 +242,13 @@ async def test_audit_only_reports(cluster):
 
 
 async def test_a_pod_that_fits_costs_one_write_and_an_idle_manager_none(bare):
+    """GPUUsages are left out, since those of earlier tests' namespaces are still written now and then."""
     await bare.enforce(quota(200))
-    before = await writes(bare.client)
+    before = await writes(bare.client, usages=False)
     await in_parallel(bare.create(pod(f"pod-{index}", schedulerName="nobody")) for index in range(200))
     await bare.shows(usedGPUCount=200, waitingPods=0)
     await eventually(lambda: bare.waiting(), {})
-    busy = await writes(bare.client)
+    busy = await writes(bare.client, usages=False)
     assert busy - before <= 2.1 * 200
 
     async def renewal():
@@ -256,7 +257,7 @@ async def test_a_pod_that_fits_costs_one_write_and_an_idle_manager_none(bare):
     for _ in range(2):
         last = await renewal()
         await eventually(lambda last=last: _differs(renewal(), last))
-    assert await writes(bare.client) == busy
+    assert await writes(bare.client, usages=False) == busy
 
 
 async def _differs(reading, earlier):

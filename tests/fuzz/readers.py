@@ -12,6 +12,7 @@ from gpuquota._manifests.config_file import parse_config
 from gpuquota._manifests.job_file import parse_jobs
 from gpuquota._manifests.objects import Manifests
 from gpuquota._manifests.yaml import read_documents
+from gpuquota._views.times import run_limit_warnings
 from tests.builders import gpu_nodes, namespace, pod, quota, required
 from tests.frameworks import OF_THREE, batch_job, stateful_set
 from tests.fuzz.mutations import NUMBERS, TIMES, damaged_document, damaged_text, encoded
@@ -144,7 +145,7 @@ def read_annotations(case):
         for each in world.pods():
             uid = each.metadata.uid
             reader.wait_reason(uid), reader.delays(uid), reader.notice_due(each), reader.annotations_due(each)
-            list(reader.run_limit_warnings(each))
+            list(run_limit_warnings(reader, each))
             if end := reader.must_end_at(uid):
                 rfc3339(end)
         world.status("theirs")
