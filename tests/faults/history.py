@@ -223,10 +223,10 @@ class History:
         """Whatever has been released ends, and so every job that could start alone must have its turn."""
         workloads, empty = self.workloads, 0
         while empty < 3:
+            self.settle([0, 45, _LONG_SECONDS][empty])
             started = [job for job in workloads.jobs if not all(each.gated for each in workloads.pods_of(job))]
             for job in started:
                 workloads.end(job)
-            self.settle([0, 45, _LONG_SECONDS][empty])
             empty = 0 if started else empty + 1
         waiting = (job for job in workloads.jobs if all(each.gated for each in workloads.pods_of(job)))
         left = [job.template.key for job in waiting if checks.could_start_alone(self.cluster, job)]
