@@ -256,6 +256,21 @@ def test_an_evicted_job_keeps_its_age(restart):
     assert QUEUED_SINCE not in world.objects["Pod", "job-0-extra"]["metadata"]["annotations"]
 
 
+def test_the_age_that_a_leader_stored_overrides_the_one_that_a_standby_worked_out():
+    run = in_namespace("other", batch_job(**OF_THREE))
+    world = running(lending(3), run)
+    world.add(pod("younger", 3, ns="other"))
+    world.advance(60)
+    world.add(pod("owed"))
+    world.add(*map(again, run.pods))
+    world.delete(*names(run.pods))
+    for name in names(map(again, run.pods)):
+        world.objects["Pod", name]["metadata"]["annotations"][QUEUED_SINCE] = "last"
+        world.edit("Pod", name)
+    world.delete("owed")
+    assert world.started == {"younger"}
+
+
 def test_the_member_that_completes_a_gang_is_told_whom_it_will_evict():
     world, (first, last) = running(lending(3), in_namespace("other", pytorch_job())), gang("g", 2)
     assert not world.preview(pod("borrower", ns="other")).victims

@@ -82,7 +82,8 @@ class Ages:
         return LAST if place == LAST else f"{int(place[0])}@{place[1]}"
 
     def _place_of(self, pod: Pod) -> _Place | None:
-        return self._inherited.get(pod.metadata.uid) or _stored(pod)
+        """Replicas can see evictions in different orders, so what the leader has stored goes first."""
+        return _stored(pod) or self._inherited.get(pod.metadata.uid)
 
     def forget(self, uid: str) -> None:
         self._inherited.pop(uid, None)
