@@ -52,6 +52,18 @@ async def test_a_pod_waits_rather_than_be_pinned_to_a_cordoned_node(bare):
     await bare.settles({"second"})
 
 
+async def test_a_reason_follows_the_nodes_although_the_pod_is_not_tried_again(bare):
+    await bare.create(*gpu_nodes(1, 2))
+    await bare.enforce(quota(9, capacity="Fixed", backfillSeconds=0))
+    await bare.create(pod("a"), pod("b"))
+    await bare.settles({"a", "b"})
+    await bare.create(pod("large", 2))
+    await bare.create(pod("small"))
+    await bare.settles({"a", "b"}, {"large": "NoNode", "small": "NoNode"})
+    await bare.delete("a")
+    await bare.settles({"b"}, {"large": "NoNode", "small": "HeldBack"})
+
+
 async def test_a_victims_grace_period_is_cut_short(cluster):
     await cluster.create(priority_class("pressing", 100_000))
     await cluster.enforce(quota(1, preemption="LowerPriority"))

@@ -64,6 +64,15 @@ def at_rest(cluster, leader, standby, fresh):
         assert counted == [used] * 3, f"drift: {quota.key} holds {used}, and the replicas count {counted}"
 
 
+def always_explained(cluster, leader, shown):
+    """Unless it is of the kind that the manager keeps asking about, a pod shows its present reason."""
+    reader = leader.read()
+    for uid, each in cluster.pods.items():
+        if (wait := reader.wait_reason(uid)) and not (uid in shown and shown[uid].may_change_unnoticed):
+            stored = shown[uid].reason if uid in shown else "nothing"
+            assert stored == wait.reason, f"stale: {each.key} shows {stored}, and waits with {wait.reason}"
+
+
 def could_start_alone(cluster, job):
     """True only if it surely could, on an empty cluster."""
     pod, room = job.template, Counter()

@@ -212,6 +212,7 @@ class History:
                 break
         else:
             raise AssertionError("loop: evictions go on for ever")
+        checks.always_explained(self.cluster, self.leader, self.writers.shown)
         for replica in self.cluster.replicas:
             replica.engine.recount()
             replica.step()

@@ -17,6 +17,8 @@ class Writers:
         self.releasing = set()
         # What is to be written from the engine's view, once a pass has ended. One object has one write at a time.
         self._due, self._busy = {}, set()
+        # By uid, the reason that this leader last wrote on each pod.
+        self.shown = {}
 
     def take(self, step):
         for decision in step.decisions:
@@ -32,6 +34,7 @@ class Writers:
                     self._due[self._notice, decision.pod.metadata.uid] = None
         for write, keys in (
             (self._annotations, step.statuses.pods),
+            (self._reason, step.statuses.pods),
             (self._past_use, step.statuses.quotas),
             (self._checkpoint, step.statuses.budgets),
         ):
@@ -76,6 +79,10 @@ class Writers:
     def _annotations(self, reader, uid):
         due = (pod := reader.cluster.pods.get(uid)) and reader.annotations_due(pod)
         return due and (lambda: self._annotate(pod, due))
+
+    def _reason(self, reader, uid):
+        if wait := reader.wait_reason(uid):
+            self.shown[uid] = wait
 
     def _past_use(self, reader, key):
         quota = reader.cluster.quotas.by_key[key]

@@ -37,3 +37,8 @@ class WaitReason:
     @property
     def cause(self) -> tuple[Reason, str]:
         return self.reason, self.dedupe_key or self.message
+
+    @property
+    def may_change_unnoticed(self) -> bool:
+        """It depends on the nodes or on those ahead, and the engine does not try every pod after each such change."""
+        return self.reason in (Reason.NO_NODE, Reason.HELD_BACK, Reason.ROOM_KEPT)

@@ -1,6 +1,8 @@
 """Writes each waiting pod's QuotaAdmitted condition and Event, when its reason changes, and a bound pod's charge."""
 
+import asyncio
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from gpuquota._api.core import Pod
@@ -9,7 +11,7 @@ from gpuquota._api.names import ADMITTED, WAITED_FOR
 from gpuquota._engine import Reason, WaitReason
 from gpuquota._kube.client import ApiError, Client, Patch
 from gpuquota._kube.resources import PODS
-from gpuquota._kube.work import WorkQueue
+from gpuquota._kube.work import WorkQueue, race
 from gpuquota._manager.driver import Driver
 from gpuquota._manager.writers.denials import Denials
 from gpuquota._manager.writers.events import Recorder
@@ -18,13 +20,17 @@ from gpuquota._manager.writers.releases import Releases
 # A claim, or the rest of a gang, usually comes moments after a pod. That wait is not worth a word.
 _GRACE_SECONDS = {Reason.MISSING_OBJECT: 1.5, Reason.GANG_INCOMPLETE: 1.5}
 _ADMITTED = "Admitted"
+# However many pods wait, asking about them again takes at most this share of the time, and causes this many writes.
+_RECHECK_SECONDS = 5
+_RECHECK_SHARE = 0.05
+_RECHECK_WRITES_PER_SECOND = 5
 
 
 @dataclass(slots=True)
 class _Told:
     """What one pod has been told, as far as this leader knows."""
 
-    cause: tuple[Reason, str] | None = None
+    wait: WaitReason | None = None
     # Quotas that it has waited for, and those of them that have counted it.
     waited_for: set[str] = field(default_factory=set)
     counted: set[str] = field(default_factory=set)
@@ -41,7 +47,7 @@ class PodConditions:
         self._work = WorkQueue("explanations", self._explain, workers=4, before=releases.rush.wait_for_pause)
 
     async def run(self) -> None:
-        await self._work.run()
+        await race(self._work.run(), self._recheck())
 
     def notice(self, uid: str) -> None:
         reader = self._driver.read()
@@ -55,6 +61,24 @@ class PodConditions:
             self._work.add(uid, _GRACE_SECONDS.get(wait.reason, 0))
         elif uid in self._told or (pod and (pod.shown_waiting or reader.annotations_due(pod))):
             self._work.add(uid)
+
+    async def _recheck(self) -> None:
+        """Go round the pods whose reason may have changed with no word from the engine."""
+        while True:
+            await asyncio.sleep(_RECHECK_SECONDS)
+            # Placing a gang is not cheap, and the answer holds for all of its members.
+            answers: dict[Hashable, WaitReason | None] = {}
+            for uid in [uid for uid, told in self._told.items() if told.wait and told.wait.may_change_unnoticed]:
+                reader, began = await self._driver.settled(), time.perf_counter()
+                if not ((pod := reader.cluster.pods.get(uid)) and (told := self._told.get(uid)) and told.wait):
+                    continue
+                if (key := reader.cluster.gang_of(pod) or uid) not in answers:
+                    answers[key] = reader.wait_reason(uid)
+                pause = (time.perf_counter() - began) / _RECHECK_SHARE
+                if (wait := answers[key]) and wait.reason != told.wait.reason:
+                    self.notice(uid)
+                    pause += 1 / _RECHECK_WRITES_PER_SECOND
+                await asyncio.sleep(pause)
 
     async def _explain(self, uid: str) -> None:
         reader = await self._driver.settled()
@@ -72,10 +96,10 @@ class PodConditions:
             if pod and pod.gated and not pod.metadata.deletion_timestamp and not pod.finished:
                 self._work.add(uid, 0.2)  # Its release is on the way, or is about to be rolled back.
                 return
-            if pod and not pod.gated and (told.cause or pod.shown_waiting):
+            if pod and not pod.gated and (told.wait or pod.shown_waiting):
                 message = "The pod no longer waits for a GPUQuota."
                 await self._write(pod, "True", _ADMITTED, message)
-                if told.cause:
+                if told.wait:
                     self._recorder.record(pod, _ADMITTED, message)
         except ApiError as error:
             if error.code not in (404, 422):  # The pod is gone, or another one has its name.
@@ -86,14 +110,14 @@ class PodConditions:
     async def _show_waiting(self, pod: Pod, wait: WaitReason, told: _Told) -> None:
         shown = pod.condition(ADMITTED)
         # A new leader has only the pod to tell it what was said before.
-        news = told.cause != wait.cause if told.cause else not (shown and shown.reason == wait.reason)
-        outdated = (told.cause is None or wait.live) and shown is not None and shown.message != wait.message
+        news = told.wait.cause != wait.cause if told.wait else not (shown and shown.reason == wait.reason)
+        outdated = (told.wait is None or wait.live) and shown is not None and shown.message != wait.message
         waited_for = told.waited_for | told.counted
         if news or outdated or waited_for != told.counted:
             marks = {WAITED_FOR: ",".join(sorted(waited_for))} if waited_for else {}
             await self._write(pod, "False", wait.reason, wait.message, marks)
             self._count(told, waited_for)
-        told.cause = wait.cause
+        told.wait = wait
         if news:
             self._recorder.record(pod, wait.reason, wait.message, warning=True)
 
