@@ -115,6 +115,18 @@ def test_freeing_a_gpu_does_not_touch_the_other_waiting_pods():
     assert world.simulation.step().statuses.pods <= {gone["metadata"]["uid"], world.uid("pod-1")}
 
 
+def test_a_pod_that_came_while_room_was_changing_hands_is_told_when_it_is_only_held_back():
+    world = World(*mixed_fleet(), quota(4), pod("a", 2), pod("b"), pod("large", 3))
+    world.simulation.delete(typed(world.objects.pop(("Pod", "b"))))
+    world.add(pod("small"), pod("late", 2))
+    world.advance(300)
+    assert world.wait_reason("late").reason == "QuotaExceeded"
+
+    world.simulation.delete(typed(world.objects.pop(("Pod", "small"))))
+    assert world.uid("late") in world.simulation.step().statuses.pods
+    assert world.wait_reason("late").reason == "HeldBack"
+
+
 @pytest.mark.parametrize("kind", ["plugin", "claim", "resize", "a cap each"])
 def test_freed_room_is_offered_to_the_first_of_many(kind, monkeypatch):
     names = [f"pod-{index}" for index in range(30)]

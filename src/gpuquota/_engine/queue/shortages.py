@@ -19,23 +19,14 @@ class Shortages:
         self._short: dict[EquivalenceClass, list[tuple[Limit, bool] | None]] = {}
         self._needing: dict[Limit, Index[Amount, EquivalenceClass]] = {}
         self._last_seen: dict[Limit, tuple[Amount, bool]] = {}
+        self._new: set[EquivalenceClass] = set()
 
     def watch(self, alike: EquivalenceClass) -> None:
-        self.forget(alike)
-        amounts: dict[Limit, set[Amount]] = {}
-        short = self._short[alike] = [None] * len(alike.needs)
-        for index, needs in enumerate(alike.needs):
-            for limit, amount in needs.items():
-                amounts.setdefault(limit, set()).add(amount)
-                if amount > self._free(limit):
-                    short[index] = limit, bool(limit.unknown)
-                    break
-        for limit, each in amounts.items():
-            if limit not in self._needing:
-                self._needing[limit], self._last_seen[limit] = Index(), (self._free(limit), bool(limit.unknown))
-            self._needing[limit].set_keys(alike, each)
+        """From the end of this pass on, since that is the state that its pods are told of."""
+        self._new.add(alike)
 
     def forget(self, alike: EquivalenceClass) -> None:
+        self._new.discard(alike)
         if self._short.pop(alike, None):
             for limit in alike.limits:
                 if needing := self._needing.get(limit):
@@ -53,8 +44,26 @@ class Shortages:
             crossed = [each for each in needing.keys() if low < each <= high or before[1] != now[1]]  # noqa: SIM118
             for alike in {alike for amount in crossed for alike in needing[amount]}:
                 earlier = self._short[alike]
-                self.watch(alike)
+                self._look_at(alike)
                 yield alike if self._short[alike] != earlier else None
+        while self._new:
+            self._look_at(self._new.pop())
+            yield None
+
+    def _look_at(self, alike: EquivalenceClass) -> None:
+        self.forget(alike)
+        amounts: dict[Limit, set[Amount]] = {}
+        short = self._short[alike] = [None] * len(alike.needs)
+        for index, needs in enumerate(alike.needs):
+            for limit, amount in needs.items():
+                amounts.setdefault(limit, set()).add(amount)
+                if amount > self._free(limit):
+                    short[index] = limit, bool(limit.unknown)
+                    break
+        for limit, each in amounts.items():
+            if limit not in self._needing:
+                self._needing[limit], self._last_seen[limit] = Index(), (self._free(limit), bool(limit.unknown))
+            self._needing[limit].set_keys(alike, each)
 
     def _free(self, limit: Limit) -> Amount:
         """Room that is kept for a replacement passes in seconds, and is not worth rewriting every pod twice."""
