@@ -120,6 +120,17 @@ def test_a_pod_that_goes_back_to_work_during_its_notice_stays(wakes):
     assert world.evicted == ([] if wakes else ["a"])
 
 
+def test_a_new_leader_withdraws_the_notice_of_a_busy_pod_that_was_never_marked_idle():
+    world = running(pod("a", 2), noticeSeconds=60)
+    world.quiet("a")
+    world.add(pod("next"))
+    del world.objects["Pod", "a"]["metadata"]["annotations"][IDLE_SINCE]
+    world.restart()
+    assert world.annotation("a", EVICT_AT)
+    world.quiet()
+    assert not world.annotation("a", EVICT_AT)
+
+
 def two_teams(capacity, gpus):
     return World(
         namespace("other"),

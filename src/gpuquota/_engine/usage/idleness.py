@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from gpuquota._api.core import Pod
 from gpuquota._api.meta import rfc3339
-from gpuquota._api.names import IDLE_SINCE
+from gpuquota._api.names import IDLE_SINCE, NOTICE
 from gpuquota._api.quantity import Amount
 from gpuquota._engine.decisions import PodEvent, Utilization
 from gpuquota._engine.model.changes import Changes
@@ -82,8 +82,9 @@ class Idleness:
                 since[uid] = moment
             yield
         yield from self._add_up(since, report)
-        if self.report is None:  # An earlier leader may have marked some.
-            marked = [uid for uid, pod in self._store.pods.items() if IDLE_SINCE in pod.metadata.annotations]
+        if self.report is None:  # An earlier leader may have marked or warned some.
+            marks = {IDLE_SINCE, NOTICE}
+            marked = [uid for uid, pod in self._store.pods.items() if not marks.isdisjoint(pod.metadata.annotations)]
             self._changes.statuses.pods.update(marked)
             self._changes.mark_pods(marked)
         changed, self.since, self.report = since.keys() ^ self.since.keys(), since, report
