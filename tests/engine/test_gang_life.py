@@ -207,6 +207,21 @@ def test_the_rest_follow_a_member_that_the_scheduler_preempts(leading):
     assert (len(world.started), len(world.evicted)) == (3, 2)
 
 
+def test_a_replacement_does_not_start_beside_members_whose_eviction_is_on_its_way():
+    """It would be evicted in turn, and its own replacement would start beside it, with no end."""
+    run = pytorch_job()
+    world = running(cluster(9), run)
+    world.follow()
+    preempt(world, "torch-worker-0")
+    world.add(again(run.pods[1]))
+    world.simulation.lead()
+    (eviction,) = world.decide()
+    world.carry_out(eviction)
+    world.add(again(run.pods[0]), again(run.pods[2]))
+    assert names(map(again, run.pods)) <= world.started
+    assert sorted(world.evicted) == ["torch-master-0", "torch-worker-1"]
+
+
 def test_a_disruption_budget_delays_the_rest_but_does_not_spare_them():
     world = running(cluster(3), pytorch_job())
     world.protect("torch-master-0")

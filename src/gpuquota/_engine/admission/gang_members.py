@@ -62,6 +62,8 @@ class Member(NamedTuple):
     request: PodRequest | WaitReason | None
     # Once it has been released with others.
     mark: Mark | None
+    # Its eviction is decided and stops the whole gang, but the pod does not show it yet.
+    evicted: bool
 
 
 class Loss(NamedTuple):
@@ -98,6 +100,7 @@ class Gang:
     # Those of them that could queue, the oldest first.
     ready: list[Seniority] = field(default_factory=list)
     enforced: int = 0
+    evicted: int = 0
     # By whether they wait, since pods that run may have been made before the gang was scaled.
     sizes: Counter[tuple[bool, str]] = field(default_factory=Counter)
     owners: Counter[OwnerId] = field(default_factory=Counter)
@@ -164,6 +167,7 @@ class Gang:
 
     def _count(self, uid: str, member: Member, change: int) -> None:
         self.enforced += change * member.enforced
+        self.evicted += change * member.evicted
         _add(self.owners, member.affiliation.owner, change)
         _add(self.marks, member.mark, change)
         if member.affiliation.size is not None:

@@ -80,6 +80,9 @@ class GangRules:
             return LineUp()  # Only an enforcing quota holds a pod.
         if rest := gang.rest_of_last_release():
             return LineUp(rest, finishing=True)
+        if gang.evicted:
+            # One that started beside them would be left behind and evicted, and so would its own replacement.
+            return LineUp(hold=incomplete(f"The other members of {gang_id} are being evicted. It queues again whole."))
         if isinstance(size, WaitReason):
             return LineUp(hold=None if gang.started else size)
         if size.members is None:

@@ -69,9 +69,10 @@ class Gangs:
         if affiliation is None:
             return False
         mark = None if request else Mark.read(self._pending.gang_mark(pod))
+        evicted = self._pending.was_evicted(uid) and self._pending.evicted_with(pod) is not None
         self._gang_of[uid] = affiliation.gang
         self._touch(affiliation.gang).put(
-            uid, Member(seniority_of(pod), affiliation, bool(coverage.enforcing), request, mark)
+            uid, Member(seniority_of(pod), affiliation, bool(coverage.enforcing), request, mark, evicted)
         )
         # The member that was taken may be long gone, and the notice is all that a new leader knows of it.
         if (notice := self._pending.notice(pod)) and notice.reason == GANG_INTERRUPTED:
