@@ -144,7 +144,7 @@ class Quotas:
         if (
             spec.per_label
             or (spec.fair_share and spec.fair_share.by_label)
-            or (spec.selector and spec.selector_target == "Pods")
+            or (spec.selector and not quota.spans_namespaces)
         ):
             self._reading_pods.add(quota)
         if spec.selector and spec.selector_target == "Namespaces":

@@ -151,12 +151,18 @@ class Placing:
             return no_usable_node(
                 gang, self._nodes, f"Its quotas leave it only some of the GPUs. {subject.capitalize()} "
             )
-        if not (alike.fixed or self.yields(entry)) or self.place(entry, steered.gang):
+        if not (alike.fixed or self.yields(entry)) or self._has_nodes(entry, steered.gang):
             return None
         if not alike.fixed:
             return self._kept_for(entry, list(self._holds.nominated_nodes()))
         free = Trial(self._nodes, lambda _: {}).place(steered.gang, None) or []
         return no_room(steered.gang, self._nodes, opening) or self._kept_for(entry, [each.node for each in free])
+
+    def _has_nodes(self, entry: QueueEntry, gang: Sequence[Alike]) -> bool:
+        """For a single pod any node will do, which is far cheaper to find than the best."""
+        if len(entry.requests) > 1:
+            return self.place(entry, gang) is not None
+        return not self.trial(entry, patient=False, strict=False).is_hopeless(gang)
 
     def _kept_for(self, entry: QueueEntry, nodes: list[str]) -> WaitReason:
         for name in nodes:
