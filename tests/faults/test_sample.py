@@ -9,6 +9,7 @@ from gpuquota._engine.eviction.preemption import Search
 from gpuquota._engine.model.limits import Limit
 from gpuquota._engine.model.time_rules import TimeLimit
 from gpuquota._engine.queue.queue import Queue
+from gpuquota._engine.queue.waiting import WaitingPods
 from gpuquota._engine.usage.pending import Pending
 from tests.faults.history import History
 
@@ -41,6 +42,10 @@ def cannot_choose_victims(monkeypatch):
     monkeypatch.setattr(Search, "choose", None)
 
 
+def explains_no_pod(monkeypatch):
+    monkeypatch.setattr(WaitingPods, "_tell", lambda *_: None)
+
+
 def run_until_broken():
     """A seed does not replay exactly, so one history might miss the damage."""
     for seed in range(1, 9):
@@ -55,6 +60,7 @@ def run_until_broken():
         (ends_every_pod, "loop"),
         (follows_the_clock_with_no_timer, "drift"),
         (cannot_choose_victims, "an engine fault"),
+        (explains_no_pod, "stale"),
     ],
 )
 def test_each_check_can_fail(monkeypatch, damage, finding):
