@@ -145,9 +145,6 @@ class Inventory:
     def node_of(self, device: Device) -> str | None:
         return self.pools[device.driver, device.pool].node_of.get(device.published.name)
 
-    def reachable_from(self, host: Host) -> Iterator[Device]:
-        return (device for group in self.groups_reachable_from(host) for device in group.devices)
-
     def groups_reachable_from(self, host: Host) -> tuple[DeviceGroup, ...]:
         """In an order that does not depend on when their slices arrived."""
         groups = self._groups_on_node.get(host.name, ())

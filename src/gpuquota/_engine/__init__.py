@@ -32,7 +32,7 @@ from gpuquota._engine.engine import Engine
 from gpuquota._engine.fitting.choices import widest
 from gpuquota._engine.model.coverage import Coverage
 from gpuquota._engine.model.ids import ClaimId, PodId, ResizeId
-from gpuquota._engine.model.limits import Amounts, Costs, Limit, Part
+from gpuquota._engine.model.limits import Costs, Limit, Part
 from gpuquota._engine.model.notice import Notice, notice_annotations
 from gpuquota._engine.model.parties import Party
 from gpuquota._engine.model.priorities import effective_priority, is_tier
@@ -43,7 +43,7 @@ from gpuquota._engine.model.wait_reasons import Reason, WaitReason
 from gpuquota._engine.reader import Reader
 from gpuquota._engine.sharing.fair_share import weight_of
 from gpuquota._engine.sharing.guarantees import guarantee_of
-from gpuquota._engine.sharing.order import GroupRank, Turn
+from gpuquota._engine.sharing.order import Turn
 from gpuquota._engine.usage.accounts import Account
 from gpuquota._engine.usage.holdings import Cards
 from gpuquota._engine.usage.pod_counts import unhealthy_gpus
@@ -54,7 +54,6 @@ __all__ = [
     "RUN_TIME_EXCEEDED",
     "WARNING_PERCENTS",
     "Account",
-    "Amounts",
     "Cards",
     "ClaimId",
     "ClaimLost",
@@ -66,7 +65,6 @@ __all__ = [
     "EvictionNotice",
     "EvictionRefused",
     "GrantExpired",
-    "GroupRank",
     "Limit",
     "Meter",
     "Narrowing",

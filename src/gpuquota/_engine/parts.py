@@ -72,7 +72,7 @@ class Parts:
         self.timeouts = Timeouts(store, accounts, budgets, self.evictions, notices, self.backoffs, pending, timers)
 
         holds = ReplacementHolds(sharing, timers, changes)
-        node_holds = self.node_holds = NodeHolds(sharing, holds)
+        node_holds = NodeHolds(sharing, holds)
         node_line = NodeLine(nodes, node_holds, sharing, self.victims, self.preemption)
         placing = self.placing = Placing(nodes, node_holds, sharing)
         queue = self.queue = Queue(ledger, nodes, sharing, self.victims, holds, node_line, placing, timers, changes)
