@@ -105,8 +105,8 @@ class Decider:
             return False
 
         # 1. Do its quotas have room now, and the nodes?
-        room = queue.room_for(entry)
-        choices = queue.choices(entry, room)
+        room = queue.rooms.room_for(entry)
+        choices = queue.rooms.choices(entry, room)
         if owned := choices and placing.on_own_models(entry, choices):
             return (yield from self._start(entry, *owned, room, now))
         steered = placing.steer(entry, choices) if choices else None

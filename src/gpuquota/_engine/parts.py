@@ -78,7 +78,7 @@ class Parts:
         queue = self.queue = Queue(ledger, nodes, sharing, self.victims, holds, node_line, placing, timers, changes)
         waiting = self.waiting = WaitingPods(store, ledger, accounts, sharing, holds, placing, queue, changes)
         making_room = self.making_room = MakingRoom(
-            store, nodes, sharing, self.victims, self.preemption, placing, queue
+            store, nodes, sharing, self.victims, self.preemption, placing, queue.rooms
         )
 
         self.admission = PodAdmission(

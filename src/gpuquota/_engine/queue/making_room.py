@@ -10,7 +10,7 @@ from gpuquota._engine.nodes.placement import Placement
 from gpuquota._engine.nodes.usage import Nodes
 from gpuquota._engine.queue.entry import QueueEntry
 from gpuquota._engine.queue.placing import Placing, Steered
-from gpuquota._engine.queue.queue import Queue, first_lacked
+from gpuquota._engine.queue.room import Rooms, first_lacked
 from gpuquota._engine.sharing.guarantees import models_of
 from gpuquota._engine.sharing.policy import Sharing
 
@@ -26,25 +26,25 @@ class MakingRoom:
         victims: Victims,
         preemption: Preemption,
         placing: Placing,
-        queue: Queue,
+        rooms: Rooms,
     ) -> None:
         self._store, self._nodes, self._sharing, self._victims = store, nodes, sharing, victims
-        self._preemption, self._placing, self._queue = preemption, placing, queue
+        self._preemption, self._placing, self._rooms = preemption, placing, rooms
 
     def shortfalls(self, entry: QueueEntry) -> list[Shortfall]:
-        return list(self._queue.rooms.shortfalls(entry)) if self._sharing.may_evict(entry.alike.group) else []
+        return list(self._rooms.shortfalls(entry)) if self._sharing.may_evict(entry.alike.group) else []
 
     def on_its_way(
         self, entry: QueueEntry, shortfalls: list[Shortfall]
     ) -> tuple[Shortfall | None, Sequence[Placement]]:
-        queue, alike = self._queue, entry.alike
-        coming = [each for each in shortfalls if queue.will_fit(entry, each)]
+        rooms, alike = self._rooms, entry.alike
+        coming = [each for each in shortfalls if rooms.will_fit(entry, each)]
         for shortfall in coming if alike.fixed or alike.group.evicted_others else ():
             steered = self._steer_later(entry, shortfall)
             if steered and (placements := self._placing.place(entry, steered.gang, patient=True)):
                 return shortfall, placements
         # Under Elastic the quotas are all that it waits for, unless they have room already.
-        waits = not alike.fixed and coming and first_lacked(coming[0].needs, queue.room_for(entry))
+        waits = not alike.fixed and coming and first_lacked(coming[0].needs, rooms.room_for(entry))
         return coming[0] if waits else None, ()
 
     def choose_victims(self, entry: QueueEntry, shortfalls: list[Shortfall]) -> Generator[None, None, list[Victim]]:
@@ -75,4 +75,4 @@ class MakingRoom:
         return min(plans, key=lambda each: each[0])[1] if plans else []
 
     def _steer_later(self, entry: QueueEntry, shortfall: Shortfall) -> Steered | None:
-        return self._placing.steer(entry, self._queue.later_choices(entry, shortfall))
+        return self._placing.steer(entry, self._rooms.later_choices(entry, shortfall))

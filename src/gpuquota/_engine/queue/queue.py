@@ -13,13 +13,10 @@ a limit wakes only those for whom one of these no longer holds, so freeing a GPU
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 
 from gpuquota._api.quantity import Amount
-from gpuquota._engine.eviction.preemption import Shortfall
 from gpuquota._engine.eviction.victims import Victims
-from gpuquota._engine.fitting.fit import Room, fit, held_to_models
-from gpuquota._engine.fitting.request import Choice
+from gpuquota._engine.fitting.fit import Room
 from gpuquota._engine.model.changes import Changes
 from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.ledger import Ledger
@@ -32,30 +29,12 @@ from gpuquota._engine.queue.lines import Awake, Line, Rank, Rows
 from gpuquota._engine.queue.node_line import NodeLine, NodeWait
 from gpuquota._engine.queue.placing import Placing
 from gpuquota._engine.queue.replacement_holds import ReplacementHolds
-from gpuquota._engine.queue.room import Rooms
-from gpuquota._engine.sharing.guarantees import bound_to_models
+from gpuquota._engine.queue.room import Rooms, first_lacked
 from gpuquota._engine.sharing.order import RankGroup
 from gpuquota._engine.sharing.policy import Sharing
 
 # Where an entry stands, and with what amount.
 _Places = dict[tuple[Limit, Rows], Amount]
-
-
-class _Remembered(dict[Limit, Amount]):
-    """Asks once for each limit's room. A `functools.cache` costs more to make than it would save."""
-
-    def __init__(self, room: Room) -> None:
-        self._room = room
-
-    def __missing__(self, limit: Limit) -> Amount:
-        return self.setdefault(limit, self._room(limit))
-
-
-def first_lacked(needs: Amounts, room: Room) -> Limit | None:
-    for limit, amount in needs.items():
-        if amount > room(limit):
-            return limit
-    return None
 
 
 class Queue:
@@ -73,14 +52,14 @@ class Queue:
         timers: Timers,
         changes: Changes,
     ) -> None:
-        self._ledger, self._nodes, self._sharing, self._victims = ledger, nodes, sharing, victims
+        self._nodes, self._sharing, self._victims = nodes, sharing, victims
         self._holds, self._node_line, self._placing = holds, node_line, placing
         self._timers, self._changes = timers, changes
         # Which classes under Fixed would not fit even on empty nodes, as of this version of the nodes.
         self._hopeless: dict[EquivalenceClass, bool] = {}
         self._nodes_version, self._had_idle = nodes.version, False
         self._lines: dict[Limit, Line] = {}
-        self.rooms = Rooms(self._lines, sharing, holds)
+        self.rooms = Rooms(self._lines, ledger, sharing, holds)
         self._awake = Awake(sharing.rank)
         self._places: dict[QueueEntry, _Places] = {}
         self._with_room_coming: set[QueueEntry] = set()
@@ -170,31 +149,6 @@ class Queue:
         if alike.fixed and alike not in self._hopeless:
             self._hopeless[alike] = self._placing.is_hopeless(alike)
         return alike.fixed and self._hopeless[alike]
-
-    def room_for(self, entry: QueueEntry) -> Room:
-        return _Remembered(partial(self.rooms.now, entry)).__getitem__
-
-    def choices(self, entry: QueueEntry, room: Room) -> list[Choice] | None:
-        """How an entry would start now, if it can."""
-        ways, all_needs, least, models = self.rooms.ways(entry)
-        for way, needs in zip(ways, all_needs, strict=True):
-            if first_lacked(needs, room) is None:
-                choices = fit(entry.requests, self._ledger, room, way)
-                return choices and (held_to_models(entry.requests, choices, models) or choices)
-        if least is not None and first_lacked(least, room) is None:
-            return fit(entry.requests, self._ledger, room)
-        return None
-
-    def will_fit(self, entry: QueueEntry, shortfall: Shortfall) -> bool:
-        """Whether terminating pods will leave its quotas room for this."""
-        return not shortfall.lacks and not first_lacked(shortfall.needs, partial(self.rooms.once_pods_leave, entry))
-
-    def later_choices(self, entry: QueueEntry, shortfall: Shortfall) -> list[Choice]:
-        """How an entry would start once a shortfall is made up for."""
-        room = _Remembered(lambda limit: max(shortfall.needs.get(limit, 0), self.rooms.once_pods_leave(entry, limit)))
-        choices = fit(entry.requests, self._ledger, room.__getitem__, shortfall.way)
-        assert choices
-        return held_to_models(entry.requests, choices, bound_to_models(shortfall.rights)) or choices
 
     def hold_for_release(self, entry: QueueEntry, room: Room, placements: Sequence[Placement]) -> None:
         """Keep the room of an entry that fits, but that a standby cannot release, or that has no pods yet."""

@@ -1,12 +1,16 @@
-"""How much of a limit an entry may take, given who is ahead of it."""
+"""How much of a limit an entry may take, given who is ahead of it, and whether it fits that room."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
 from gpuquota._api.quantity import Amount
 from gpuquota._engine.eviction.preemption import Shortfall
-from gpuquota._engine.model.limits import Limit
+from gpuquota._engine.fitting.fit import Room, fit, held_to_models
+from gpuquota._engine.fitting.request import Choice
+from gpuquota._engine.model.ledger import Ledger
+from gpuquota._engine.model.limits import Amounts, Limit
 from gpuquota._engine.model.wait_reasons import Reason
 from gpuquota._engine.queue.entry import QueueEntry, Ways
 from gpuquota._engine.queue.lines import Line, Rank
@@ -15,11 +19,28 @@ from gpuquota._engine.sharing.guarantees import Entitlement, bound_to_models, en
 from gpuquota._engine.sharing.policy import Sharing
 
 
+class _Remembered(dict[Limit, Amount]):
+    """Asks once for each limit's room. A `functools.cache` costs more to make than it would save."""
+
+    def __init__(self, room: Room) -> None:
+        self._room = room
+
+    def __missing__(self, limit: Limit) -> Amount:
+        return self.setdefault(limit, self._room(limit))
+
+
+def first_lacked(needs: Amounts, room: Room) -> Limit | None:
+    for limit, amount in needs.items():
+        if amount > room(limit):
+            return limit
+    return None
+
+
 class Rooms:
     """Reads the lines, and changes nothing. The entry need not be in the queue."""
 
-    def __init__(self, lines: Mapping[Limit, Line], sharing: Sharing, holds: ReplacementHolds) -> None:
-        self._lines, self._sharing, self._holds = lines, sharing, holds
+    def __init__(self, lines: Mapping[Limit, Line], ledger: Ledger, sharing: Sharing, holds: ReplacementHolds) -> None:
+        self._lines, self._ledger, self._sharing, self._holds = lines, ledger, sharing, holds
 
     def rank(self, entry: QueueEntry) -> Rank:
         return self._sharing.rank(entry.alike.group), entry.age
@@ -54,6 +75,31 @@ class Rooms:
 
     def once_pods_leave(self, entry: QueueEntry, limit: Limit) -> Amount:
         return max((self._without_evicting(entry, limit) or 0) - self._kept(entry, limit), 0)
+
+    def room_for(self, entry: QueueEntry) -> Room:
+        return _Remembered(partial(self.now, entry)).__getitem__
+
+    def choices(self, entry: QueueEntry, room: Room) -> list[Choice] | None:
+        """How an entry would start now, if it can."""
+        ways, all_needs, least, models = self.ways(entry)
+        for way, needs in zip(ways, all_needs, strict=True):
+            if first_lacked(needs, room) is None:
+                choices = fit(entry.requests, self._ledger, room, way)
+                return choices and (held_to_models(entry.requests, choices, models) or choices)
+        if least is not None and first_lacked(least, room) is None:
+            return fit(entry.requests, self._ledger, room)
+        return None
+
+    def will_fit(self, entry: QueueEntry, shortfall: Shortfall) -> bool:
+        """Whether terminating pods will leave its quotas room for this."""
+        return not shortfall.lacks and not first_lacked(shortfall.needs, partial(self.once_pods_leave, entry))
+
+    def later_choices(self, entry: QueueEntry, shortfall: Shortfall) -> list[Choice]:
+        """How an entry would start once a shortfall is made up for."""
+        room = _Remembered(lambda limit: max(shortfall.needs.get(limit, 0), self.once_pods_leave(entry, limit)))
+        choices = fit(entry.requests, self._ledger, room.__getitem__, shortfall.way)
+        assert choices
+        return held_to_models(entry.requests, choices, bound_to_models(shortfall.rights)) or choices
 
     def shortfalls(self, entry: QueueEntry) -> Iterator[Shortfall]:
         """For each way to serve the entry that evictions could open."""

@@ -18,8 +18,9 @@ from gpuquota._engine.nodes.needs import NodeNeeds
 from gpuquota._engine.nodes.placement import Alike
 from gpuquota._engine.queue.entry import EquivalenceClass, QueueEntry
 from gpuquota._engine.queue.placing import Placing, restricted_to
-from gpuquota._engine.queue.queue import Queue, first_lacked
+from gpuquota._engine.queue.queue import Queue
 from gpuquota._engine.queue.replacement_holds import ReplacementHold, ReplacementHolds
+from gpuquota._engine.queue.room import first_lacked
 from gpuquota._engine.queue.shortages import Shortages
 from gpuquota._engine.sharing.guarantees import entitlements
 from gpuquota._engine.sharing.policy import Sharing
@@ -134,18 +135,19 @@ class WaitingPods:
             yield
 
     def _diagnose(self, entry: QueueEntry) -> WaitReason | None:
-        room, subject = self._queue.room_for(entry), subject_of(entry.requests)
-        ways, all_needs, least, _ = self._queue.rooms.ways(entry)
+        rooms = self._queue.rooms
+        room, subject = rooms.room_for(entry), subject_of(entry.requests)
+        ways, all_needs, least, _ = rooms.ways(entry)
         lacked = [first_lacked(needs, room) for needs in all_needs]
         may_fit = None in lacked or (least is not None and first_lacked(least, room) is None)
-        choices = self._queue.choices(entry, room) if may_fit else None
+        choices = rooms.choices(entry, room) if may_fit else None
         if (no_node := self._placing.reason(entry, choices)) or choices:
             return no_node
         if short := short_of_room(ways, subject, self._accounts.describe_unknown):
             return short
         way, limit = min(zip(ways, lacked, strict=True), key=lambda each: len(over(each[0].costs, free_room)))
         assert limit
-        return kept_for_another(*self._queue.rooms.kept_for(entry, limit), limit, way, subject)
+        return kept_for_another(*rooms.kept_for(entry, limit), limit, way, subject)
 
     def _classify(self, entry: QueueEntry) -> WaitReason | None:
         """Give an entry its class, or say why no amount of room would do."""
