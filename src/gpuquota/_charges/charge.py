@@ -35,6 +35,11 @@ class GpuUse(msgspec.Struct, frozen=True, gc=False):
         cards = None if unit.cards is None else unit.cards * count
         return cls(unit.model, count, cards, None if unit.vram is None else unit.vram * count)
 
+    @property
+    def billed_cards(self) -> Amount:
+        """A device whose share of a card is unknown is billed as a whole one."""
+        return (self.devices or 0) if self.cards is None else self.cards
+
 
 class Compute(msgspec.Struct, frozen=True, gc=False):
     """CPU in thousandths of a core, and memory in bytes."""

@@ -38,7 +38,7 @@ def hourly(spec: BudgetSpec, meta: ObjectMeta, charges: Iterable[Charge]) -> Lin
     lines: Lines = {}
     for charge in charges:
         for use in charge.gpus:
-            cards = Fraction((use.devices or 0) if use.cards is None else use.cards)
+            cards = Fraction(use.billed_cards)
             price = price_of(spec, use.model)
             usage = Spend(cards, cards) if price is None else Spend(cards, usd=cards * price)
             add(lines, {Line(meta.namespace, use.model or UNKNOWN_MODEL, group): usage})

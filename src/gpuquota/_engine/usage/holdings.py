@@ -110,7 +110,7 @@ class Holdings:
     def _cards(self, charges: ChargeRange, coverages: Iterable[Coverage], *, is_idle: bool) -> dict[str, Cards]:
         held: dict[str, Cards] = {}
         for use in (use for part in charges for charge in part[:1] for use in charge.gpus):
-            if cards := float((use.devices or 0) if use.cards is None else use.cards):
+            if cards := float(use.billed_cards):
                 price, model = next(self._prices(coverages, use.model), None), use.model or UNKNOWN_MODEL
                 one = Cards(cards, cards * is_idle, cards * (price is None), cards * (price or 0))
                 held[model] = held[model].plus(one) if model in held else one
