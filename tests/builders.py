@@ -16,6 +16,10 @@ def manifest(api_version, kind, name, namespace=None, labels=None, annotations=N
     return {"apiVersion": api_version, "kind": kind, "metadata": {k: v for k, v in metadata.items() if v}, **fields}
 
 
+def names(pods):
+    return {each["metadata"]["name"] for each in pods}
+
+
 def namespace(name, labels=None):
     return manifest("v1", "Namespace", name, labels=labels)
 

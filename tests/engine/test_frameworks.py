@@ -3,7 +3,7 @@
 import pytest
 
 from gpuquota._api.names import GANG, GANG_SIZE
-from tests.builders import gang, gpu_nodes, manifest, namespace, pod, quota
+from tests.builders import gang, gpu_nodes, manifest, names, namespace, pod, quota
 from tests.frameworks import (
     OF_THREE,
     batch_job,
@@ -19,10 +19,6 @@ from tests.frameworks import (
     volcano_group,
 )
 from tests.world import World
-
-
-def names(pods):
-    return {each["metadata"]["name"] for each in pods}
 
 
 def submit(world, *runs):

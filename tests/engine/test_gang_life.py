@@ -4,8 +4,8 @@ import pytest
 
 from gpuquota._api.meta import timestamp
 from gpuquota._api.names import EVICTED, GANG, GANG_SIZE, QUEUED_SINCE
-from tests.builders import gang, gpu_nodes, namespace, pod, quota
-from tests.engine.test_frameworks import cluster, names, submit
+from tests.builders import gang, gpu_nodes, names, namespace, pod, quota
+from tests.engine.test_frameworks import cluster, submit
 from tests.frameworks import (
     again,
     batch_job,
