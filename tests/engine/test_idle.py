@@ -1,9 +1,11 @@
 """Idle pods are told so, and go only when that lets another start."""
 
+from itertools import count
+
 import pytest
 
 from gpuquota._api.names import EVICT_AT, IDLE_SINCE
-from gpuquota._engine import Eviction
+from gpuquota._engine import Eviction, Utilization
 from gpuquota._views.sharing import why_ahead
 from tests.builders import gang, gpu_nodes, namespace, pod, quota, server
 from tests.world import START, World
@@ -129,6 +131,21 @@ def test_a_new_leader_withdraws_the_notice_of_a_busy_pod_that_was_never_marked_i
     assert world.annotation("a", EVICT_AT)
     world.quiet()
     assert not world.annotation("a", EVICT_AT)
+
+
+def test_a_leader_that_is_deposed_while_it_takes_in_a_report_forgets_what_followed_from_it():
+    for steps in count(1):
+        world = running(pod("a", 2), noticeSeconds=60)
+        world.quiet("a")
+        world.add(pod("next"))
+        world.simulation.report(Utilization(world.now, world.now + 90))
+        if any(world.simulation.step(lambda: True).decisions for _ in range(steps)):
+            break
+        world.simulation.engine.follow()
+        world.simulation.engine.step(world.now)  # The pass ends, and writes nothing.
+        world.step()
+        assert world.recount() == 0
+    assert steps > 2
 
 
 def two_teams(capacity, gpus):

@@ -159,6 +159,7 @@ class Engine:
                     parts.idleness.take(message)
                 case _Role():
                     parts.idleness.start_afresh()
+                    parts.notices.start_afresh()
                     parts.pending.clear()
                     parts.evictions.forget_refusals()
                     self._sync.start_afresh()

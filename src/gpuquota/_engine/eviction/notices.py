@@ -61,6 +61,10 @@ class Notices:
             self.lapsed.pop(uid, None)
             self._pending.set_under_notice(uid, stands=False)
 
+    def start_afresh(self) -> None:
+        """A notice may have lapsed by figures that only the last term had."""
+        self._changes.mark_pods(self.lapsed)
+
     def note_rule(self, cause: str, reason: str | None) -> None:
         if self._rules.pop(cause, None) != reason:
             self._changes.mark_pods(self.given_for[cause])
