@@ -3,7 +3,7 @@
 import pytest
 
 from gpuquota._api.meta import rfc3339
-from gpuquota._api.names import EVICT_AT, MAX_RUN_SECONDS
+from gpuquota._api.names import EVICT_AT, MAX_RUN_SECONDS, NOTICE
 from gpuquota._engine import Eviction, EvictionNotice
 from gpuquota._views.times import run_limit_warnings
 from tests.builders import budget, gang, gpu_nodes, namespace, pod, quota
@@ -274,6 +274,20 @@ def test_a_pod_with_no_node_needs_no_notice():
     world.add(pod("unbound", ns="other"))
     world.add(pod("ours"))
     assert world.evicted == ["unbound"]
+
+
+@RESTARTS
+def test_a_pod_that_was_warned_and_whose_release_never_landed_loses_its_notice(restarts):
+    world = lending(noticeSeconds=60)
+    world.add(pod("ours", 2), pod("waits", ns="other"))
+    notice = {key: world.annotation("b0", key) for key in (EVICT_AT, NOTICE)}
+    assert all(notice.values())
+    world.objects["Pod", "waits"]["metadata"]["annotations"] |= notice
+    if restarts:
+        world.restart()
+    else:
+        world.edit("Pod", "waits")
+    assert warned(world) == {"b0": 60, "b1": 60}
 
 
 def test_a_protected_pod_is_not_warned():

@@ -190,6 +190,7 @@ class Sync:
         parts, uid = self._parts, pod.metadata.uid
         if uid in parts.accounts.open:
             self._close(uid)
+        parts.notices.sync(pod, now)
         parts.counts.record(uid, coverage, waits_for=applicable.enforcing)
         if parts.ages.hand_to(pod):
             self._changes.statuses.pods.add(uid)

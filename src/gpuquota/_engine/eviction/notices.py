@@ -45,7 +45,9 @@ class Notices:
             self.forget(uid)
             self.given_for.set_keys(uid, [notice.cause])
             self._needed_room.setdefault(notice.cause, self._needs_room(notice.cause))
-        stands = now < notice.at and self._is_called_for(uid, notice)
+        # A notice can land although the release that went before it did not.
+        is_released = not pod.gated or self._pending.has_release(uid)
+        stands = is_released and now < notice.at and self._is_called_for(uid, notice)
         self._pending.set_under_notice(uid, stands=stands)
         if stands:
             self.lapsed.pop(uid, None)
