@@ -116,6 +116,35 @@ def test_a_disruption_budget_sends_it_to_another_node():
     assert world.evicted == ["b0"]
 
 
+@pytest.mark.parametrize("protected", ["g-0", "g-1"])
+def test_a_refused_reclaim_is_tried_again_although_no_node_changes(protected):
+    """The member that shields the gang may be on a node that is of no use."""
+    world = teams(plugin_node("h100", H100, 1), plugin_node("l4", L4, 1))
+    world.add(*gang("g", 2, ns="other"))
+    world.bind("g-0", "h100")
+    world.bind("g-1", "l4")
+    world.protect(protected)
+    world.add(pod("gives-up", nodeSelector=ON_H100))
+    world.delete("gives-up")
+    world.add(pod("ours", nodeSelector=ON_H100))
+    world.protect()
+    assert not world.evicted
+    world.advance(11)
+    assert sorted(world.evicted) == ["g-0", "g-1"]
+
+
+def test_a_borrower_is_reclaimed_soon_after_its_disruption_budget_allows_it():
+    world = teams(*gpu_nodes(1, 2))
+    borrow(world, "n0", gpus=2)
+    world.protect("b0")
+    world.add(pod("ours", 2))
+    world.advance(25)
+    world.protect()
+    assert not world.evicted
+    world.advance(11)
+    assert world.evicted == ["b0"]
+
+
 def test_under_elastic_a_guaranteed_pod_reclaims_once_no_autoscaler_has_come():
     world = teams(plugin_node("h100", H100, 2), plugin_node("l4", L4, 8), capacity="Elastic", pool=10)
     borrow(world, "h100", "h100", "l4")

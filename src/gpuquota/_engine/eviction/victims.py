@@ -1,6 +1,7 @@
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from gpuquota._engine.model.changes import Changes
@@ -126,8 +127,8 @@ class Victims:
             self.young.set_keys((uid, until), [(new.group, new.limits)])
             self._timers.wake_at(PodId(uid), until)
             new = None
-        if account and new and (was_young or (old and new.group.is_idle > old.group.is_idle)):
-            self._changes.nodes.add(account.pod.spec.node_name)
+        if new and (not old or new.group.is_idle > old.group.is_idle):
+            self._mark_nodes([uid])
         if new:
             self._filed[uid] = new
         if old != new:
@@ -141,8 +142,14 @@ class Victims:
         self._shields.set_keys(uid, [shields] if shields else ())
         for gang in shielded:
             if not self._shields[gang]:
-                members = filter(None, map(self._filed.get, self._store.gangs.members[gang]))
-                self._changes.mark_limits(limit for limits in {each.limits for each in members} for limit in limits)
+                members = [each for each in self._store.gangs.members[gang] if each in self._filed]
+                self._changes.mark_limits(chain(*{self._filed[each].limits for each in members}))
+                self._mark_nodes(members)
+
+    def _mark_nodes(self, uids: Iterable[str]) -> None:
+        """Whoever found no victims on the nodes looks again only at those that are marked."""
+        pods = (self._accounts.open[uid].pod for uid in uids)
+        self._changes.nodes.update(filter(None, (pod.spec.node_name or self._pending.node(pod) for pod in pods)))
 
     def _shielded_until(self, account: Account) -> float | None:
         pod, seconds = account.pod, min_run_seconds(account.coverage.enforcing)
