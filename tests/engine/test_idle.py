@@ -6,8 +6,9 @@ import pytest
 
 from gpuquota._api.names import EVICT_AT, IDLE_SINCE
 from gpuquota._engine import Eviction, Utilization
+from gpuquota._sandbox.fleet import H100, L4, plugin_node
 from gpuquota._views.sharing import why_ahead
-from tests.builders import gang, gpu_nodes, namespace, pod, quota, server
+from tests.builders import ON_H100, ON_L4, gang, gpu_nodes, namespace, pod, quota, server
 from tests.world import START, World
 
 BOTH = pytest.mark.parametrize("capacity", ["Elastic", "Fixed"])
@@ -131,6 +132,24 @@ def test_a_new_leader_withdraws_the_notice_of_a_busy_pod_that_was_never_marked_i
     assert world.annotation("a", EVICT_AT)
     world.quiet()
     assert not world.annotation("a", EVICT_AT)
+
+
+@BOTH
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_pods_that_fall_idle_on_a_node_of_no_use_still_free_the_pool(capacity, gpus):
+    world = World(
+        namespace("other"),
+        plugin_node("h100", H100, 2),
+        plugin_node("l4", L4, 2),
+        quota(2, "pool", selector={}, capacity=capacity, idleSeconds=HOUR),
+    )
+    for name in "ab":
+        world.run(pod(name, ns="other", nodeSelector=ON_L4), "l4")
+    world.add(pod("next", gpus, nodeSelector=ON_H100))
+    world.advance(HOUR + 1)
+    world.quiet("a")
+    world.quiet("a", "b")
+    assert len(world.evicted) == gpus
 
 
 def test_a_leader_that_is_deposed_while_it_takes_in_a_report_forgets_what_followed_from_it():

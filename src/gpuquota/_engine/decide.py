@@ -11,6 +11,7 @@ from gpuquota._engine.model.wait_reasons import Reason, WaitReason
 from gpuquota._engine.nodes.placement import Placement
 from gpuquota._engine.parts import Parts
 from gpuquota._engine.queue.entry import QueueEntry
+from gpuquota._engine.queue.making_room import Found
 from gpuquota._engine.queue.node_line import NodeWait
 from gpuquota._engine.queue.placing import Steered
 from gpuquota._engine.sync import Sync
@@ -130,7 +131,7 @@ class Decider:
             return False
 
         # 3. Can it evict for them, or can the scheduler?
-        victims = (yield from making_room.choose_victims(entry, shortfalls)) if self.leading else []
+        victims, too_few = (yield from making_room.choose_victims(entry, shortfalls)) if self.leading else Found()
         if (
             not victims
             and steered
@@ -140,7 +141,8 @@ class Decider:
             return (yield from self._start(entry, steered, placements, room, now))
         may_outrank = (alike.scheduler_priority or 0) > 0 or placing.outranks_some(alike)
         wants_victims = alike.fixed and (bool(shortfalls) or (wait.passes and may_outrank))
-        queue.sleep(entry, room, now, wait._replace(wants_victims=wants_victims), restricted=restricted)
+        wait = wait._replace(wants_victims=wants_victims, too_few_in_quota=too_few and alike.fixed)
+        queue.sleep(entry, room, now, wait, restricted=restricted)
         eviction = self.leading and self._parts.evictions.make_room(victims, entry.name, entry.requests[0].pod)
         self._decisions += [eviction] if eviction else []
         return bool(eviction)

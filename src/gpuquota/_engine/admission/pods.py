@@ -197,7 +197,7 @@ class PodAdmission:
             for _ in range(_MAX_PREVIEWED_STEPS):
                 next(search)
         except StopIteration as end:
-            return tuple(pod for victim in end.value for pod in victim.pods)
+            return tuple(pod for victim in end.value.victims for pod in victim.pods)
         return ()
 
     def judge(self, quotas: Sequence[Quota], requests: Sequence[PodRequest]) -> WaitReason | None:

@@ -1,6 +1,7 @@
 """How an entry that lacks room could get it: from pods that are terminating, or by evicting others."""
 
 from collections.abc import Generator, Sequence
+from typing import NamedTuple
 
 from gpuquota._engine.eviction.node_preemption import clear_nodes
 from gpuquota._engine.eviction.preemption import Evictor, Preemption, Shortfall, Victim
@@ -13,6 +14,14 @@ from gpuquota._engine.queue.placing import Placing, Steered
 from gpuquota._engine.queue.room import Rooms, first_lacked
 from gpuquota._engine.sharing.guarantees import models_of
 from gpuquota._engine.sharing.policy import Sharing
+
+
+class Found(NamedTuple):
+    """What a search for victims came to."""
+
+    victims: Sequence[Victim] = ()
+    # There were too few in some quota, so one more may help wherever it runs.
+    too_few_in_quota: bool = False
 
 
 class MakingRoom:
@@ -47,18 +56,20 @@ class MakingRoom:
         waits = not alike.fixed and coming and first_lacked(coming[0].needs, rooms.room_for(entry))
         return coming[0] if waits else None, ()
 
-    def choose_victims(self, entry: QueueEntry, shortfalls: list[Shortfall]) -> Generator[None, None, list[Victim]]:
+    def choose_victims(self, entry: QueueEntry, shortfalls: list[Shortfall]) -> Generator[None, None, Found]:
         """Those that free a node, of a model that its team owns if any do.
 
         Under Elastic, failing that, any that free the quota.
         """
         alike, first = entry.alike, entry.requests[0]
         if not (alike.fixed or all(each.lacks for each in shortfalls)):
-            return []
+            return Found()
         pools = None if alike.fixed else frozenset(first.coverage.enforcing)
         plans: list[tuple[tuple[bool, bool, bool, bool, int], list[Victim]]] = []
+        too_few_in_quota = False
         for shortfall in shortfalls:
             hopeful = all(self._victims.could_serve(alike.group, limit) for limit in shortfall.lacks)
+            too_few_in_quota |= not hopeful
             if not hopeful or (steered := self._steer_later(entry, shortfall)) is None:
                 continue
             evictor = Evictor(alike.group, shortfall.rights, self._store.gang_of(first.pod), pools)
@@ -72,7 +83,8 @@ class MakingRoom:
                     cost = unwarned, not by_node, busy, not models_of(shortfall.rights), pods
                     plans.append((cost, list(search.chosen)))
                     break
-        return min(plans, key=lambda each: each[0])[1] if plans else []
+                too_few_in_quota |= cleared
+        return Found(min(plans, key=lambda each: each[0])[1]) if plans else Found((), too_few_in_quota)
 
     def _steer_later(self, entry: QueueEntry, shortfall: Shortfall) -> Steered | None:
         return self._placing.steer(entry, self._rooms.later_choices(entry, shortfall))

@@ -13,6 +13,7 @@ from gpuquota._api.quantity import Amount
 from gpuquota._engine.eviction.node_preemption import plan_on
 from gpuquota._engine.eviction.preemption import Evictor, Preemption
 from gpuquota._engine.eviction.victims import FLEET, Victims
+from gpuquota._engine.model.index import Index
 from gpuquota._engine.model.limits import Limit
 from gpuquota._engine.nodes.footprints import Resource
 from gpuquota._engine.nodes.placement import Placement, Trial, emptiest
@@ -37,6 +38,8 @@ class NodeWait(NamedTuple):
     nominated: Sequence[Placement] = ()
     # It may evict, or the scheduler may preempt for it, but no node could be cleared.
     wants_victims: bool = False
+    # It found too few victims in a quota, and those need not be on a node that it could use.
+    too_few_in_quota: bool = False
     # Under Elastic, it waits only for as long as some node is nominated.
     yields: bool = False
 
@@ -66,6 +69,7 @@ class NodeLine:
         self._overdue: set[QueueEntry] = set()
         self._yielding: set[QueueEntry] = set()
         self._wanting_victims: dict[EquivalenceClass, dict[QueueEntry, None]] = {}
+        self.too_few_in_quota: Index[EquivalenceClass, QueueEntry] = Index()
         # Classes by the rank of their first entry. They are filed anew when that changes.
         self._order: dict[_Needing | _Overdue, list[tuple[Rank, int, EquivalenceClass]]] = {}
         self._filed: dict[EquivalenceClass, tuple[Rank, int, list[_Needing | _Overdue]]] = {}
@@ -91,6 +95,7 @@ class NodeLine:
         alike = entry.alike
         self._holds.nominate(entry, wait.nominated)
         (self._yielding.add if wait.yields else self._yielding.discard)(entry)
+        self.too_few_in_quota.set_keys(entry, [alike] if wait.too_few_in_quota else ())
         if wait.wants_victims:
             self._wanting_victims.setdefault(alike, {})[entry] = None
         elif entry in self._wanting_victims.get(alike, ()):

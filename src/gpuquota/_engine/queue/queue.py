@@ -260,7 +260,8 @@ class Queue:
             # The node line knows better when there may be victims for those that found none on the nodes.
             own = any(limit.quota == team.key for team in group.teams)
             for alike in line.classes[group]:
-                if own or not self._node_line.wants_victims(alike):
+                may_help = self._node_line.too_few_in_quota[alike] and self._victims.could_serve(group, limit)
+                if own or may_help or not self._node_line.wants_victims(alike):
                     self._wake_evictor(alike)
         for group, row in line.awaiting.by_group.items() if loosened else ():
             if group not in line.evicting:
