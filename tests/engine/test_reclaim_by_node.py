@@ -5,7 +5,20 @@ import pytest
 from gpuquota._api.meta import timestamp
 from gpuquota._engine import Eviction
 from gpuquota._sandbox.fleet import H100, L4, nvidia_class, plugin_node
-from tests.builders import ON_H100, ask, claim, claim_pod, dra_node, gang, gpu_nodes, namespace, pod, quota, server
+from tests.builders import (
+    ON_H100,
+    ON_L4,
+    ask,
+    claim,
+    claim_pod,
+    dra_node,
+    gang,
+    gpu_nodes,
+    namespace,
+    pod,
+    quota,
+    server,
+)
 from tests.world import START, World
 
 BOTH = pytest.mark.parametrize("capacity", ["Elastic", "Fixed"])
@@ -143,6 +156,26 @@ def test_a_borrower_is_reclaimed_soon_after_its_disruption_budget_allows_it():
     assert not world.evicted
     world.advance(11)
     assert world.evicted == ["b0"]
+
+
+def test_a_pod_that_waits_for_anothers_node_to_clear_keeps_the_quota_that_it_freed():
+    """Or else its victim's replacement would take that quota, and be evicted, again and again."""
+    hardware = plugin_node("h100", H100, 2), plugin_node("l4", L4, 2)
+    world = teams(*hardware, namespace("third"), capacity="Elastic", pool=9)
+    world.add(quota(1, "third", "third", preemption="LowerPriority"))
+    world.run(pod("borrower", 2, ns="other", nodeSelector=ON_H100), "h100")
+    world.run(pod("low", ns="third", nodeSelector=ON_L4), "l4")
+    world.add(pod("ours", 2, nodeSelector=ON_H100))
+    world.find_no_node("ours")
+    world.advance(122)
+    world.add(pod("high", ns="third", nodeSelector=ON_H100, priorityClassName="llmkube-high", priority=10**5))
+    assert world.evicted == ["borrower", "low"]
+    world.delete("low")
+    world.add(pod("low-again", ns="third", nodeSelector=ON_L4))
+    assert (world.started, world.evicted) == ({"borrower", "ours"}, ["borrower", "low"])
+    world.delete("borrower")
+    world.bind("ours", "h100")
+    assert world.started == {"ours", "high"}
 
 
 def test_under_elastic_a_guaranteed_pod_reclaims_once_no_autoscaler_has_come():

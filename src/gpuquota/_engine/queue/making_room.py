@@ -52,9 +52,12 @@ class MakingRoom:
             steered = self._steer_later(entry, shortfall)
             if steered and (placements := self._placing.place(entry, steered.gang, patient=True)):
                 return shortfall, placements
-        # Under Elastic the quotas are all that it waits for, unless they have room already.
-        waits = not alike.fixed and coming and first_lacked(coming[0].needs, rooms.room_for(entry))
-        return coming[0] if waits else None, ()
+        if alike.fixed or not coming:
+            return None, ()
+        # Under Elastic the quotas are all that it waits for, unless they have room already. While it yields a node
+        # to another, it keeps what it freed of them, or its victims' replacements would take that.
+        keeps = alike.group.evicted_others and self._placing.yields(entry)
+        return coming[0] if keeps or first_lacked(coming[0].needs, rooms.room_for(entry)) else None, ()
 
     def choose_victims(self, entry: QueueEntry, shortfalls: list[Shortfall]) -> Generator[None, None, Found]:
         """Those that free a node, of a model that its team owns if any do.
